@@ -1,0 +1,180 @@
+/* attnc: compiles attention kernels at run time, caches them and launches them.
+ *
+ * Create a context for a device, create a plan for a problem, then launch the plan as often as needed.
+ *
+ * Every struct starts with its own size, grows only at its end, and takes zero as each field's default, so a program
+ * keeps working with later releases. An array of structs is read in steps of its first element's `struct_size`.
+ * Inputs are copied: nothing passed in needs to outlive the call. The library never exits or installs a signal
+ * handler, and prints only when ATTNC_LOG or ATTNC_TIME_KERNELS is set. */
+#ifndef ATTNC_H
+#define ATTNC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define ATTNC_API __attribute__((visibility("default")))
+
+/* ---- Errors ---- */
+
+typedef int32_t attnc_status;
+enum {
+  ATTNC_OK = 0,
+  ATTNC_INVALID = 1,        /* an argument makes no sense; the message names it and what would be accepted */
+  ATTNC_UNSUPPORTED = 2,    /* a sensible problem that this release or this device does not offer */
+  ATTNC_MISALIGNED = 3,     /* a tensor breaks the plan's alignment promise: use a plan with `unaligned` set */
+  ATTNC_NO_DEVICE = 4,      /* no such device, or no driver for it */
+  ATTNC_COMPILE_FAILED = 5, /* the compiler is missing, or it failed */
+  ATTNC_DRIVER_FAILED = 6,  /* the GPU driver or the simulator reported an error */
+  ATTNC_OUT_OF_MEMORY = 7,
+  ATTNC_IO_FAILED = 8,
+};
+
+/* Receives the cause of a failure. Every function accepts NULL in its place. */
+typedef struct attnc_error {
+  uint32_t struct_size;
+  attnc_status status;
+  char message[1016];
+} attnc_error;
+
+/* Opens an initializer with the struct's size: `attnc_problem p = {ATTNC_SIZE(attnc_problem), .heads = 32};` */
+#define ATTNC_SIZE(type) .struct_size = sizeof(type)
+
+ATTNC_API const char *attnc_version(void);
+ATTNC_API const char *attnc_status_name(attnc_status status);
+
+/* ---- Problems ---- */
+
+typedef int32_t attnc_dtype;
+enum {
+  ATTNC_DTYPE_DEFAULT = 0,
+  ATTNC_BF16 = 1,
+  ATTNC_FP16 = 2,
+  ATTNC_F32 = 3,
+  ATTNC_FP8 = 4, /* whichever of the next two the device multiplies */
+  ATTNC_FP8_E4M3FN = 5,
+  ATTNC_FP8_E4M3FNUZ = 6,
+  ATTNC_I32 = 7,
+  ATTNC_I64 = 8,
+  ATTNC_BOOL = 9, /* one byte; any value but zero is true */
+};
+
+typedef int32_t attnc_op;
+enum { ATTNC_OP_ATTENTION = 0 };
+
+/* How f32 becomes bf16. */
+typedef int32_t attnc_rounding;
+enum { ATTNC_ROUND_NEAREST_EVEN = 0, ATTNC_ROUND_NEAREST_AWAY = 1, ATTNC_ROUND_TRUNCATE = 2 };
+
+typedef int32_t attnc_operand_kind;
+enum { ATTNC_OPERAND_BUILT_IN = 0 }; /* one of the op's tensors, such as "q" or "out" */
+
+/* Gives one of the op's tensors a type of its own. Naming an optional tensor turns its feature on. */
+typedef struct attnc_operand {
+  uint32_t struct_size;
+  attnc_operand_kind kind;
+  const char *name;
+  attnc_dtype dtype; /* default: the tensor's usual type */
+  int32_t rank;      /* default: the tensor's usual rank */
+} attnc_operand;
+
+/* What to compute. A plan serves every batch size, length, stride and scale, and every head count of the same ratio. */
+typedef struct attnc_problem {
+  uint32_t struct_size;
+  attnc_op op;
+  attnc_dtype dtype; /* of the tensors that `operands` leaves out; default bf16 */
+  attnc_rounding rounding;
+  int32_t heads;
+  int32_t kv_heads; /* default: heads */
+  int32_t head_dim;
+  int32_t v_head_dim; /* default: head_dim */
+  int32_t causal;     /* anchored bottom-right */
+  /* Zero promises that every row of a matrix operand starts at a multiple of 16 bytes, and that the stride between
+   * its rows is at least zero and under 8 MiB. Nonzero gives a slower plan for any address and strides. */
+  int32_t unaligned;
+  int64_t batch, seq_q, seq_k; /* typical sizes: optional hints that affect speed only */
+  double scale;                /* of the scores; read only if `has_scale`, else 1 / sqrt(head_dim) */
+  int32_t has_scale;
+  uint32_t operand_count;
+  const attnc_operand *operands;
+} attnc_problem;
+
+/* ---- Contexts and plans ---- */
+
+typedef struct attnc_context attnc_context;
+typedef struct attnc_plan attnc_plan;
+
+typedef struct attnc_context_desc {
+  uint32_t struct_size;
+  uint32_t reserved;
+  const char *device;    /* "hip:N", "cuda:N" or "sim:ARCH"; default: the first GPU, never the simulator */
+  const char *cache_dir; /* default: $ATTNC_CACHE_DIR, else $XDG_CACHE_HOME/attnc */
+} attnc_context_desc;
+
+/* `desc` may be NULL. A context is thread-safe, and must outlive its plans. */
+ATTNC_API attnc_status attnc_context_create(const attnc_context_desc *desc, attnc_context **context,
+                                            attnc_error *error);
+ATTNC_API void attnc_context_destroy(attnc_context *context);
+
+/* Says whether `target` (such as "gfx942") offers the problem, without a device and without compiling. */
+ATTNC_API attnc_status attnc_problem_check(const attnc_problem *problem, const char *target, attnc_error *error);
+
+/* Compiles the problem or takes it from the cache, and loads it. A plan is immutable and thread-safe. */
+ATTNC_API attnc_status attnc_plan_create(attnc_context *context, const attnc_problem *problem, attnc_plan **plan,
+                                         attnc_error *error);
+ATTNC_API void attnc_plan_destroy(attnc_plan *plan);
+
+/* ---- Launches ---- */
+
+#define ATTNC_MAX_RANK 6
+
+typedef struct attnc_tensor {
+  uint32_t struct_size;
+  attnc_dtype dtype; /* checked against the plan unless zero */
+  const char *name;
+  void *data; /* device memory */
+  int32_t rank;
+  int32_t strided; /* zero: contiguous, and `strides` is not read */
+  int64_t shape[ATTNC_MAX_RANK];
+  int64_t strides[ATTNC_MAX_RANK]; /* in elements */
+} attnc_tensor;
+
+/* Replaces one of the plan's numbers, such as "scale", for one launch. */
+typedef struct attnc_scalar {
+  uint32_t struct_size;
+  int32_t is_integer; /* which of the two values to read */
+  const char *name;
+  double real;
+  int64_t integer;
+} attnc_scalar;
+
+/* A launch's tensors and scalars, in any order. For attention: "q" [B,Sq,H,D], "k" [B,Sk,Hk,D], "v" [B,Sk,Hk,Dv],
+ * "out" [B,Sq,H,Dv] and, if wanted, "lse" f32 [B,H,Sq]. */
+typedef struct attnc_args {
+  uint32_t struct_size;
+  uint32_t tensor_count;
+  const attnc_tensor *tensors;
+  uint32_t scalar_count;
+  uint32_t reserved;
+  const attnc_scalar *scalars;
+} attnc_args;
+
+/* The workspace that a launch needs. Only shapes and scalars are read, and the answer also serves every smaller
+ * launch. */
+ATTNC_API attnc_status attnc_plan_workspace(const attnc_plan *plan, const attnc_args *args, size_t *bytes,
+                                            attnc_error *error);
+
+/* Enqueues the plan's kernels on `stream` (a hipStream_t or CUstream, or NULL), with no allocation, lock or wait, so a
+ * graph can capture it. The workspace is device memory with any contents, aligned to 256 bytes, and one launch uses it
+ * at a time. */
+ATTNC_API attnc_status attnc_plan_launch(const attnc_plan *plan, const attnc_args *args, void *workspace,
+                                         size_t workspace_bytes, void *stream, attnc_error *error);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,56 @@
+/* A validated problem with every default filled in, and the tensors and scalars that its launches take. */
+#ifndef ATTNC_LIB_PROBLEM_H
+#define ATTNC_LIB_PROBLEM_H
+
+#include "attnc.h"
+
+#include <stdbool.h>
+
+enum { MAX_NAME = 64, MAX_TENSORS = 48, MAX_SCALARS = 32 };
+
+/* One axis of a tensor: a size that the plan fixes, or an extent that all tensors of a launch must agree on. */
+typedef struct {
+  const char *extent; /* such as "batch" or "seq_q"; NULL for a fixed size */
+  int64_t size;
+} Axis;
+
+typedef struct {
+  char name[MAX_NAME];
+  attnc_dtype dtype;
+  int rank;
+  Axis axes[ATTNC_MAX_RANK];
+  bool is_output;
+  bool optional;  /* a launch may leave it out, and its address is then zero */
+  bool is_matrix; /* its last stride is 1, and the alignment promise covers it */
+  int row_axis;   /* of a matrix: the axis that a tile's rows run along */
+} TensorSpec;
+
+typedef struct {
+  char name[MAX_NAME];
+  bool is_integer;
+  double real; /* the value unless a launch replaces it */
+  int64_t integer;
+} ScalarSpec;
+
+/* A coarse class of the size hints. It picks a schedule and never changes a result. */
+typedef enum { SIZE_LONG, SIZE_SHORT } SizeClass;
+
+typedef struct {
+  attnc_op op;
+  attnc_rounding rounding;
+  int heads, kv_heads, head_dim, v_head_dim;
+  bool causal, unaligned;
+  int64_t batch, seq_q, seq_k; /* hints, or zero */
+  SizeClass size_class;
+  int tensor_count, scalar_count;
+  TensorSpec tensors[MAX_TENSORS];
+  ScalarSpec scalars[MAX_SCALARS];
+} Problem;
+
+/* Validates `given` for `target` and fills in its defaults. */
+attnc_status problem_resolve(const attnc_problem *given, const char *target, Problem *problem, attnc_error *error);
+
+/* NULL if the problem has no such tensor. */
+const TensorSpec *problem_tensor(const Problem *problem, const char *name);
+
+#endif
