@@ -3,10 +3,20 @@
 #define ATTNC_LIB_PROBLEM_H
 
 #include "attnc.h"
+#include "lib/text.h"
 
 #include <stdbool.h>
 
 enum { MAX_NAME = 64, MAX_TENSORS = 48, MAX_SCALARS = 32 };
+
+/* The largest extent. Kernels add a tile's size to an index, or two lengths, in 32 bits. */
+enum { MAX_EXTENT = (1 << 30) - 1 };
+
+/* The alignment promise: rows start at multiples of ROW_ALIGNMENT bytes, less than MAX_ROW_STRIDE bytes apart. */
+enum { ROW_ALIGNMENT = 16, MAX_ROW_STRIDE = 8 << 20 };
+
+/* Ends with NULL. */
+extern const char *const target_names[];
 
 /* One axis of a tensor: a size that the plan fixes, or an extent that all tensors of a launch must agree on. */
 typedef struct {
@@ -52,5 +62,8 @@ attnc_status problem_resolve(const attnc_problem *given, const char *target, Pro
 
 /* NULL if the problem has no such tensor. */
 const TensorSpec *problem_tensor(const Problem *problem, const char *name);
+
+/* Appends one line that holds all that decides the problem's code, and nothing else. */
+void problem_key(const Problem *problem, Text *key);
 
 #endif

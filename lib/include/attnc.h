@@ -33,7 +33,8 @@ enum {
   ATTNC_IO_FAILED = 8,
 };
 
-/* Receives the cause of a failure. Every function accepts NULL in its place. */
+/* Receives the cause of a failure, and is left alone on success. Every function accepts NULL in its place. This struct
+ * alone will never grow, so it needs no initializer. */
 typedef struct attnc_error {
   uint32_t struct_size;
   attnc_status status;
@@ -61,6 +62,9 @@ enum {
   ATTNC_I64 = 8,
   ATTNC_BOOL = 9, /* one byte; any value but zero is true */
 };
+
+/* Such as "bf16"; NULL if there is no such type. */
+ATTNC_API const char *attnc_dtype_name(attnc_dtype dtype);
 
 typedef int32_t attnc_op;
 enum { ATTNC_OP_ATTENTION = 0 };
@@ -102,6 +106,25 @@ typedef struct attnc_problem {
   const attnc_operand *operands;
 } attnc_problem;
 
+/* ---- Problems from text ---- */
+
+/* Builds a problem from the keys of a `.attn` file, which are also the command line's flags. Not thread-safe. */
+typedef struct attnc_options attnc_options;
+
+ATTNC_API attnc_status attnc_options_create(attnc_options **options, attnc_error *error);
+ATTNC_API void attnc_options_destroy(attnc_options *options);
+
+/* Sets one key, such as "head-dim" to "128", replacing any earlier value. A NULL value turns a switch on. */
+ATTNC_API attnc_status attnc_options_set(attnc_options *options, const char *key, const char *value,
+                                         attnc_error *error);
+
+/* Sets the keys in the text of a `.attn` file. Messages start with `file_name`, which may be NULL, and the line. */
+ATTNC_API attnc_status attnc_options_parse(attnc_options *options, const char *text, size_t size, const char *file_name,
+                                           attnc_error *error);
+
+/* The problem so far, valid until `options` is changed or destroyed. */
+ATTNC_API const attnc_problem *attnc_options_problem(const attnc_options *options);
+
 /* ---- Contexts and plans ---- */
 
 typedef struct attnc_context attnc_context;
@@ -118,6 +141,20 @@ typedef struct attnc_context_desc {
 ATTNC_API attnc_status attnc_context_create(const attnc_context_desc *desc, attnc_context **context,
                                             attnc_error *error);
 ATTNC_API void attnc_context_destroy(attnc_context *context);
+
+typedef struct attnc_device_info {
+  uint32_t struct_size;
+  int32_t simulated;   /* nonzero on the simulator, where every time is modelled */
+  const char *device;  /* such as "hip:0" */
+  const char *target;  /* such as "gfx942" */
+  const char *product; /* the driver's name for the card */
+  int64_t memory_bytes;
+  int32_t units; /* compute units or SMs */
+  int32_t reserved;
+} attnc_device_info;
+
+/* Fills `info`, whose `struct_size` the caller sets. Its strings live as long as the context. */
+ATTNC_API attnc_status attnc_context_device(const attnc_context *context, attnc_device_info *info, attnc_error *error);
 
 /* Says whether `target` (such as "gfx942") offers the problem, without a device and without compiling. */
 ATTNC_API attnc_status attnc_problem_check(const attnc_problem *problem, const char *target, attnc_error *error);
@@ -162,6 +199,25 @@ typedef struct attnc_args {
   const attnc_scalar *scalars;
 } attnc_args;
 
+/* One of the tensors that a plan takes. */
+typedef struct attnc_tensor_info {
+  uint32_t struct_size;
+  attnc_dtype dtype;
+  const char *name; /* lives as long as the plan */
+  int32_t is_output;
+  int32_t optional; /* a launch may leave it out */
+  int32_t rank;
+  int32_t reserved;
+  int64_t shape[ATTNC_MAX_RANK]; /* -1 where the plan and `args` leave a size open */
+} attnc_tensor_info;
+
+ATTNC_API uint32_t attnc_plan_tensor_count(const attnc_plan *plan);
+
+/* Fills `info`, whose `struct_size` the caller sets. `args` may be NULL or hold only some tensors: given the inputs'
+ * shapes, this tells how to allocate the outputs. */
+ATTNC_API attnc_status attnc_plan_tensor(const attnc_plan *plan, uint32_t index, const attnc_args *args,
+                                         attnc_tensor_info *info, attnc_error *error);
+
 /* The workspace that a launch needs. Only shapes and scalars are read, and the answer also serves every smaller
  * launch. */
 ATTNC_API attnc_status attnc_plan_workspace(const attnc_plan *plan, const attnc_args *args, size_t *bytes,
@@ -172,6 +228,27 @@ ATTNC_API attnc_status attnc_plan_workspace(const attnc_plan *plan, const attnc_
  * at a time. */
 ATTNC_API attnc_status attnc_plan_launch(const attnc_plan *plan, const attnc_args *args, void *workspace,
                                          size_t workspace_bytes, void *stream, attnc_error *error);
+
+/* ---- Device memory, for programs that do not call HIP or CUDA themselves ---- */
+
+/* The memory is aligned to 256 bytes. Zero bytes give NULL. */
+ATTNC_API attnc_status attnc_memory_allocate(const attnc_context *context, size_t bytes, void **memory,
+                                             attnc_error *error);
+ATTNC_API void attnc_memory_free(const attnc_context *context, void *memory);
+
+/* Both copies run after the work on the NULL stream, and have finished when they return. */
+ATTNC_API attnc_status attnc_memory_write(const attnc_context *context, void *memory, const void *host, size_t bytes,
+                                          attnc_error *error);
+ATTNC_API attnc_status attnc_memory_read(const attnc_context *context, void *host, const void *memory, size_t bytes,
+                                         attnc_error *error);
+
+/* Lets the simulator's kernels use host memory in place, until it is unregistered. A GPU refuses. */
+ATTNC_API attnc_status attnc_memory_register(const attnc_context *context, void *host, size_t bytes,
+                                             attnc_error *error);
+ATTNC_API void attnc_memory_unregister(const attnc_context *context, void *host);
+
+/* Waits for the work on `stream`, and reports a kernel's fault. */
+ATTNC_API attnc_status attnc_stream_synchronize(const attnc_context *context, void *stream, attnc_error *error);
 
 #ifdef __cplusplus
 }

@@ -1,0 +1,13 @@
+#ifndef ATTNC_RUNTIME_CONTEXT_H
+#define ATTNC_RUNTIME_CONTEXT_H
+
+#include "runtime/cache.h"
+#include "runtime/device.h"
+
+struct attnc_context {
+  Device *device;
+  Cache cache;
+  bool log, time_kernels; /* ATTNC_LOG and ATTNC_TIME_KERNELS, as they were when the context was made */
+};
+
+#endif

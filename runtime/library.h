@@ -1,0 +1,18 @@
+/* Opening attnc's other libraries at run time. They stay loaded until the process ends. */
+#ifndef ATTNC_RUNTIME_LIBRARY_H
+#define ATTNC_RUNTIME_LIBRARY_H
+
+#include "compiler/compiler.h"
+
+/* Looks beside the library or program that holds this code, then in ../lib from there. Fails with `status`. */
+attnc_status library_open_own(const char *file, attnc_status status, void **library, attnc_error *error);
+
+typedef struct {
+  __typeof__(attnc_compiler_compile) *compile;
+  __typeof__(attnc_compiler_schedules) *schedules;
+} CompilerLibrary;
+
+/* Also checks that the compiler is of this build. */
+attnc_status compiler_open(CompilerLibrary *compiler, attnc_error *error);
+
+#endif
