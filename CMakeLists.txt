@@ -30,3 +30,5 @@ include(cmake/Llvm.cmake)
 find_package(Threads REQUIRED)
 enable_testing()
 
+# build/lib is for the finished libraries.
+add_subdirectory(lib frontend)

@@ -4,6 +4,8 @@
 
 #include "lib/problem.h"
 
+enum { MAX_OPTIONS = 128 };
+
 typedef struct OptionSpec OptionSpec;
 
 struct OptionSpec {
@@ -30,7 +32,11 @@ struct attnc_options {
   attnc_problem problem;
   attnc_operand operands[MAX_TENSORS];
   char operand_names[MAX_TENSORS][MAX_NAME];
+  bool given[MAX_OPTIONS]; /* by row of the table */
 };
+
+/* Whether a key was set, which tells a length of zero from none. */
+bool options_given(const attnc_options *options, const char *key);
 
 /* Adds an operand, or replaces the one of that name. */
 attnc_status options_set_operand(attnc_options *options, const char *name, attnc_dtype dtype, int rank,

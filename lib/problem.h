@@ -7,7 +7,7 @@
 
 #include <stdbool.h>
 
-enum { MAX_NAME = 64, MAX_TENSORS = 48, MAX_SCALARS = 32 };
+enum { MAX_NAME = 64, MAX_TENSORS = 48, MAX_SCALARS = 32, MAX_EXTENTS = 32, MAX_RATIOS = 4 };
 
 /* The largest extent. Kernels add a tile's size to an index, or two lengths, in 32 bits. */
 enum { MAX_EXTENT = (1 << 30) - 1 };
@@ -15,14 +15,25 @@ enum { MAX_EXTENT = (1 << 30) - 1 };
 /* The alignment promise: rows start at multiples of ROW_ALIGNMENT bytes, less than MAX_ROW_STRIDE bytes apart. */
 enum { ROW_ALIGNMENT = 16, MAX_ROW_STRIDE = 8 << 20 };
 
-/* Ends with NULL. */
+/* Each ends with NULL. */
 extern const char *const target_names[];
+extern const char *const op_names[];
+extern const char *const rounding_names[];
+
+/* Refuses a target that attnc has no code for. */
+attnc_status target_check(const char *target, attnc_error *error);
 
 /* One axis of a tensor: a size that the plan fixes, or an extent that all tensors of a launch must agree on. */
 typedef struct {
   const char *extent; /* such as "batch" or "seq_q"; NULL for a fixed size */
-  int64_t size;
+  int64_t size;       /* the fixed size, or what the axis has beyond its extent */
+  int extent_index;   /* into Problem.extents */
 } Axis;
+
+/* A launch's extents[larger] must be `factor` times its extents[smaller]. */
+typedef struct {
+  int larger, smaller, factor;
+} ExtentRatio;
 
 typedef struct {
   char name[MAX_NAME];
@@ -55,6 +66,9 @@ typedef struct {
   int tensor_count, scalar_count;
   TensorSpec tensors[MAX_TENSORS];
   ScalarSpec scalars[MAX_SCALARS];
+  int extent_count, ratio_count;
+  const char *extents[MAX_EXTENTS];
+  ExtentRatio ratios[MAX_RATIOS];
 } Problem;
 
 /* Validates `given` for `target` and fills in its defaults. */
@@ -63,7 +77,11 @@ attnc_status problem_resolve(const attnc_problem *given, const char *target, Pro
 /* NULL if the problem has no such tensor. */
 const TensorSpec *problem_tensor(const Problem *problem, const char *name);
 
-/* Appends one line that holds all that decides the problem's code, and nothing else. */
+/* The index of an extent in `extents`, or -1. */
+int problem_extent(const Problem *problem, const char *name);
+
+/* Appends one line that holds all that decides the problem's code, and nothing else. Stored tuning results are found by
+ * it, so a new feature must leave the key of every problem that does not use it unchanged. */
 void problem_key(const Problem *problem, Text *key);
 
 #endif

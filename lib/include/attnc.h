@@ -91,13 +91,13 @@ typedef struct attnc_problem {
   attnc_op op;
   attnc_dtype dtype; /* of the tensors that `operands` leaves out; default bf16 */
   attnc_rounding rounding;
-  int32_t heads;
+  int32_t heads;    /* default: kv_heads, or 1 */
   int32_t kv_heads; /* default: heads */
   int32_t head_dim;
   int32_t v_head_dim; /* default: head_dim */
   int32_t causal;     /* anchored bottom-right */
-  /* Zero promises that every row of a matrix operand starts at a multiple of 16 bytes, and that the stride between
-   * its rows is at least zero and under 8 MiB. Nonzero gives a slower plan for any address and strides. */
+  /* Zero promises that every row of a matrix operand starts at a multiple of 16 bytes, that its rows are under 8 MiB
+   * apart, and that it has no negative stride. Nonzero gives a slower plan that needs only a last stride of 1. */
   int32_t unaligned;
   int64_t batch, seq_q, seq_k; /* typical sizes: optional hints that affect speed only */
   double scale;                /* of the scores; read only if `has_scale`, else 1 / sqrt(head_dim) */

@@ -1,0 +1,29 @@
+# The build id changes with everything that decides the compiler's output, so no cache entry outlives its compiler.
+file(GLOB_RECURSE id_sources CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}
+     ${PROJECT_SOURCE_DIR}/lib/[a-zA-Z]* ${PROJECT_SOURCE_DIR}/dialect/[a-zA-Z]* ${PROJECT_SOURCE_DIR}/compiler/[a-zA-Z]*)
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+string(JOIN "\n" id_list ${id_sources})
+file(CONFIGURE OUTPUT ${generated}/build_id_sources.txt CONTENT "${id_list}\n")
+list(TRANSFORM id_sources PREPEND ${PROJECT_SOURCE_DIR}/)
+add_custom_command(
+  OUTPUT ${generated}/build_id.h
+  COMMAND ${CMAKE_COMMAND} -DROOT=${PROJECT_SOURCE_DIR} -DLIST=${generated}/build_id_sources.txt
+          -DSALT=${LLVM_PACKAGE_VERSION} -DOUTPUT=${generated}/build_id.h -P ${PROJECT_SOURCE_DIR}/cmake/BuildId.cmake
+  DEPENDS ${id_sources} ${generated}/build_id_sources.txt ${PROJECT_SOURCE_DIR}/cmake/BuildId.cmake)
+
+add_library(attnc-frontend STATIC
+  attention.c
+  dtype.c
+  error.c
+  expr.c
+  formula.c
+  options.c
+  problem.c
+  problem_file.c
+  recipe.c
+  sized.c
+  text.c
+  ${generated}/build_id.h)
+target_include_directories(attnc-frontend PUBLIC ${generated})
+target_compile_definitions(attnc-frontend PRIVATE ATTNC_VERSION_TEXT="${PROJECT_VERSION}")
+target_link_libraries(attnc-frontend PUBLIC m)

@@ -1,0 +1,54 @@
+/* What sets one op apart: its table of tensors, its checks and its share of the key. */
+#ifndef ATTNC_LIB_OP_H
+#define ATTNC_LIB_OP_H
+
+#include "lib/dtype.h"
+#include "lib/problem.h"
+
+/* The caller's problem in this release's layout, with operands that are known to have distinct names. */
+typedef struct {
+  attnc_problem problem;
+  attnc_operand operands[MAX_TENSORS];
+  const char *target;
+  int target_units; /* compute units or SMs of the target's usual chip */
+} Request;
+
+/* NULL if the caller did not name that tensor. */
+const attnc_operand *request_operand(const Request *request, const char *name);
+
+enum {
+  TENSOR_OUTPUT = 1,
+  TENSOR_OPTIONAL = 2,   /* in every plan, but a launch may leave it out */
+  TENSOR_WHEN_NAMED = 4, /* only in plans whose operands name it */
+};
+
+/* Several rows may share a name. The first that applies, and has the rank that the caller asked for, is taken. */
+typedef struct {
+  const char *name;
+  /* "head_dim" and "v_head_dim" are sizes that the plan fixes. Any other name is an extent. */
+  const char *axes[ATTNC_MAX_RANK];
+  const char *row_axis; /* makes it a matrix */
+  DtypeSet dtypes;
+  attnc_dtype usual_dtype; /* default: the problem's */
+  unsigned flags;
+  bool (*applies)(const Request *request); /* default: always */
+} TensorRow;
+
+/* Adds the tensors of a table that ends with a NULL name, and refuses operands that it has no row for. */
+attnc_status problem_add_tensors(Problem *problem, const Request *request, const TensorRow *rows, attnc_error *error);
+
+void problem_add_scalar(Problem *problem, ScalarSpec scalar);
+
+/* Both extents must be axes of tensors already added. */
+void problem_add_ratio(Problem *problem, const char *larger, const char *smaller, int factor);
+
+typedef struct {
+  /* `problem` arrives with the fields that all ops share checked and filled in. */
+  attnc_status (*resolve)(const Request *request, Problem *problem, attnc_error *error);
+  /* Appends the op's own options to the key, each after a space. */
+  void (*append_key)(const Problem *problem, Text *key);
+} Op;
+
+extern const Op attention_op;
+
+#endif

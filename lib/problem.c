@@ -1,0 +1,254 @@
+#include "lib/problem.h"
+
+#include "lib/error.h"
+#include "lib/op.h"
+#include "lib/sized.h"
+
+#include <float.h>
+#include <inttypes.h>
+#include <math.h>
+#include <stdio.h>
+#include <string.h>
+
+const char *const op_names[] = {[ATTNC_OP_ATTENTION] = "attention", NULL};
+static const Op *const ops[] = {[ATTNC_OP_ATTENTION] = &attention_op};
+
+const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
+
+const char *const target_names[] = {"gfx90a", "gfx942", "gfx950", "sm_90", NULL};
+static const int target_units[] = {104, 304, 256, 132}; /* MI210, MI300X, MI355X, H100 SXM */
+
+static Choices choices_of(const char *const *words) {
+  Choices choices = {0};
+  while (*words)
+    choices_add(&choices, *words++);
+  return choices;
+}
+
+static int target_index(const char *target) {
+  for (int i = 0; target && target_names[i]; i++)
+    if (!strcmp(target, target_names[i]))
+      return i;
+  return -1;
+}
+
+attnc_status target_check(const char *target, attnc_error *error) {
+  if (target_index(target) >= 0)
+    return ATTNC_OK;
+  return fail(error, target ? ATTNC_UNSUPPORTED : ATTNC_INVALID, "target is '%.100s', but must be %s",
+              target ? target : "", choices_of(target_names).text);
+}
+
+/* ---- Reading the caller's structs ---- */
+
+static attnc_status check_range(const char *field, int64_t value, int64_t most, attnc_error *error) {
+  if (value < 0 || value > most)
+    return fail(error, ATTNC_INVALID, "%s is %" PRId64 ", but must be from 0 to %" PRId64, field, value, most);
+  return ATTNC_OK;
+}
+
+static attnc_status check_word(const char *field, int32_t value, const char *const *words, attnc_error *error) {
+  for (int32_t i = 0; words[i]; i++)
+    if (i == value)
+      return ATTNC_OK;
+  return fail(error, ATTNC_INVALID, "%s is %d, but must be the constant for %s", field, value, choices_of(words).text);
+}
+
+static attnc_status check_dtype(const char *owner, attnc_dtype dtype, attnc_error *error) {
+  if (dtype == ATTNC_DTYPE_DEFAULT || attnc_dtype_name(dtype))
+    return ATTNC_OK;
+  return fail(error, ATTNC_INVALID, "the dtype of %.100s is %d, but must be the constant for %s", owner, dtype,
+              dtype_choices(ALL_DTYPES).text);
+}
+
+const attnc_operand *request_operand(const Request *request, const char *name) {
+  for (uint32_t i = 0; i < request->problem.operand_count; i++)
+    if (same_word(request->operands[i].name, name))
+      return &request->operands[i];
+  return NULL;
+}
+
+static attnc_status read_operands(Request *request, attnc_error *error) {
+  attnc_problem *problem = &request->problem;
+  uint32_t count = problem->operand_count;
+  TRY(check_range("operand_count", count, MAX_TENSORS, error));
+  for (problem->operand_count = 0; problem->operand_count < count; problem->operand_count++) {
+    uint32_t index = problem->operand_count;
+    attnc_operand *operand = &request->operands[index];
+    TRY(SIZED_READ(attnc_operand, problem->operands, index, operand, error));
+    if (!operand->name)
+      return fail(error, ATTNC_INVALID, "operands[%u] has no name", index);
+    if (request_operand(request, operand->name))
+      return fail(error, ATTNC_INVALID, "operands names '%.100s' twice", operand->name);
+    if (operand->kind != ATTNC_OPERAND_BUILT_IN)
+      return fail(error, ATTNC_INVALID, "the kind of operand '%.100s' is %d, but must be ATTNC_OPERAND_BUILT_IN",
+                  operand->name, operand->kind);
+    TRY(check_dtype(operand->name, operand->dtype, error));
+  }
+  problem->operands = request->operands;
+  return ATTNC_OK;
+}
+
+static attnc_status read_request(const attnc_problem *given, const char *target, Request *request, attnc_error *error) {
+  attnc_problem *problem = &request->problem;
+  TRY(SIZED_READ(attnc_problem, given, 0, problem, error));
+  TRY(target_check(target, error));
+  request->target = target;
+  request->target_units = target_units[target_index(target)];
+  TRY(check_word("op", problem->op, op_names, error));
+  TRY(check_word("rounding", problem->rounding, rounding_names, error));
+  TRY(check_dtype("the problem", problem->dtype, error));
+  TRY(check_range("heads", problem->heads, MAX_EXTENT, error));
+  TRY(check_range("kv_heads", problem->kv_heads, MAX_EXTENT, error));
+  TRY(check_range("batch", problem->batch, MAX_EXTENT, error));
+  TRY(check_range("seq_q", problem->seq_q, MAX_EXTENT, error));
+  TRY(check_range("seq_k", problem->seq_k, MAX_EXTENT, error));
+  if (problem->has_scale && !(fabs(problem->scale) <= FLT_MAX))
+    return fail(error, ATTNC_INVALID, "scale is %g, but must be finite as an f32", problem->scale);
+  if (!problem->has_scale && problem->scale != 0)
+    return fail(error, ATTNC_INVALID, "scale is %g, but has_scale is not set", problem->scale);
+  if (!problem->dtype)
+    problem->dtype = ATTNC_BF16;
+  return read_operands(request, error);
+}
+
+/* ---- Tensors, scalars and extents ---- */
+
+const TensorSpec *problem_tensor(const Problem *problem, const char *name) {
+  for (int i = 0; i < problem->tensor_count; i++)
+    if (!strcmp(problem->tensors[i].name, name))
+      return &problem->tensors[i];
+  return NULL;
+}
+
+int problem_extent(const Problem *problem, const char *name) {
+  for (int i = 0; i < problem->extent_count; i++)
+    if (!strcmp(problem->extents[i], name))
+      return i;
+  return -1;
+}
+
+static Axis resolve_axis(Problem *problem, const char *name) {
+  if (!strcmp(name, "head_dim"))
+    return (Axis){.size = problem->head_dim};
+  if (!strcmp(name, "v_head_dim"))
+    return (Axis){.size = problem->v_head_dim};
+  if (problem_extent(problem, name) < 0)
+    problem->extents[problem->extent_count++] = name;
+  return (Axis){.extent = name, .extent_index = problem_extent(problem, name)};
+}
+
+static int row_rank(const TensorRow *row) {
+  int rank = 0;
+  while (rank < ATTNC_MAX_RANK && row->axes[rank])
+    rank++;
+  return rank;
+}
+
+static bool row_applies(const TensorRow *row, const Request *request) { return !row->applies || row->applies(request); }
+
+static attnc_status add_tensor(Problem *problem, const TensorRow *row, attnc_dtype dtype, attnc_error *error) {
+  if (!(row->dtypes & DTYPE_BIT(dtype)))
+    return fail(error, ATTNC_UNSUPPORTED, "the dtype of %s is %s, but must be %s", row->name, attnc_dtype_name(dtype),
+                dtype_choices(row->dtypes).text);
+  if (problem->tensor_count == MAX_TENSORS)
+    return fail(error, ATTNC_INVALID, "a problem takes at most %d tensors", MAX_TENSORS);
+  TensorSpec *tensor = &problem->tensors[problem->tensor_count++];
+  *tensor = (TensorSpec){.dtype = dtype,
+                         .rank = row_rank(row),
+                         .is_output = row->flags & TENSOR_OUTPUT,
+                         .optional = row->flags & TENSOR_OPTIONAL,
+                         .is_matrix = row->row_axis};
+  snprintf(tensor->name, sizeof tensor->name, "%s", row->name);
+  for (int axis = 0; axis < tensor->rank; axis++) {
+    tensor->axes[axis] = resolve_axis(problem, row->axes[axis]);
+    if (row->row_axis && !strcmp(row->axes[axis], row->row_axis))
+      tensor->row_axis = axis;
+  }
+  return ATTNC_OK;
+}
+
+/* Explains why no row took the operand. */
+static attnc_status refuse_operand(const Request *request, const attnc_operand *operand, const TensorRow *rows,
+                                   attnc_error *error) {
+  Choices names = {0}, ranks = {0};
+  const char *previous = "";
+  for (const TensorRow *row = rows; row->name; row++) {
+    if (!row_applies(row, request))
+      continue;
+    if (strcmp(row->name, previous) != 0)
+      choices_add(&names, row->name);
+    previous = row->name;
+    if (same_word(row->name, operand->name))
+      choices_add(&ranks, (char[]){(char)('0' + row_rank(row)), '\0'});
+  }
+  if (*ranks.text)
+    return fail(error, ATTNC_INVALID, "the rank of %s is %d, but must be %s", operand->name, operand->rank, ranks.text);
+  return fail(error, ATTNC_INVALID, "this problem has no tensor '%.100s'; an operand must be %s", operand->name,
+              names.text);
+}
+
+attnc_status problem_add_tensors(Problem *problem, const Request *request, const TensorRow *rows, attnc_error *error) {
+  bool taken[MAX_TENSORS] = {false};
+  for (const TensorRow *row = rows; row->name; row++) {
+    const attnc_operand *operand = request_operand(request, row->name);
+    bool wanted = operand ? !operand->rank || operand->rank == row_rank(row) : !(row->flags & TENSOR_WHEN_NAMED);
+    if (!wanted || !row_applies(row, request) || problem_tensor(problem, row->name))
+      continue;
+    attnc_dtype usual = row->usual_dtype ? row->usual_dtype : request->problem.dtype;
+    TRY(add_tensor(problem, row, operand && operand->dtype ? operand->dtype : usual, error));
+    if (operand)
+      taken[operand - request->operands] = true;
+  }
+  for (uint32_t i = 0; i < request->problem.operand_count; i++)
+    if (!taken[i])
+      return refuse_operand(request, &request->operands[i], rows, error);
+  return ATTNC_OK;
+}
+
+void problem_add_scalar(Problem *problem, ScalarSpec scalar) { problem->scalars[problem->scalar_count++] = scalar; }
+
+void problem_add_ratio(Problem *problem, const char *larger, const char *smaller, int factor) {
+  problem->ratios[problem->ratio_count++] =
+      (ExtentRatio){problem_extent(problem, larger), problem_extent(problem, smaller), factor};
+}
+
+/* ---- The whole problem ---- */
+
+attnc_status problem_resolve(const attnc_problem *given, const char *target, Problem *problem, attnc_error *error) {
+  Request request;
+  TRY(read_request(given, target, &request, error));
+  given = &request.problem;
+  int heads = given->heads ? given->heads : given->kv_heads ? given->kv_heads : 1;
+  *problem = (Problem){.op = given->op,
+                       .rounding = given->rounding,
+                       .heads = heads,
+                       .kv_heads = given->kv_heads ? given->kv_heads : heads,
+                       .head_dim = given->head_dim,
+                       .v_head_dim = given->v_head_dim ? given->v_head_dim : given->head_dim,
+                       .unaligned = given->unaligned,
+                       .batch = given->batch,
+                       .seq_q = given->seq_q,
+                       .seq_k = given->seq_k};
+  return ops[problem->op]->resolve(&request, problem, error);
+}
+
+attnc_status attnc_problem_check(const attnc_problem *problem, const char *target, attnc_error *error) {
+  Problem resolved;
+  return problem_resolve(problem, target, &resolved, error);
+}
+
+void problem_key(const Problem *problem, Text *key) {
+  text_append(key, "%s head-dim=%d v-head-dim=%d", op_names[problem->op], problem->head_dim, problem->v_head_dim);
+  ops[problem->op]->append_key(problem, key);
+  if (problem->rounding != ATTNC_ROUND_NEAREST_EVEN)
+    text_append(key, " round=%s", rounding_names[problem->rounding]);
+  if (problem->unaligned)
+    text_append(key, " unaligned");
+  if (problem->size_class == SIZE_SHORT)
+    text_append(key, " short");
+  for (int i = 0; i < problem->tensor_count; i++) {
+    const TensorSpec *tensor = &problem->tensors[i];
+    text_append(key, " %s:%s:%d", tensor->name, attnc_dtype_name(tensor->dtype), tensor->rank);
+  }
+}
