@@ -1,0 +1,27 @@
+// The chips that can be simulated.
+#ifndef SIM_CHIP_H
+#define SIM_CHIP_H
+
+#include <stdint.h>
+
+enum { LANES = 64, SIMDS = 4, WAVES_PER_SIMD = 8, MAX_GROUP_WAVES = 16, MAX_VGPRS = 512 };
+
+typedef enum { CDNA2 = 2, CDNA3, CDNA4 } Generation;
+
+typedef struct {
+  const char *arch;
+  const char *product;
+  Generation generation;
+  unsigned elf_machine; // low byte of a code object's e_flags
+  unsigned compute_units;
+  unsigned dies; // XCDs, each with its own L2
+  unsigned lds_bytes;
+  unsigned lds_granule;
+  unsigned peak_megahertz;
+  unsigned memory_gibibytes;
+} Chip;
+
+const Chip *chip_named(const char *arch);
+const Chip *chip_with_elf_machine(unsigned machine);
+
+#endif

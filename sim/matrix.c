@@ -1,0 +1,171 @@
+// The single-block MFMA instructions with f32 results. Layouts are those of section 7.1.4 of the CDNA4 manual.
+#include "sim/decode.h"
+#include "sim/floats.h"
+#include "sim/wave.h"
+
+#include <stdlib.h>
+
+enum { FORMAT_F32 = SMALL_FORMATS, FORMAT_XF32, FORMAT_F16, FORMAT_BF16 };
+enum { MAX_ITEMS = 32, MAX_DEPTH = 128, SCALE_BLOCK = 32 };
+
+typedef float Floats __attribute__((vector_size(32), aligned(4), may_alias));
+
+// A or B, unpacked: `at[k]` is the values of all rows of A, or all columns of B, at depth k.
+typedef struct {
+  alignas(32) float items[MAX_ITEMS][LANES];
+  float *at[MAX_DEPTH];
+} Factor;
+
+static unsigned format_bits(unsigned format) {
+  return format < SMALL_FORMATS ? small_floats[format].bits : format <= FORMAT_XF32 ? 32 : 16;
+}
+
+static void unpack_item(float *restrict to, RegisterFile *file, const Operand *operand, unsigned format,
+                        unsigned item) {
+  unsigned bits = format_bits(format), shift = item * bits % 32;
+  const uint32_t *row = row_of(file, operand->first + item * bits / 32);
+  if (format == FORMAT_BF16) {
+    EACH_LANE(lane)
+      to[lane] = from_bfloat(row[lane] >> shift);
+  } else if (format == FORMAT_F16) {
+    EACH_LANE(lane)
+      to[lane] = from_half(row[lane] >> shift);
+  } else if (bits == 32) {
+    EACH_LANE(lane)
+      to[lane] = as_float(format == FORMAT_XF32 ? row[lane] & ~0x1fffu : row[lane]);
+  } else {
+    const uint32_t *next = shift + bits > 32 ? row + LANES : row;
+    EACH_LANE(lane)
+      to[lane] = small_floats[format].values[bit_field(row[lane] | (uint64_t)next[lane] << 32, shift, bits)];
+  }
+}
+
+static void unpack(Factor *factor, RegisterFile *file, const Instruction *in, int which, unsigned side) {
+  unsigned groups = LANES / side, items = in->immediate / groups, format = in->formats[which];
+  // A lane's items are consecutive in k, except that 32 of 8 bits come as two runs of 16.
+  unsigned run = items == 32 && format_bits(format) == 8 ? 16 : items;
+  for (unsigned item = 0; item < items; item++) {
+    unpack_item(factor->items[item], file, &in->sources[which], format, item);
+    unsigned first = item < run ? item : item - run + run * groups;
+    for (unsigned group = 0; group < groups; group++)
+      factor->at[first + group * run] = &factor->items[item][group * side];
+  }
+}
+
+static void apply_scales(Factor *factor, RegisterFile *file, const Instruction *in, int which, unsigned side) {
+  const Operand *scales = &in->sources[3 + which];
+  unsigned byte = (in->op_sel >> which & 1) | (in->op_sel_hi >> which & 1) << 1;
+  float powers[LANES];
+  EACH_LANE(lane) {
+    uint32_t word = scales->kind == OPERAND_VECTOR ? row_of(file, scales->first)[lane] : read_scalar(file, scales);
+    unsigned exponent = bit_field(word, scales->is_real ? 23 : 8 * byte, 8);
+    powers[lane] = exponent == 255 ? NAN : exponent ? as_float(exponent << 23) : 0x1p-127f;
+  }
+  for (unsigned k = 0; k < in->immediate; k++)
+    for (unsigned i = 0; i < side; i++)
+      factor->at[k][i] *= powers[k / SCALE_BLOCK * side + i];
+}
+
+// Adds four rows and sixteen columns of the product, which lie in four consecutive registers.
+static inline void multiply_tile(const Factor *a, const Factor *b, unsigned depth, unsigned row, unsigned column,
+                                 const uint32_t *from, uint32_t *to) {
+  Floats sums[4][2] = {0};
+  for (unsigned k = 0; k < depth; k++) {
+    const Floats *columns = (const Floats *)(b->at[k] + column);
+    for (unsigned i = 0; i < 4; i++) {
+      float x = a->at[k][row + i];
+      for (unsigned j = 0; j < 2; j++)
+        sums[i][j] = __builtin_elementwise_fma((Floats){x, x, x, x, x, x, x, x}, columns[j], sums[i][j]);
+    }
+  }
+  for (unsigned i = 0; i < 4; i++)
+    for (unsigned j = 0; j < 2; j++)
+      ((Floats *)(to + i * LANES))[j] = sums[i][j] + ((const Floats *)(from + i * LANES))[j];
+}
+
+// Ignores the EXEC mask, as the hardware does.
+static void run_matrix(Wave *wave, RegisterFile *file, const Instruction *in) {
+  (void)wave;
+  const Operand *addend = &in->sources[2], *result = &in->results[0];
+  unsigned side = result->count == 16 ? 32 : 16;
+  Factor factors[2];
+  for (int which = 0; which < 2; which++) {
+    unpack(&factors[which], file, in, which, side);
+    if (in->source_count > 3)
+      apply_scales(&factors[which], file, in, which, side);
+  }
+  uint32_t *to = row_of(file, result->first);
+  if (addend->kind != OPERAND_VECTOR) {
+    uint32_t value = read_scalar(file, addend);
+    for (unsigned i = 0; i < result->count * LANES; i++)
+      to[i] = value;
+  } else if (addend->first != result->first) {
+    memmove(to, row_of(file, addend->first), result->count * sizeof(Row));
+  }
+  for (unsigned row = 0; row < side; row += 4)
+    for (unsigned column = 0; column < side; column += 16) {
+      // Groups of four rows fill the lanes first, then the registers.
+      unsigned place = row / 4 * side + column, at = place / LANES * 4 * LANES + place % LANES;
+      multiply_tile(&factors[0], &factors[1], in->immediate, row, column, to + at, to + at);
+    }
+}
+
+static bool decode_format(const char **text, Generation chip, uint8_t *format) {
+  consume(text, "_");
+  if (consume(text, "fp8"))
+    *format = chip == CDNA4 ? E4M3 : E4M3_FNUZ;
+  else if (consume(text, "bf8"))
+    *format = chip == CDNA4 ? E5M2 : E5M2_FNUZ;
+  else if (consume(text, "bf16"))
+    *format = FORMAT_BF16;
+  else if (consume(text, "f16"))
+    *format = FORMAT_F16;
+  else if (consume(text, "xf32"))
+    *format = FORMAT_XF32;
+  else if (consume(text, "f32"))
+    *format = FORMAT_F32;
+  else
+    return false;
+  return true;
+}
+
+static bool decode_formats(const Syntax *syntax, const char *text, Instruction *in) {
+  unsigned cbsz = modifier_number(syntax, "cbsz", 0), blgp = modifier_number(syntax, "blgp", 0);
+  if (!strcmp(text, "_f8f6f4")) {
+    in->formats[0] = cbsz;
+    in->formats[1] = blgp;
+    return cbsz <= E2M1 && blgp <= E2M1;
+  }
+  if (cbsz || blgp || !decode_format(&text, syntax->chip->generation, &in->formats[0]))
+    return false;
+  in->formats[1] = in->formats[0];
+  decode_format(&text, syntax->chip->generation, &in->formats[1]);
+  return true;
+}
+
+// A 16 x 16 instruction takes 4 passes and a 32 x 32 one 8, or twice that for the slower kinds.
+static unsigned count_passes(const Instruction *in, Generation chip, unsigned side) {
+  bool slow = chip == CDNA2 || in->traits & F32_MATRIX || in->sources[0].count == 8 || in->sources[1].count == 8;
+  return side / 4 * (slow ? 2 : 1);
+}
+
+bool decode_matrix(const Syntax *syntax, Instruction *in) {
+  const char *text = syntax->name;
+  if (!consume(&text, "v_mfma_f32_") && !consume(&text, "v_mfma_scale_f32_"))
+    return false;
+  unsigned side = consume(&text, "32x32x") ? 32 : consume(&text, "16x16x") ? 16 : 0;
+  char *types;
+  in->immediate = strtoul(text, &types, 10);
+  if (!side || syntax->operands[0].count != side * side / LANES || !decode_formats(syntax, types, in))
+    return false;
+  in->run = run_matrix;
+  in->unit = UNIT_MFMA;
+  in->traits = in->formats[0] == FORMAT_F32 ? F32_MATRIX : 0;
+  in->op_sel = modifier_list(syntax, "op_sel", 1, 0);
+  in->op_sel_hi = modifier_list(syntax, "op_sel_hi", 1, 0);
+  add_result(in, syntax->operands[0]);
+  for (int i = 1; i < syntax->operand_count; i++)
+    add_source(in, typed(syntax->operands[i], AS_32));
+  in->passes = count_passes(in, syntax->chip->generation, side);
+  return in->sources[0].kind == OPERAND_VECTOR && in->sources[1].kind == OPERAND_VECTOR;
+}

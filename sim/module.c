@@ -1,0 +1,196 @@
+#include "sim/module.h"
+
+#include "sim/memory.h"
+
+#include <elf.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/param.h>
+
+enum { NT_AMDGPU_METADATA = 32, ELFOSABI_HSA = 64, MAX_IMAGE_BYTES = 1 << 30 };
+
+typedef struct {
+  const char *bytes;
+  size_t size;
+  Elf64_Ehdr header;
+  const char *note;
+  size_t note_size;
+} File;
+
+static bool within(uint64_t offset, uint64_t size, uint64_t limit) { return offset <= limit && size <= limit - offset; }
+
+// Copies, since the caller's bytes need not be aligned.
+static bool read_at(const File *file, uint64_t offset, void *to, size_t size) {
+  if (!within(offset, size, file->size))
+    return false;
+  memcpy(to, file->bytes + offset, size);
+  return true;
+}
+
+static bool read_section(const File *file, size_t index, Elf64_Shdr *section) {
+  return index < file->header.e_shnum &&
+         read_at(file, file->header.e_shoff + index * sizeof *section, section, sizeof *section) &&
+         (section->sh_type == SHT_NOBITS || within(section->sh_offset, section->sh_size, file->size));
+}
+
+static hipError_t damaged(const char *part) {
+  return fail(hipErrorInvalidImage, "the code object is cut short or damaged in its %s", part);
+}
+
+static void find_metadata(File *file, const Elf64_Phdr *segment) {
+  Elf64_Nhdr note;
+  uint64_t end = segment->p_offset + segment->p_filesz;
+  for (uint64_t at = segment->p_offset; at < end && read_at(file, at, &note, sizeof note);) {
+    uint64_t body = at + sizeof note + roundup((uint64_t)note.n_namesz, 4);
+    if (note.n_type == NT_AMDGPU_METADATA && within(body, note.n_descsz, end)) {
+      file->note = file->bytes + body;
+      file->note_size = note.n_descsz;
+    }
+    at = body + roundup((uint64_t)note.n_descsz, 4);
+  }
+}
+
+static hipError_t load_segments(File *file, Module *module) {
+  for (size_t i = 0; i < file->header.e_phnum; i++) {
+    Elf64_Phdr segment;
+    if (!read_at(file, file->header.e_phoff + i * sizeof segment, &segment, sizeof segment) ||
+        !within(segment.p_offset, segment.p_filesz, file->size))
+      return damaged("segments");
+    if (segment.p_type == PT_NOTE)
+      find_metadata(file, &segment);
+    if (segment.p_type != PT_LOAD || !segment.p_memsz)
+      continue;
+    if (segment.p_filesz > segment.p_memsz || segment.p_vaddr < module->image_bytes ||
+        !within(segment.p_vaddr, segment.p_memsz, MAX_IMAGE_BYTES))
+      return damaged("segments");
+    size_t end = segment.p_vaddr + segment.p_memsz;
+    uint8_t *image = realloc(module->image, end);
+    if (!image)
+      return out_of_memory();
+    memset(image + module->image_bytes, 0, end - module->image_bytes);
+    memcpy(image + segment.p_vaddr, file->bytes + segment.p_offset, segment.p_filesz);
+    module->image = image;
+    module->image_bytes = end;
+  }
+  return module->image && file->note ? hipSuccess : damaged("segments or metadata note");
+}
+
+// Hand-written kernels leave their symbol's size at 0, so code runs to the next kernel or the section's end.
+static uint64_t end_of_code(const File *file, const Elf64_Shdr *symbols, uint64_t entry) {
+  uint64_t end = entry;
+  Elf64_Shdr section;
+  for (size_t i = 0; read_section(file, i, &section); i++)
+    if ((section.sh_flags & SHF_EXECINSTR) && entry - section.sh_addr < section.sh_size)
+      end = section.sh_addr + section.sh_size;
+  Elf64_Sym symbol;
+  for (size_t at = 0; at < symbols->sh_size && read_at(file, symbols->sh_offset + at, &symbol, sizeof symbol);
+       at += sizeof symbol)
+    if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_value > entry)
+      end = MIN(end, symbol.st_value);
+  return end;
+}
+
+static hipError_t add_kernel(const File *file, const Elf64_Shdr *symbols, const char *symbol, uint64_t address,
+                             Module *module) {
+  Kernel *kernels = reallocarray(module->kernels, module->kernel_count + 1, sizeof *kernels);
+  if (!kernels)
+    return out_of_memory();
+  module->kernels = kernels;
+  Kernel *kernel = &kernels[module->kernel_count++];
+  *kernel = (Kernel){.name = strndup(symbol, strlen(symbol) - strlen(".kd")), .chip = module->chip};
+  if (!kernel->name)
+    return out_of_memory();
+  if (!within(address, sizeof(Descriptor), module->image_bytes))
+    return damaged("kernel descriptors");
+  memcpy(&kernel->descriptor, module->image + address, sizeof(Descriptor));
+  if (!metadata_read(file->note, file->note_size, symbol, &kernel->metadata))
+    return fail(hipErrorInvalidImage, "the code object has no readable metadata for kernel %s", kernel->name);
+  uint64_t entry = address + kernel->descriptor.entry_offset, end = end_of_code(file, symbols, entry);
+  if (end <= entry || end > module->image_bytes)
+    return damaged("kernel descriptors");
+  kernel->code = module->image + entry;
+  kernel->code_bytes = end - entry;
+  kernel->vector_registers = (bit_field(kernel->descriptor.rsrc1, 0, 6) + 1) * 8;
+  kernel->first_agpr = (bit_field(kernel->descriptor.rsrc3, 0, 6) + 1) * 4;
+  return decode_kernel(kernel);
+}
+
+static hipError_t add_kernels(const File *file, const Elf64_Shdr *symbols, Module *module) {
+  Elf64_Shdr names;
+  if (!read_section(file, symbols->sh_link, &names) || names.sh_type != SHT_STRTAB || !names.sh_size ||
+      file->bytes[names.sh_offset + names.sh_size - 1])
+    return damaged("symbols");
+  hipError_t status = hipSuccess;
+  for (size_t at = 0; at < symbols->sh_size && !status; at += sizeof(Elf64_Sym)) {
+    Elf64_Sym symbol;
+    if (!read_at(file, symbols->sh_offset + at, &symbol, sizeof symbol) || symbol.st_name >= names.sh_size)
+      return damaged("symbols");
+    const char *name = file->bytes + names.sh_offset + symbol.st_name, *suffix = strrchr(name, '.');
+    if (symbol.st_shndx == SHN_UNDEF && *name)
+      return fail(hipErrorInvalidImage, "the code object needs the undefined symbol %s", name);
+    if (suffix && !strcmp(suffix, ".kd"))
+      status = add_kernel(file, symbols, name, symbol.st_value, module);
+  }
+  return status;
+}
+
+static hipError_t load(File *file, Module *module) {
+  char magic[SELFMAG];
+  if (!read_at(file, 0, magic, SELFMAG) || memcmp(magic, ELFMAG, SELFMAG) != 0 ||
+      !read_at(file, 0, &file->header, sizeof file->header) || file->header.e_machine != EM_AMDGPU ||
+      file->header.e_ident[EI_OSABI] != ELFOSABI_HSA)
+    return fail(hipErrorInvalidImage, "not an AMDGPU code object: expected an ELF file for amdgcn-amd-amdhsa");
+  if (file->header.e_type != ET_DYN)
+    return fail(hipErrorInvalidImage, "the code object is not linked: expected the output of ld.lld -shared");
+  module->chip = chip_with_elf_machine(file->header.e_flags & 0xff);
+  if (!module->chip)
+    return fail(hipErrorNoBinaryForGpu, "the code object is for AMDGPU machine %#x, not gfx90a, gfx942 or gfx950",
+                file->header.e_flags & 0xff);
+  hipError_t status = load_segments(file, module);
+  for (size_t i = 0; i < file->header.e_shnum && !status; i++) {
+    Elf64_Shdr section;
+    if (!read_section(file, i, &section))
+      return damaged("sections");
+    if (section.sh_type == SHT_RELA && section.sh_size)
+      return fail(hipErrorNotSupported, "the code object has load-time relocations, which the simulator lacks");
+    if (section.sh_type == SHT_DYNSYM)
+      status = add_kernels(file, &section, module);
+  }
+  return status ? status : memory_register(module->image, module->image_bytes, MEMORY_CONSTANT);
+}
+
+static void release(Module *module) {
+  for (size_t i = 0; i < module->kernel_count; i++) {
+    Kernel *kernel = &module->kernels[i];
+    for (size_t j = 0; j < kernel->instruction_count; j++)
+      free(kernel->instructions[j].text);
+    free(kernel->instructions);
+    free(kernel->name);
+  }
+  free(module->kernels);
+  free(module->image);
+  free(module);
+}
+
+hipError_t module_load(const void *file, size_t size, Module **module) {
+  Module *loaded = calloc(1, sizeof *loaded);
+  if (!loaded)
+    return out_of_memory();
+  hipError_t status = load(&(File){.bytes = file, .size = size}, loaded);
+  if (status)
+    release(loaded);
+  else
+    *module = loaded;
+  return status;
+}
+
+void module_free(Module *module) {
+  memory_unregister(module->image, MEMORY_CONSTANT);
+  release(module);
+}
+
+unsigned kernel_occupancy(const Kernel *kernel, unsigned waves, unsigned lds_bytes) {
+  const Chip *chip = kernel->chip;
+  unsigned by_registers = MIN(WAVES_PER_SIMD, MAX_VGPRS / kernel->vector_registers) * SIMDS / waves;
+  return lds_bytes ? MIN(by_registers, chip->lds_bytes / roundup(lds_bytes, chip->lds_granule)) : by_registers;
+}

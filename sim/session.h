@@ -1,0 +1,13 @@
+// A thread's settings, and what its launches have left for the attnc_sim_ functions to report.
+#ifndef SIM_SESSION_H
+#define SIM_SESSION_H
+
+#include "sim/launch.h"
+
+// Executes and times the launch as the thread's mode asks. `*milliseconds` is set if it is timed.
+hipError_t session_launch(const Launch *launch, bool timed, double *milliseconds);
+
+// Fails if the chip has no timing model.
+hipError_t session_require_model(const Chip *chip);
+
+#endif
