@@ -33,3 +33,4 @@ enable_testing()
 # build/lib is for the finished libraries.
 add_subdirectory(lib frontend)
 add_subdirectory(sim)
+add_subdirectory(runtime)

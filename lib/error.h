@@ -14,6 +14,10 @@ __attribute__((cold, format(printf, 3, 4))) void error_write(attnc_error *error,
 
 #define out_of_memory(error) fail(error, ATTNC_OUT_OF_MEMORY, "out of host memory")
 
+static inline attnc_status require_pointer(const void *pointer, const char *what, attnc_error *error) {
+  return pointer ? ATTNC_OK : fail(error, ATTNC_INVALID, "%s is NULL", what);
+}
+
 /* Returns from the calling function if `call` fails. */
 #define TRY(call)                                                                                                      \
   do {                                                                                                                 \

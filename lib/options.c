@@ -163,8 +163,7 @@ attnc_status options_set_operand(attnc_options *options, const char *name, attnc
 }
 
 attnc_status attnc_options_create(attnc_options **options, attnc_error *error) {
-  if (!options)
-    return fail(error, ATTNC_INVALID, "the pointer that receives the options is NULL");
+  TRY(require_pointer(options, "the pointer that receives the options", error));
   *options = calloc(1, sizeof **options);
   if (!*options)
     return out_of_memory(error);
@@ -175,8 +174,8 @@ attnc_status attnc_options_create(attnc_options **options, attnc_error *error) {
 void attnc_options_destroy(attnc_options *options) { free(options); }
 
 attnc_status attnc_options_set(attnc_options *options, const char *key, const char *value, attnc_error *error) {
-  if (!options || !key)
-    return fail(error, ATTNC_INVALID, "%s is NULL", options ? "key" : "options");
+  TRY(require_pointer(options, "options", error));
+  TRY(require_pointer(key, "key", error));
   const OptionSpec *spec = option_find(key);
   if (!spec)
     return fail(error, ATTNC_INVALID, "unknown key '%.200s'; the nearest valid key is '%s'", key, option_nearest(key));

@@ -74,7 +74,6 @@ static attnc_status read_tensor_map(Parser *parser, char *text, RecipeArgument *
     return out_of_memory(parser->error);
   map->element = (MapElement)element;
   map->swizzle = swizzle ? 16 << swizzle : 0;
-  parser->recipe->has_tensor_maps = true;
   int count;
   TRY(read_formula(parser, text_cut(&text, ';'), false, &argument->value));
   TRY(read_list(parser, text_cut(&text, ';'), ',', 1, MAX_MAP_RANK, map->sizes, &map->rank));

@@ -46,7 +46,6 @@ typedef struct {
   Formula workspace;
   int kernel_count;
   RecipeKernel kernels[MAX_KERNELS];
-  bool has_tensor_maps;
   char *text; /* a copy, cut into the names and sources above */
 } Recipe;
 

@@ -1,8 +1,8 @@
-/* What the command line needs of plans beyond the public API. */
+/* Plans, and what the command line needs of them beyond the public API. */
 #ifndef ATTNC_RUNTIME_PLAN_H
 #define ATTNC_RUNTIME_PLAN_H
 
-#include "lib/problem.h"
+#include "lib/recipe.h"
 
 /* Like attnc_plan_create, but with one line of attnc_compiler_schedules, and without reading or writing the cache. */
 attnc_status plan_create_scheduled(attnc_context *context, const attnc_problem *problem, const char *schedule,
@@ -13,6 +13,16 @@ typedef struct {
   bool tuned;          /* a stored tuning result gave the schedule */
   double milliseconds; /* that creating the plan took */
 } PlanOrigin;
+
+struct attnc_plan {
+  const attnc_context *context;
+  Problem problem;
+  Recipe recipe;
+  char *code_storage; /* HIP does not promise to copy the image that it loads */
+  void *module;
+  void *functions[MAX_KERNELS];
+  PlanOrigin origin;
+};
 
 const PlanOrigin *plan_origin(const attnc_plan *plan);
 const Problem *plan_problem(const attnc_plan *plan);

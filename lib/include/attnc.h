@@ -137,7 +137,9 @@ typedef struct attnc_context_desc {
   const char *cache_dir; /* default: $ATTNC_CACHE_DIR, else $XDG_CACHE_HOME/attnc */
 } attnc_context_desc;
 
-/* `desc` may be NULL. A context is thread-safe, and must outlive its plans. */
+/* `desc` may be NULL. A context is thread-safe, and must outlive its plans. On CUDA it uses the calling thread's
+ * current CUcontext if that is on the device, which must then outlive it, and otherwise the device's primary context.
+ */
 ATTNC_API attnc_status attnc_context_create(const attnc_context_desc *desc, attnc_context **context,
                                             attnc_error *error);
 ATTNC_API void attnc_context_destroy(attnc_context *context);
@@ -159,9 +161,16 @@ ATTNC_API attnc_status attnc_context_device(const attnc_context *context, attnc_
 /* Says whether `target` (such as "gfx942") offers the problem, without a device and without compiling. */
 ATTNC_API attnc_status attnc_problem_check(const attnc_problem *problem, const char *target, attnc_error *error);
 
+/* Problems with the same digest can share a plan, whatever their hints and head counts, so it is the key for a
+ * program's own table of plans. It may change between releases. */
+ATTNC_API attnc_status attnc_problem_digest(const attnc_problem *problem, const char *target, uint64_t digest[2],
+                                            attnc_error *error);
+
 /* Compiles the problem or takes it from the cache, and loads it. A plan is immutable and thread-safe. */
 ATTNC_API attnc_status attnc_plan_create(attnc_context *context, const attnc_problem *problem, attnc_plan **plan,
                                          attnc_error *error);
+
+/* The plan's launches must have finished, and no graph may replay them. */
 ATTNC_API void attnc_plan_destroy(attnc_plan *plan);
 
 /* ---- Launches ---- */

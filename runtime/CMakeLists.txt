@@ -1,0 +1,30 @@
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+add_library(attnc-runtime STATIC
+  binding.c
+  cache.c
+  context.c
+  cuda.c
+  device.c
+  folder.c
+  hip.c
+  launch.c
+  library.c
+  plan.c
+  tuning.c)
+target_include_directories(attnc-runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
+target_link_libraries(attnc-runtime PUBLIC attnc-frontend ${CMAKE_DL_LIBS})
+
+# libattnc.so. The target `attnc` is the command.
+add_library(attnc-shared SHARED $<TARGET_OBJECTS:attnc-runtime> $<TARGET_OBJECTS:attnc-frontend>)
+add_library(attnc::attnc ALIAS attnc-shared)
+set_target_properties(attnc-shared PROPERTIES
+  OUTPUT_NAME attnc
+  EXPORT_NAME attnc
+  VERSION ${PROJECT_VERSION}
+  SOVERSION ${PROJECT_VERSION_MAJOR}
+  LINKER_LANGUAGE C
+  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_libraries(attnc-shared PRIVATE m ${CMAKE_DL_LIBS})
+target_link_options(attnc-shared PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_include_directories(attnc-shared INTERFACE $<INSTALL_INTERFACE:include>)

@@ -1,0 +1,230 @@
+/* The CUDA driver. */
+#include "lib/error.h"
+#include "runtime/driver.h"
+
+#include <dlfcn.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* cuda.h's values. */
+enum { ATTRIBUTE_MAX_GRID_X = 5, ATTRIBUTE_UNITS = 16, ATTRIBUTE_MAJOR = 75, ATTRIBUTE_MINOR = 76 };
+enum { FUNCTION_MAX_DYNAMIC_SHARED = 8 };
+enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6, JIT_TARGET = 9, JIT_TARGET_SM_90A = 0x10000 + 90, JIT_INPUT_PTX = 1 };
+enum { LAUNCH_CLUSTER_DIMENSION = 4 };
+enum { INTERLEAVE_NONE = 0, PROMOTE_128_BYTES = 2, FILL_ZERO = 0 };
+static const int map_element_codes[] = {[MAP_U8] = 0, [MAP_FP16] = 6, [MAP_F32] = 7, [MAP_BF16] = 9};
+
+/* CUlaunchAttribute, holding a cluster's size. */
+typedef struct {
+  int id, padding;
+  unsigned cluster[3];
+  char unused[52];
+} CudaLaunchAttribute;
+_Static_assert(sizeof(CudaLaunchAttribute) == 72, "CUDA's layout");
+
+/* CUlaunchConfig. */
+struct CudaLaunch {
+  unsigned grid[3], block[3], shared_bytes;
+  void *stream;
+  const CudaLaunchAttribute *attributes;
+  unsigned attribute_count;
+};
+
+enum { ZERO_BYTES = 256 };
+
+static attnc_status open_library(void **library, attnc_error *error) {
+  const char *named = secure_getenv("ATTNC_CUDA_LIBRARY");
+  *library = dlopen(named && *named ? named : "libcuda.so.1", RTLD_NOW | RTLD_LOCAL);
+  return *library ? ATTNC_OK : fail(error, ATTNC_NO_DEVICE, "%s", dlerror());
+}
+
+static const char *explain(const Device *device, int result) {
+  const char *text = NULL;
+  device->api.cuda_error_text.call(result, &text);
+  return text;
+}
+
+static attnc_status describe(Device *device, attnc_error *error) {
+  DeviceInfo *info = &device->info;
+  TRY(DRIVER_CALL(device, error, cuda_device, &device->cuda.device, device->ordinal));
+  int handle = device->cuda.device, major, minor;
+  size_t memory_bytes;
+  TRY(DRIVER_CALL(device, error, cuda_device_name, info->product, sizeof info->product, handle));
+  TRY(DRIVER_CALL(device, error, cuda_device_memory, &memory_bytes, handle));
+  TRY(DRIVER_CALL(device, error, cuda_device_attribute, &info->units, ATTRIBUTE_UNITS, handle));
+  TRY(DRIVER_CALL(device, error, cuda_device_attribute, &major, ATTRIBUTE_MAJOR, handle));
+  TRY(DRIVER_CALL(device, error, cuda_device_attribute, &minor, ATTRIBUTE_MINOR, handle));
+  for (int axis = 0; axis < 3; axis++) {
+    int most;
+    TRY(DRIVER_CALL(device, error, cuda_device_attribute, &most, ATTRIBUTE_MAX_GRID_X + axis, handle));
+    info->max_grid[axis] = most;
+  }
+  info->max_grid_items = INT64_MAX;
+  info->memory_bytes = (int64_t)memory_bytes;
+  snprintf(info->target, sizeof info->target, "sm_%d%d", major, minor);
+  return ATTNC_OK;
+}
+
+static attnc_status enter(const Device *device, Previous *previous, attnc_error *error) {
+  TRY(DRIVER_CALL(device, error, cuda_get_context, &previous->context));
+  previous->changed = previous->context != device->cuda.context;
+  return previous->changed ? DRIVER_CALL(device, error, cuda_set_context, device->cuda.context) : ATTNC_OK;
+}
+
+static void restore(const Device *device, const Previous *previous) {
+  DRIVER_CALL(device, NULL, cuda_set_context, previous->context);
+}
+
+/* The version number gives only the CUDA level; the library's real file name holds the driver's own release. */
+static void name_assembler(Device *device) {
+  Dl_info library;
+  char path[PATH_MAX];
+  bool found = dladdr((void *)device->api.init.call, &library) && realpath(library.dli_fname, path);
+  snprintf(device->assembler, sizeof device->assembler, "%d %.64s", device->info.driver_version,
+           found ? basename(path) : "libcuda");
+}
+
+static attnc_status make_zeros(Device *device, attnc_error *error) {
+  TRY(DRIVER_CALL(device, error, allocate, &device->cuda.zeros, ZERO_BYTES));
+  TRY(DRIVER_CALL(device, error, cuda_fill, device->cuda.zeros, 0, ZERO_BYTES));
+  return DRIVER_CALL(device, error, stream_wait, NULL);
+}
+
+static attnc_status attach(Device *device, attnc_error *error) {
+  name_assembler(device);
+  void *current;
+  int current_device = -1;
+  TRY(DRIVER_CALL(device, error, cuda_get_context, &current));
+  if (current)
+    TRY(DRIVER_CALL(device, error, cuda_context_device, &current_device));
+  if (current_device == device->cuda.device) {
+    device->cuda.context = current;
+  } else {
+    TRY(DRIVER_CALL(device, error, cuda_retain_primary, &device->cuda.context, device->cuda.device));
+    device->cuda.holds_primary = true;
+  }
+  RETURN_ON_DEVICE(device, error, make_zeros(device, error));
+}
+
+static void detach(Device *device) {
+  Previous previous;
+  if (device->cuda.zeros && enter(device, &previous, NULL) == ATTNC_OK)
+    device_leave(device, &previous, DRIVER_CALL(device, NULL, release, device->cuda.zeros));
+  if (device->cuda.holds_primary)
+    DRIVER_CALL(device, NULL, cuda_release_primary, device->cuda.device);
+}
+
+static attnc_status copy(const Device *device, void *to, const void *from, size_t bytes, bool to_device,
+                         attnc_error *error) {
+  if (!to_device)
+    return DRIVER_CALL(device, error, cuda_read, to, from, bytes);
+  TRY(DRIVER_CALL(device, error, cuda_write, to, from, bytes));
+  return DRIVER_CALL(device, error, stream_wait, NULL); /* the write returns once its source is staged */
+}
+
+static attnc_status fill(const Device *device, void *memory, uint8_t byte, size_t bytes, attnc_error *error) {
+  return DRIVER_CALL(device, error, cuda_fill, memory, byte, bytes);
+}
+
+static attnc_status create_event(const Device *device, void **event, attnc_error *error) {
+  return DRIVER_CALL(device, error, cuda_event_create, event, 0);
+}
+
+static attnc_status link_ptx(const Device *device, void *linker, char **code, size_t *size, attnc_error *error) {
+  void *image;
+  size_t image_size;
+  TRY(DRIVER_CALL(device, error, cuda_link_add, linker, JIT_INPUT_PTX, *code, *size + 1, "attnc.ptx", 0, NULL, NULL));
+  TRY(DRIVER_CALL(device, error, cuda_link_complete, linker, &image, &image_size));
+  char *machine_code = calloc(image_size + 1, 1);
+  if (!machine_code)
+    return out_of_memory(error);
+  free(*code);
+  *code = memcpy(machine_code, image, image_size);
+  *size = image_size;
+  return ATTNC_OK;
+}
+
+static attnc_status assemble(const Device *device, char **code, size_t *size, attnc_error *error) {
+  char log[800] = "";
+  int options[] = {JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, JIT_TARGET};
+  void *values[] = {log, (void *)sizeof log, (void *)JIT_TARGET_SM_90A}, *linker;
+  TRY(DRIVER_CALL(device, error, cuda_link_create, COUNT_OF(options), options, values, &linker));
+  attnc_error cause;
+  attnc_status status = link_ptx(device, linker, code, size, &cause);
+  DRIVER_CALL(device, NULL, cuda_link_destroy, linker);
+  return status ? fail(error, status, "%s%s%s", cause.message, *log ? "\n" : "", log) : status;
+}
+
+static attnc_status prepare(const Device *device, const RecipeKernel *kernel, void *function, attnc_error *error) {
+  return DRIVER_CALL(device, error, cuda_function_attribute, function, FUNCTION_MAX_DYNAMIC_SHARED,
+                     kernel->shared_bytes);
+}
+
+static attnc_status check_map(const TensorMap *map, attnc_error *error) {
+  if (map->address % ROW_ALIGNMENT)
+    return fail(error, ATTNC_MISALIGNED, "its address is not a multiple of %d bytes", ROW_ALIGNMENT);
+  for (int axis = 1; axis < map->rank; axis++) {
+    int64_t stride = map->strides[axis - 1];
+    if (map->sizes[axis] > 1 && (stride < 0 || stride >= (int64_t)1 << 40 || stride % ROW_ALIGNMENT))
+      return fail(error, ATTNC_MISALIGNED, "a stride is %lld bytes, but must be a multiple of %d from 0 to 2^40",
+                  (long long)stride, ROW_ALIGNMENT);
+  }
+  return ATTNC_OK;
+}
+
+/* The driver refuses a size of zero, and checks a stride even on an axis that is never stepped along. */
+static attnc_status encode_map(const Device *device, const TensorMap *map, void *bytes, attnc_error *error) {
+  static const uint32_t steps[MAX_MAP_RANK] = {1, 1, 1, 1, 1};
+  bool empty = false;
+  for (int axis = 0; axis < map->rank; axis++)
+    empty |= map->sizes[axis] == 0;
+  if (!empty)
+    TRY(check_map(map, error));
+  uint64_t sizes[MAX_MAP_RANK], strides[MAX_MAP_RANK];
+  uint32_t box[MAX_MAP_RANK];
+  for (int axis = 0; axis < map->rank; axis++) {
+    sizes[axis] = empty ? 1 : map->sizes[axis];
+    box[axis] = (uint32_t)map->box[axis];
+    if (axis)
+      strides[axis - 1] = sizes[axis] > 1 ? map->strides[axis - 1] : (sizes[0] * sizeof(float) + 15) / 16 * 16;
+  }
+  int swizzle = map->swizzle == 128 ? 3 : map->swizzle / 32;
+  return DRIVER_CALL(device, error, cuda_encode_map, bytes, map_element_codes[map->element], map->rank,
+                     empty ? device->cuda.zeros : (void *)map->address, sizes, strides, box, steps, INTERLEAVE_NONE,
+                     swizzle, PROMOTE_128_BYTES, FILL_ZERO);
+}
+
+/* Arguments go one by one, since only the driver knows where an over-aligned one lies among a kernel's parameters. */
+static attnc_status launch(const Device *device, const KernelLaunch *launch, void *stream, attnc_error *error) {
+  const RecipeKernel *kernel = launch->kernel;
+  const unsigned *grid = launch->grid;
+  void *arguments[MAX_KERNEL_ARGUMENTS];
+  for (int i = 0; i < kernel->argument_count; i++)
+    arguments[i] = launch->arguments + kernel->arguments[i].offset;
+  if (!kernel->cluster)
+    return DRIVER_CALL(device, error, launch, launch->function, grid[0], grid[1], grid[2], kernel->block, 1, 1,
+                       kernel->shared_bytes, stream, arguments, NULL);
+  _Alignas(8) CudaLaunchAttribute cluster = {.id = LAUNCH_CLUSTER_DIMENSION, .cluster = {kernel->cluster, 1, 1}};
+  CudaLaunch config = {{grid[0], grid[1], grid[2]}, {kernel->block, 1, 1}, kernel->shared_bytes, stream, &cluster, 1};
+  return DRIVER_CALL(device, error, cuda_launch_with, &config, launch->function, arguments, NULL);
+}
+
+const Driver cuda_driver = {
+    .oldest_release = "a driver for CUDA 12.0",
+    .open_library = open_library,
+    .explain = explain,
+    .describe = describe,
+    .attach = attach,
+    .detach = detach,
+    .enter = enter,
+    .restore = restore,
+    .copy = copy,
+    .fill = fill,
+    .create_event = create_event,
+    .assemble = assemble,
+    .prepare = prepare,
+    .encode_map = encode_map,
+    .launch = launch,
+};

@@ -1,0 +1,37 @@
+/* A private folder of small files, each read whole and published by rename, so that no lock is needed. */
+#ifndef ATTNC_RUNTIME_FOLDER_H
+#define ATTNC_RUNTIME_FOLDER_H
+
+#include "attnc.h"
+
+#include <stdbool.h>
+#include <sys/uio.h>
+
+typedef struct {
+  const char *path;
+  int descriptor; /* -1 if the folder does not exist */
+} Folder;
+
+/* Refuses a folder that another user could write, since what is in it gets run. A missing one is no error unless it is
+ * to be created and cannot be. */
+attnc_status folder_open(const char *path, bool create, Folder *folder, attnc_error *error);
+void folder_close(const Folder *folder);
+
+enum { FILE_NAME_SIZE = 48, HASH_DIGITS = 32 };
+
+void hash_key(const char *key, uint64_t halves[2]);
+
+/* The hash of `key`, then `suffix`. */
+void file_name_of(const char *key, const char *suffix, char name[FILE_NAME_SIZE]);
+
+/* A temporary file of folder_publish has a hashed name with this suffix. */
+#define TEMPORARY_SUFFIX ".tmp"
+
+/* The file's bytes and a zero after them, for free(); NULL if it is missing, unreadable, untrusted or too large. */
+char *folder_read(const Folder *folder, const char *name, size_t max_size, size_t *size);
+
+/* `durable` also waits for the disk, for a file that cannot be made again. */
+attnc_status folder_publish(const Folder *folder, const char *name, const struct iovec *parts, int part_count,
+                            bool durable, attnc_error *error);
+
+#endif

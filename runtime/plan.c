@@ -1,0 +1,217 @@
+/* Creating a plan: from the cache if possible, else through the compiler. */
+#include "runtime/plan.h"
+
+#include "build_id.h"
+#include "lib/error.h"
+#include "runtime/context.h"
+#include "runtime/driver.h"
+#include "runtime/folder.h"
+#include "runtime/library.h"
+#include "runtime/tuning.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+#define LOG(context, format, ...) ((context)->log ? (void)fprintf(stderr, "attnc: " format "\n", __VA_ARGS__) : (void)0)
+
+static double now_milliseconds(void) {
+  struct timespec now;
+  clock_gettime(CLOCK_MONOTONIC, &now);
+  return 1e3 * (double)now.tv_sec + 1e-6 * (double)now.tv_nsec;
+}
+
+/* ---- Loading ---- */
+
+static attnc_status load_kernels(attnc_plan *plan, const char *code, attnc_error *error) {
+  const Device *device = plan->context->device;
+  void *module;
+  TRY(DRIVER_CALL(device, error, module_load, &module, code));
+  plan->module = module;
+  for (int i = 0; i < plan->recipe.kernel_count; i++) {
+    const RecipeKernel *kernel = &plan->recipe.kernels[i];
+    TRY(DRIVER_CALL(device, error, module_function, &plan->functions[i], module, kernel->name));
+    TRY(device->driver->prepare(device, kernel, plan->functions[i], error));
+  }
+  return ATTNC_OK;
+}
+
+/* The plan takes the entry's storage. */
+static attnc_status load(attnc_plan *plan, const CacheEntry *entry, attnc_error *error) {
+  plan->code_storage = entry->storage;
+  TRY(recipe_parse(entry->recipe, &plan->problem, &plan->recipe, error));
+  RETURN_ON_DEVICE(plan->context->device, error, load_kernels(plan, entry->code, error));
+}
+
+static attnc_status unload_module(const Device *device, void *module) {
+  RETURN_ON_DEVICE(device, NULL, DRIVER_CALL(device, NULL, module_unload, module));
+}
+
+void attnc_plan_destroy(attnc_plan *plan) {
+  if (!plan)
+    return;
+  if (plan->module)
+    unload_module(plan->context->device, plan->module);
+  recipe_free(&plan->recipe);
+  free(plan->code_storage);
+  free(plan);
+}
+
+/* ---- Compiling ---- */
+
+static attnc_status assemble(const Device *device, CompileResult *result, attnc_error *error) {
+  if (!device->driver->assemble)
+    return ATTNC_OK;
+  RETURN_ON_DEVICE(device, error, device->driver->assemble(device, &result->code, &result->code_size, error));
+}
+
+static void store(const attnc_context *context, const CacheEntry *entry) {
+  attnc_error cause;
+  if (entry->key && cache_store(&context->cache, entry, &cause) != ATTNC_OK)
+    LOG(context, "not cached: %s", cause.message);
+}
+
+/* Stores the code under `key`, if there is one. `*refused` tells the compiler's own refusal from any other failure. */
+static attnc_status compile(attnc_plan *plan, const char *schedule, const char *key, bool *refused,
+                            attnc_error *error) {
+  const Device *device = plan->context->device;
+  CompilerLibrary compiler;
+  TRY(compiler_open(&compiler, error));
+  CompileRequest request = {&plan->problem, device->info.target, schedule, EMIT_OBJECT};
+  CompileResult result = {0};
+  attnc_status status = compiler.compile(&request, &result, error);
+  *refused = status != ATTNC_OK && status != ATTNC_OUT_OF_MEMORY;
+  if (status != ATTNC_OK)
+    return status;
+  status = assemble(device, &result, error);
+  CacheEntry entry = {key, result.recipe, result.code, result.code_size, result.code};
+  if (status == ATTNC_OK)
+    status = load(plan, &entry, error);
+  else
+    free(result.code);
+  if (status == ATTNC_OK)
+    store(plan->context, &entry);
+  free(result.recipe);
+  return status;
+}
+
+/* ---- Finding the code ---- */
+
+static void write_key(const attnc_plan *plan, const char *schedule, Text *key) {
+  const Device *device = plan->context->device;
+  text_append(key, "problem ");
+  problem_key(&plan->problem, key);
+  text_append(key, "\ntarget %s\nbuild %s\n", device->info.target, ATTNC_BUILD_ID);
+  if (schedule)
+    text_append(key, "schedule %s\n", schedule);
+  if (*device->assembler)
+    text_append(key, "driver %s\n", device->assembler);
+}
+
+/* An entry with no code records that this build refuses a stored schedule, so that later plans need no compiler. */
+static attnc_status fetch_keyed(attnc_plan *plan, const char *schedule, const char *key, bool *refused,
+                                attnc_error *error) {
+  CacheEntry entry;
+  plan->origin.from_cache = cache_load(&plan->context->cache, key, &entry);
+  if (plan->origin.from_cache && entry.code_size)
+    return load(plan, &entry, error);
+  if (plan->origin.from_cache) {
+    *refused = true;
+    error_write(error, ATTNC_COMPILE_FAILED, "%s", entry.recipe);
+    free(entry.storage);
+    return ATTNC_COMPILE_FAILED;
+  }
+  attnc_status status = compile(plan, schedule, key, refused, error);
+  if (*refused && schedule)
+    store(plan->context, &(CacheEntry){.key = key, .recipe = error->message, .code = ""});
+  return status;
+}
+
+static attnc_status fetch(attnc_plan *plan, const char *schedule, bool *refused, attnc_error *error) {
+  Text key = {0};
+  write_key(plan, schedule, &key);
+  attnc_status status = key.failed ? out_of_memory(error) : fetch_keyed(plan, schedule, key.data, refused, error);
+  free(key.data);
+  return status;
+}
+
+static attnc_status fetch_tuned_or_shipped(attnc_plan *plan, attnc_error *error) {
+  const attnc_context *context = plan->context;
+  char *schedule;
+  TRY(tuning_load(&context->cache, &plan->problem, context->device->info.target, &schedule, error));
+  bool refused = false;
+  attnc_status status = fetch(plan, schedule, &refused, error);
+  plan->origin.tuned = schedule && !refused;
+  if (schedule && refused) {
+    LOG(context, "using the shipped schedule, since the tuned one is refused: %s", error->message);
+    status = fetch(plan, NULL, &refused, error);
+  }
+  free(schedule);
+  return status;
+}
+
+static void log_origin(const attnc_plan *plan) {
+  Text key = {0};
+  problem_key(&plan->problem, &key);
+  LOG(plan->context, "%s in %.2f ms for %s%s: %s", plan->origin.from_cache ? "cache hit" : "compiled",
+      plan->origin.milliseconds, plan->context->device->info.target, plan->origin.tuned ? ", tuned" : "",
+      key.failed ? "?" : key.data);
+  free(key.data);
+}
+
+static attnc_status build(attnc_plan *plan, const attnc_problem *problem, const char *schedule, attnc_error *error) {
+  double start = now_milliseconds();
+  TRY(problem_resolve(problem, plan->context->device->info.target, &plan->problem, error));
+  bool refused;
+  TRY(schedule ? compile(plan, schedule, NULL, &refused, error) : fetch_tuned_or_shipped(plan, error));
+  plan->origin.milliseconds = now_milliseconds() - start;
+  if (plan->context->log)
+    log_origin(plan);
+  return ATTNC_OK;
+}
+
+attnc_status plan_create_scheduled(attnc_context *context, const attnc_problem *problem, const char *schedule,
+                                   attnc_plan **plan, attnc_error *error) {
+  TRY(require_pointer(plan, "the pointer that receives the plan", error));
+  *plan = NULL;
+  TRY(require_pointer(context, "context", error));
+  attnc_plan *made = calloc(1, sizeof *made);
+  if (!made)
+    return out_of_memory(error);
+  made->context = context;
+  attnc_error cause = {0}; /* a failure that is recovered from must not reach the caller's */
+  attnc_status status = build(made, problem, schedule, &cause);
+  if (status != ATTNC_OK) {
+    attnc_plan_destroy(made);
+    return fail(error, status, "%s", cause.message);
+  }
+  *plan = made;
+  return ATTNC_OK;
+}
+
+attnc_status attnc_plan_create(attnc_context *context, const attnc_problem *problem, attnc_plan **plan,
+                               attnc_error *error) {
+  return plan_create_scheduled(context, problem, NULL, plan, error);
+}
+
+attnc_status attnc_problem_digest(const attnc_problem *problem, const char *target, uint64_t digest[2],
+                                  attnc_error *error) {
+  TRY(require_pointer(digest, "digest", error));
+  Problem resolved;
+  TRY(problem_resolve(problem, target, &resolved, error));
+  Text key = {0};
+  problem_key(&resolved, &key);
+  text_append(&key, " %s", target);
+  for (const ScalarSpec *scalar = resolved.scalars; scalar < resolved.scalars + resolved.scalar_count; scalar++)
+    text_append(&key, " %a %" PRId64, scalar->real, scalar->integer); /* no part of the code, but part of a plan */
+  if (!key.failed)
+    hash_key(key.data, digest);
+  free(key.data);
+  return key.failed ? out_of_memory(error) : ATTNC_OK;
+}
+
+const PlanOrigin *plan_origin(const attnc_plan *plan) { return &plan->origin; }
+
+const Problem *plan_problem(const attnc_plan *plan) { return &plan->problem; }
