@@ -1,0 +1,36 @@
+#include "tools/reference/reference.h"
+
+#include <stdlib.h>
+
+static const struct {
+  attnc_status (*compute)(const Problem *, const TensorSet *, int64_t rows, Expectation *, attnc_error *);
+  double (*flops)(const Problem *, const TensorSet *);
+} OPS[] = {
+    [ATTNC_OP_ATTENTION] = {attention_reference, attention_flops},
+};
+
+attnc_status reference_compute(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
+                               attnc_error *error) {
+  expectation->count = 0;
+  return OPS[problem->op].compute(problem, tensors, rows, expectation, error);
+}
+
+double reference_flops(const Problem *problem, const TensorSet *tensors) {
+  return OPS[problem->op].flops(problem, tensors);
+}
+
+Expected *expectation_add(Expectation *expectation, Expected shape) {
+  Expected *expected = &expectation->outputs[expectation->count++];
+  *expected = shape;
+  expected->rows = calloc(shape.row_count + 1, sizeof *expected->rows);
+  expected->values = calloc(shape.row_count * shape.width + 1, sizeof *expected->values);
+  return expected->rows && expected->values ? expected : NULL;
+}
+
+void expectation_free(Expectation *expectation) {
+  for (int i = 0; i < expectation->count; i++) {
+    free(expectation->outputs[i].rows);
+    free(expectation->outputs[i].values);
+  }
+  expectation->count = 0;
+}

@@ -1,0 +1,74 @@
+/* What a problem's outputs should be, in fp64, and how far a result is from that. */
+#ifndef ATTNC_TOOLS_REFERENCE_REFERENCE_H
+#define ATTNC_TOOLS_REFERENCE_REFERENCE_H
+
+#include "tools/reference/tensor.h"
+
+enum { MAX_OUTPUTS = 12 };
+
+typedef enum {
+  MEASURE_ROWS, /* ‖result − reference‖ / ‖reference‖, over the whole tensor and for each row */
+  MEASURE_LSE,  /* each value's distance, in units of 0.02 + 1e-5 |reference| */
+} Measure;
+
+typedef struct {
+  int64_t index;     /* in the output tensor, taken as a list of rows */
+  double least_norm; /* a row that can cancel to nothing counts as at least this long */
+  bool exact;        /* no rounding is involved, as in the zeros of a query that sees no key */
+} ExpectedRow;
+
+/* The right values of some or all rows of one output. */
+typedef struct {
+  const char *name;
+  Measure measure;
+  double limit;
+  int64_t row_count, width;
+  ExpectedRow *rows;
+  double *values; /* [row_count][width] */
+} Expected;
+
+typedef struct {
+  int count;
+  Expected outputs[MAX_OUTPUTS];
+} Expectation;
+
+/* For `rows` below: all of them, or all unless that takes more than a few seconds. */
+enum { ROWS_ALL = -1, ROWS_AFFORDABLE = 0 };
+
+/* Computes about `rows` rows of each output from the inputs in `tensors`. Free the result even after a failure. */
+attnc_status reference_compute(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
+                               attnc_error *error);
+void expectation_free(Expectation *expectation);
+
+/* The useful floating-point operations of one launch: hidden query-key pairs do not count. */
+double reference_flops(const Problem *problem, const TensorSet *tensors);
+
+typedef struct {
+  bool passed;
+  double error;        /* to hold against Expected.limit */
+  double row_error;    /* of the worst row, to hold against ROW_LIMIT_FACTOR times that */
+  int64_t worst_row;   /* its index */
+  int64_t nan_count;   /* in the whole tensor, not only in the rows that the reference has */
+  int64_t first_nan;   /* the flat index of the first */
+  bool nan_is_correct; /* the reference has NaN too, so the inputs are at fault */
+} Verdict;
+
+enum { ROW_LIMIT_FACTOR = 5 };
+
+Verdict accuracy_judge(const Expected *expected, const HostTensor *result);
+
+/* ---- For the ops' references ---- */
+
+typedef enum { LIMIT_OUTPUT, LIMIT_GRADIENT, LIMIT_GATED_DELTA } LimitKind;
+
+/* The limit for the coarsest type among the problem's matrices. */
+double accuracy_limit(const Problem *problem, LimitKind kind);
+
+/* Appends `shape` with zeroed rows and values. NULL if memory ran out. */
+Expected *expectation_add(Expectation *expectation, Expected shape);
+
+attnc_status attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                 Expectation *expectation, attnc_error *error);
+double attention_flops(const Problem *problem, const TensorSet *tensors);
+
+#endif
