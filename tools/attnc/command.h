@@ -1,0 +1,60 @@
+/* A parsed command line, and the commands that act on one. */
+#ifndef ATTNC_TOOLS_ATTNC_COMMAND_H
+#define ATTNC_TOOLS_ATTNC_COMMAND_H
+
+#include "lib/options.h"
+
+/* A status of the command's own: the kernel ran, and gave something that it should not. */
+enum { WRONG_RESULT = -1 };
+
+enum { MAX_INPUTS = 8 };
+
+/* A size that no flag or key gave. Zero is a size. */
+enum { NOT_GIVEN = -1 };
+
+typedef struct {
+  int64_t batch, seq_q, seq_k, heads, kv_heads;
+} Sizes;
+
+Sizes sizes_given(const attnc_options *options);
+
+typedef struct {
+  const char *paths[MAX_INPUTS];
+  int count;
+} PathList;
+
+typedef struct {
+  const char *word;       /* the one argument that is no flag: a file, or what `cache` is to do */
+  attnc_options *options; /* the problem: the file's keys, then the flags */
+  char *code;             /* if the file is a code object */
+  size_t code_size;
+
+  const char *target, *emit, *schedule, *device, *layout, *output, *check_rows, *trace, *valu_costs;
+  PathList inputs;
+  int64_t data_seed, repeat, lds;
+  bool check, no_hints, json, profile, annotate, quick;
+} Invocation;
+
+typedef enum { COMPILE, RUN, CHECK, BENCH, TUNE, INSPECT, CACHE, DEVICES, SELFTEST, COMMAND_COUNT } CommandId;
+
+typedef struct {
+  const char *name, *usage, *summary, *details;
+  enum { TAKES_NOTHING, TAKES_WORD, TAKES_PROBLEM, TAKES_PROBLEM_OR_CODE } takes;
+  attnc_status (*act)(const Invocation *invocation, attnc_error *error);
+} Command;
+
+extern const Command compile_command, run_command, check_command, bench_command, tune_command, inspect_command,
+    cache_command, devices_command, selftest_command;
+extern const Command *const commands[COMMAND_COUNT];
+
+/* `arguments` follow the command's name and end with NULL. Free the invocation even after a failure. */
+attnc_status invocation_parse(CommandId command, char **arguments, Invocation *invocation, attnc_error *error);
+void invocation_free(Invocation *invocation);
+
+void print_command_help(CommandId command);
+
+/* Finds `word` in a list that ends with NULL, or fails with a message that names `what` and the choices. A NULL word
+ * picks the first. */
+attnc_status choose_word(const char *what, const char *word, const char *const *words, int *index, attnc_error *error);
+
+#endif

@@ -1,0 +1,131 @@
+/* attnc compile and attnc inspect. */
+#include "lib/error.h"
+#include "runtime/library.h"
+#include "tools/attnc/files.h"
+#include "tools/attnc/simulator.h"
+#include "tools/attnc/workload.h"
+
+#include <elf.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { EMIT_RECIPE = EMIT_ASM + 1, EMIT_SCHEDULES };
+
+static const char *const STAGES[] = {
+    [EMIT_OBJECT] = "object", [EMIT_ATTN] = "attn",     [EMIT_TILE] = "tile",           [EMIT_LLVM] = "llvm",
+    [EMIT_ASM] = "asm",       [EMIT_RECIPE] = "recipe", [EMIT_SCHEDULES] = "schedules", NULL,
+};
+
+static attnc_status read_problem(const Invocation *invocation, const char **target, Problem *problem,
+                                 attnc_error *error) {
+  if (!invocation->target) {
+    Choices choices = {0};
+    for (const char *const *name = target_names; *name; name++)
+      choices_add(&choices, *name);
+    return fail(error, ATTNC_INVALID, "--target is needed: %s", choices.text);
+  }
+  int index;
+  TRY(choose_word("--target", invocation->target, target_names, &index, error));
+  *target = target_names[index];
+  Workload workload = {0};
+  attnc_status status = workload_read(invocation, *target, &workload, error);
+  *problem = workload.problem;
+  workload_free(&workload);
+  return status;
+}
+
+static attnc_status compile_to(const Invocation *invocation, int stage, CompileResult *result, attnc_error *error) {
+  Problem problem;
+  const char *target;
+  TRY(read_problem(invocation, &target, &problem, error));
+  CompilerLibrary compiler;
+  TRY(compiler_open(&compiler, error));
+  if (stage == EMIT_SCHEDULES) {
+    TRY(compiler.schedules(&problem, target, &result->code, error));
+    result->code_size = strlen(result->code);
+    return ATTNC_OK;
+  }
+  CompileRequest request = {&problem, target, invocation->schedule, stage == EMIT_RECIPE ? EMIT_OBJECT : stage};
+  return compiler.compile(&request, result, error);
+}
+
+static bool is_code_object(Bytes bytes) { return bytes.size >= SELFMAG && memcmp(bytes.data, ELFMAG, SELFMAG) == 0; }
+
+static attnc_status write_result(const Invocation *invocation, Bytes bytes, attnc_error *error) {
+  if (!invocation->output && is_code_object(bytes)) {
+    const char *source = invocation->word ? basename(invocation->word) : "attention";
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*s.%s.hsaco", (int)strcspn(source, "."), source, invocation->target);
+    TRY(write_file(path, &bytes, 1, error));
+    fprintf(stderr, "attnc: wrote %s\n", path);
+    return ATTNC_OK;
+  }
+  if (invocation->output && strcmp(invocation->output, "-") != 0)
+    return write_file(invocation->output, &bytes, 1, error);
+  fwrite(bytes.data, 1, bytes.size, stdout); /* main reports a failure */
+  return ATTNC_OK;
+}
+
+static attnc_status compile(const Invocation *invocation, attnc_error *error) {
+  int stage;
+  TRY(choose_word("--emit", invocation->emit, STAGES, &stage, error));
+  if (stage == EMIT_SCHEDULES && invocation->schedule)
+    return fail(error, ATTNC_INVALID, "--emit schedules lists them all, and takes no --schedule");
+  CompileResult result = {0};
+  attnc_status status = compile_to(invocation, stage, &result, error);
+  if (status == ATTNC_OK)
+    status = write_result(invocation,
+                          stage == EMIT_RECIPE ? (Bytes){result.recipe, strlen(result.recipe)}
+                                               : (Bytes){result.code, result.code_size},
+                          error);
+  free(result.code);
+  free(result.recipe);
+  return status;
+}
+
+const Command compile_command = {
+    "compile",
+    "[FILE.attn] [problem flags] --target TARGET [--emit STAGE] [-o OUT]",
+    "compile a problem, or show any stage on the way",
+    "Needs no device, and uses neither the cache nor tuning results. Without -o, text goes to standard\n"
+    "output and a code object to FILE.TARGET.hsaco in the current folder. For sm_90, asm and object are PTX.",
+    TAKES_PROBLEM,
+    compile,
+};
+
+static attnc_status describe_code(Bytes code, int64_t lds, attnc_error *error) {
+  if (!is_code_object(code))
+    return fail(error, ATTNC_UNSUPPORTED,
+                "--target must be an AMD one: PTX has no registers or occupancy until the driver has assembled it");
+  const Simulator *simulator;
+  TRY(simulator_open(&simulator, error));
+  const char *description;
+  TRY(simulator_result(simulator->inspect(code.data, code.size, lds, &description), ATTNC_INVALID, error));
+  fputs(description, stdout);
+  return ATTNC_OK;
+}
+
+static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
+  if (invocation->code && (invocation->target || invocation->schedule))
+    return fail(error, ATTNC_INVALID, "--%s is for a problem, but %s is a code object",
+                invocation->target ? "target" : "schedule", invocation->word);
+  if (invocation->code)
+    return describe_code((Bytes){invocation->code, invocation->code_size}, invocation->lds, error);
+  CompileResult result = {0};
+  attnc_status status = compile_to(invocation, EMIT_OBJECT, &result, error);
+  if (status == ATTNC_OK)
+    status = describe_code((Bytes){result.code, result.code_size}, invocation->lds, error);
+  free(result.code);
+  free(result.recipe);
+  return status;
+}
+
+const Command inspect_command = {
+    "inspect",
+    "FILE.hsaco | [FILE.attn] [problem flags] --target TARGET",
+    "show an AMD kernel's registers, LDS, occupancy and hot loop",
+    "Describes each kernel of a code object from any compiler, or of a problem, without running it.",
+    TAKES_PROBLEM_OR_CODE,
+    inspect,
+};

@@ -1,0 +1,90 @@
+#include "tools/attnc/files.h"
+
+#include "lib/error.h"
+
+#include <errno.h>
+#include <stdbool.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+attnc_status read_file(const char *path, size_t max_size, char **data, size_t *size, attnc_error *error) {
+  FILE *file = fopen(path, "rb");
+  if (!file)
+    return fail(error, ATTNC_INVALID, "cannot read %s: %s", path, strerror(errno));
+  attnc_status status = ATTNC_OK;
+  *data = malloc(max_size + 1); /* only the pages that the file fills are touched */
+  if (!*data)
+    status = out_of_memory(error);
+  else if ((*size = fread(*data, 1, max_size + 1, file)) > max_size)
+    status = fail(error, ATTNC_INVALID, "%s is larger than the limit of %zu bytes", path, max_size);
+  else if (ferror(file))
+    status = fail(error, ATTNC_INVALID, "cannot read %s: %s", path, strerror(errno));
+  fclose(file);
+  if (status != ATTNC_OK) {
+    free(*data);
+    *data = NULL;
+  }
+  return status;
+}
+
+static attnc_status cannot_write(const char *path, attnc_status status, int cause, attnc_error *error) {
+  return fail(error, status, "cannot write %s: %s", path, strerror(cause));
+}
+
+attnc_status output_begin(const char *path, Output *output, attnc_error *error) {
+  struct stat old;
+  bool exists = stat(path, &old) == 0;
+  if (exists && S_ISDIR(old.st_mode))
+    return cannot_write(path, ATTNC_INVALID, EISDIR, error);
+  if (!*path || strlen(path) >= PATH_MAX)
+    return fail(error, ATTNC_INVALID, "an output file's name must have 1 to %d bytes", PATH_MAX - 1);
+  /* A rename would replace a link, a pipe or a device instead of writing through it. */
+  bool in_place = exists && !S_ISREG(old.st_mode);
+  if (in_place || !exists || !realpath(path, output->path))
+    snprintf(output->path, sizeof output->path, "%s", path);
+  snprintf(output->draft, sizeof output->draft, in_place ? "%s" : "%s.XXXXXX", output->path);
+  if (in_place)
+    return ATTNC_OK;
+
+  int draft = mkstemp(output->draft);
+  if (draft < 0)
+    return cannot_write(path, ATTNC_INVALID, errno, error);
+  mode_t withheld = umask(0);
+  umask(withheld);
+  fchmod(draft, exists ? old.st_mode & 0777 : 0666 & ~withheld);
+  close(draft);
+  return ATTNC_OK;
+}
+
+attnc_status output_finish(const Output *output, attnc_status status, attnc_error *error) {
+  if (strcmp(output->draft, output->path) == 0)
+    return status;
+  if (status == ATTNC_OK && rename(output->draft, output->path) != 0)
+    status = cannot_write(output->path, ATTNC_IO_FAILED, errno, error);
+  if (status != ATTNC_OK)
+    unlink(output->draft);
+  return status;
+}
+
+attnc_status check_writable(const char *path, attnc_error *error) {
+  Output output;
+  TRY(output_begin(path, &output, error));
+  output_finish(&output, ATTNC_IO_FAILED, NULL);
+  return ATTNC_OK;
+}
+
+attnc_status write_file(const char *path, const Bytes *pieces, int count, attnc_error *error) {
+  Output output;
+  TRY(output_begin(path, &output, error));
+  FILE *file = fopen(output.draft, "wb");
+  int cause = file ? 0 : errno;
+  for (int i = 0; file && i < count && !cause; i++)
+    if (fwrite(pieces[i].data, 1, pieces[i].size, file) != pieces[i].size)
+      cause = errno;
+  if (file && fclose(file) != 0 && !cause)
+    cause = errno;
+  return output_finish(&output, cause ? cannot_write(path, ATTNC_IO_FAILED, cause, error) : ATTNC_OK, error);
+}

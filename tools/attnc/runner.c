@@ -1,0 +1,38 @@
+#include "tools/attnc/runner.h"
+
+#include "lib/error.h"
+#include "runtime/plan.h"
+
+#include <stdio.h>
+
+static attnc_status open_context(const char *device, Runner *runner, attnc_error *error) {
+  TRY(attnc_context_create(&(attnc_context_desc){ATTNC_SIZE(attnc_context_desc), .device = device}, &runner->context,
+                           error));
+  runner->device = device_info(runner->context->device);
+  return ATTNC_OK;
+}
+
+attnc_status runner_open(const char *device, Runner *runner, attnc_error *error) {
+  *runner = (Runner){0};
+  if (device && !same_word(device, "auto"))
+    return open_context(device, runner, error);
+  attnc_status status = open_context(NULL, runner, error);
+  if (status == ATTNC_UNSUPPORTED)
+    fprintf(stderr, "attnc: %s\n", error->message);
+  runner->no_gpu = status == ATTNC_NO_DEVICE || status == ATTNC_UNSUPPORTED;
+  return runner->no_gpu ? open_context("sim:gfx942", runner, error) : status;
+}
+
+void runner_close(Runner *runner) {
+  attnc_plan_destroy(runner->plan);
+  attnc_context_destroy(runner->context);
+}
+
+attnc_status runner_plan(Runner *runner, const attnc_problem *problem, const char *schedule, attnc_error *error) {
+  attnc_plan_destroy(runner->plan);
+  runner->plan = NULL;
+  runner->problem = *problem;
+  runner->schedule = schedule;
+  return schedule ? plan_create_scheduled(runner->context, problem, schedule, &runner->plan, error)
+                  : attnc_plan_create(runner->context, problem, &runner->plan, error);
+}
