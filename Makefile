@@ -1,0 +1,52 @@
+# CMake is the build. These targets install what it lacks on Debian 12, and then call it.
+BUILD ?= build
+PACKAGES = clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools liblld-22-dev cmake ninja-build \
+           zlib1g-dev libzstd-dev libjansson-dev libxxhash-dev libcmocka-dev python3 python3-venv
+LINT_PACKAGES = clang-format-22 clang-tidy-22 git
+SOURCES = git ls-files --cached --others --exclude-standard --
+SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
+
+.PHONY: build demo test lint configure packages lint-packages
+.NOTPARALLEL:
+
+build: configure
+	cmake --build $(BUILD)
+
+# Llama 3 8B's attention on a prompt that the simulator finishes in seconds, with an empty cache of its own.
+DEMO = ATTNC_LOG=1 ATTNC_CACHE_DIR=$(BUILD)/demo-cache $(BUILD)/bin/attnc run examples/llama.attn \
+       --seq-q 256 --seq-k 256 --check
+demo: build
+	@rm -rf $(BUILD)/demo-cache
+	@printf '\nFirst run: the kernel is compiled.\n'
+	$(DEMO)
+	@printf '\nSecond run: it comes from the cache.\n'
+	$(DEMO)
+
+test: .venv/installed build
+	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+
+# clang-tidy needs the headers that the build generates.
+lint: lint-packages .venv/installed build
+	$(SOURCES) '*.c' '*.h' '*.cpp' | xargs clang-format-22 --dry-run --Werror
+	.venv/bin/ruff check
+	.venv/bin/ruff format --check
+	$(SOURCES) '*.py' ':!test/' | xargs .venv/bin/mypy
+	$(SOURCES) '*.c' '*.cpp' | xargs -P $$(nproc) -n 4 clang-tidy-22 -p $(BUILD) --quiet \
+	  --header-filter='^$(CURDIR)/' --exclude-header-filter='^$(abspath $(BUILD))/'
+
+configure: packages
+	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
+
+lint-packages: PACKAGES += $(LINT_PACKAGES)
+packages lint-packages:
+	@missing=$$(for name in $(PACKAGES); do \
+	  dpkg-query -W -f '$${db:Status-Status}' $$name 2>/dev/null | grep -q '^installed' || echo $$name; done); \
+	if [ -n "$$missing" ]; then \
+	  echo Installing $$missing && $(SUDO) apt-get update && \
+	  $(SUDO) env DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends $$missing; \
+	fi
+
+.venv/installed: requirements-dev.txt | packages
+	python3 -m venv .venv
+	.venv/bin/pip install --quiet --disable-pip-version-check -r requirements-dev.txt
+	touch $@

@@ -1,0 +1,198 @@
+"""Each command on good input."""
+
+import json
+import os
+import re
+import resource
+import signal
+import subprocess
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from harness import BUILD, EXAMPLES, ROOT, attnc, gpus, load, normal_qkv, report
+
+COMMANDS = ["compile", "run", "check", "bench", "tune", "inspect", "cache", "devices", "selftest"]
+TINY = {"device": "sim:gfx942", "head_dim": 64, "seq_q": 40}
+LLAMA = EXAMPLES / "llama.attn"
+
+
+@pytest.fixture
+def own_cache(tmp_path):
+    return {"ATTNC_CACHE_DIR": tmp_path / "cache"}
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_help_and_manual_cover_each_flag(command):
+    assert f"\n  {command} " in attnc("--help").stdout
+    text = attnc(command, "--help").stdout
+    assert text.startswith(f"Usage: attnc {command}") and text == attnc("help", command).stdout
+    manual = (ROOT / "docs" / "command-line.md").read_text()
+    for flag in re.findall(r"^  (--[a-z-]+)", text.partition("\nProblem flags")[0], re.MULTILINE):
+        assert f"`{flag}" in manual
+
+
+def test_version():
+    assert re.fullmatch(r"attnc \d+\.\d+\.\d+\n", attnc("--version").stdout)
+
+
+# ---- compile and inspect ----
+
+
+@pytest.mark.parametrize(
+    ("target", "stage", "mark"),
+    [
+        ("gfx942", "attn", "attn."),
+        ("gfx942", "tile", "tile."),
+        ("gfx942", "llvm", "amdgpu_kernel"),
+        ("gfx942", "asm", "v_mfma"),
+        ("gfx942", "recipe", "grid"),
+        ("sm_90", "asm", "wgmma"),
+        ("sm_90", None, "wgmma"),
+    ],
+)
+def test_compile_shows_each_stage(target, stage, mark):
+    assert mark in attnc("compile", LLAMA, target=target, emit=stage).stdout
+
+
+def test_flags_replace_the_keys_of_a_file_wherever_they_stand():
+    flags_first = attnc("compile", "--causal=false", "--head_dim", "64", LLAMA, target="gfx942", emit="attn").stdout
+    flags_only = attnc("compile", heads=32, kv_heads=8, head_dim=64, target="gfx942", emit="attn").stdout
+    assert flags_first == flags_only != attnc("compile", LLAMA, target="gfx942", emit="attn").stdout
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.attn")), ids=lambda path: path.stem)
+def test_examples_are_valid(example):
+    assert attnc("compile", example, target="gfx950", emit="attn").stdout
+
+
+def test_inspect_takes_a_code_object_or_its_problem(tmp_path):
+    attnc("compile", LLAMA, target="gfx950", cwd=tmp_path)
+    (path,) = tmp_path.iterdir()
+    assert path.name == "llama.gfx950.hsaco" and path.read_bytes().startswith(b"\x7fELF")
+    for text in attnc("inspect", path).stdout, attnc("inspect", LLAMA, target="gfx950").stdout:
+        assert all(word in text.lower() for word in ("gfx950", "vgpr", "lds", "mfma"))
+
+
+def test_output_is_written_whole_or_not_at_all(tmp_path):
+    def fill_the_disk_early():
+        signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+        resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+
+    path = tmp_path / "kernel.mlir"
+    path.write_text("an earlier result")
+    command = [BUILD / "bin" / "attnc", "compile", LLAMA, "--target=gfx942", "--emit=tile", "-o", path]
+    done = subprocess.run(command, preexec_fn=fill_the_disk_early, capture_output=True, text=True)
+    assert done.returncode == 1 and "cannot write" in done.stderr
+    assert path.read_text() == "an earlier result" and list(tmp_path.iterdir()) == [path]
+    with open("/dev/full", "w") as full:
+        assert subprocess.run(command[:-2], stdout=full, stderr=subprocess.DEVNULL).returncode == 1
+
+
+def test_output_goes_through_a_link(tmp_path):
+    (tmp_path / "real").touch()
+    (tmp_path / "link").symlink_to("real")
+    attnc("compile", LLAMA, "-o", tmp_path / "link", target="gfx942", emit="attn")
+    assert (tmp_path / "link").is_symlink() and "attn." in (tmp_path / "real").read_text()
+
+
+# ---- run, cache and devices ----
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.bfloat16, np.float16])
+def test_files_go_to_and_from_the_safetensors_library(tmp_path, dtype):
+    tensors = normal_qkv(33, 1, batch=2, heads=3, head_dim=64)
+    inputs = {name: x.astype(dtype) for name, x in tensors.items()}
+    safetensors.numpy.save_file(inputs, tmp_path / "in", metadata={"note": "any text"})
+    attnc("run", device="sim:gfx942", input=tmp_path / "in", output=tmp_path / "out")
+    outputs = safetensors.numpy.load_file(tmp_path / "out")
+    assert outputs["out"].dtype == dtype and np.array_equal(outputs["out"], np.repeat(inputs["v"], 33, axis=1))
+    scores = np.einsum("bihd,bjhd->bhi", inputs["q"].astype(float), inputs["k"].astype(float)) / 8
+    assert outputs["lse"].dtype == np.float32 and np.allclose(outputs["lse"], scores, atol=1e-3)
+    assert report("check", input=[tmp_path / "in", tmp_path / "out"])["check"]["out"]["error"] == 0
+
+
+def test_random_data_follows_its_seed_and_no_layout(tmp_path):
+    def outputs(**options):
+        attnc("run", **TINY, heads=2, output=tmp_path / "out", **options)
+        return load(tmp_path / "out")["out"]
+
+    assert np.array_equal(outputs(), outputs(layout="sbhd"))
+    assert not np.array_equal(outputs(), outputs(data_seed=1))
+    assert outputs().std() > 0.5  # flat softmax rows would give 1 / sqrt(40)
+
+
+def test_auto_says_which_device_it_took():
+    text = attnc("run", head_dim=64, seq_q=40, check=True).stdout
+    assert (gpus()[0] if gpus() else "sim:gfx942") in text and "out passed" in text
+    assert ("no GPU was found" in text) != bool(gpus())
+
+
+def test_cache_is_filled_used_listed_and_cleared(own_cache):
+    assert attnc("cache", env=own_cache).stdout.startswith("0 entries")
+    assert not report("run", **TINY, env=own_cache)["plan"]["from_cache"]
+    hit = attnc("run", **TINY, seq_k=77, env=own_cache | {"LD_DEBUG": "files"})
+    assert "from the cache" in hit.stdout
+    assert "libattnc-sim" in hit.stderr and "libattnc-compiler" not in hit.stderr
+    listing = attnc("cache", "list", env=own_cache).stdout
+    assert "head-dim=64" in listing and "gfx942" in listing and "\n1 entry" in listing
+    assert attnc("cache", "clear", env=own_cache).stdout.startswith("removed 1 entry")
+    assert not report("run", **TINY, env=own_cache)["plan"]["from_cache"]
+
+
+def test_compile_does_not_open_the_simulator():
+    loaded = attnc("compile", LLAMA, target="gfx942", emit="attn", env={"LD_DEBUG": "files"}).stderr
+    assert "libattnc-compiler" in loaded and "libattnc-sim" not in loaded
+
+
+def test_devices():
+    simulated = {found["device"] for found in report("devices") if found["simulated"]}
+    assert simulated == {"sim:gfx90a", "sim:gfx942", "sim:gfx950"}
+    assert all(name in attnc("devices").stdout for name in simulated)
+
+
+# ---- bench, tune and selftest ----
+
+
+@pytest.mark.parametrize(
+    ("causal", "seq_k", "pairs"), [(False, 500, 300 * 500), (True, 500, 300 * 200 + 300 * 301 // 2), (True, 10, 55)]
+)
+def test_bench_counts_visible_pairs(causal, seq_k, pairs):
+    found = report("bench", **TINY | {"seq_q": 300}, seq_k=seq_k, batch=2, heads=3, causal=causal)
+    assert found["modelled"] is True and found["ms"] > 0
+    assert found["tflops"] * found["ms"] * 1e9 == pytest.approx(2 * 3 * pairs * 4 * 64)
+
+
+def test_bench_labels_the_model_and_explains_it(tmp_path):
+    trace = tmp_path / "trace.json"
+    text = attnc("bench", **TINY, profile=True, annotate=True, trace=trace).stdout
+    assert "ms, modelled" in text and "measured" not in text and "v_mfma" in text
+    assert json.loads(trace.read_text()) and os.listdir(tmp_path) == ["trace.json"]
+
+
+def test_bench_takes_either_set_of_valu_costs():
+    usual, other = (report("bench", **TINY, seq_k=1000, valu_costs=costs) for costs in (None, "microbenchmark"))
+    assert (usual["valu_costs"], other["valu_costs"]) == ("llvm", "microbenchmark") and usual["ms"] != other["ms"]
+
+
+def test_tune_stores_the_fastest_schedule_for_later_plans(own_cache):
+    problem = TINY | {"seq_k": 512, "env": own_cache}
+    schedules = attnc("compile", head_dim=64, seq_q=40, target="gfx942", emit="schedules").stdout.splitlines()
+    text = attnc("tune", **problem).stdout
+    assert all(schedule in text for schedule in schedules)
+    best, stored = (re.search(rf"^{label} +(.*)$", text, re.MULTILINE)[1] for label in ("best", "stored"))
+    assert best in schedules and best in Path(stored).read_text()
+
+    tuned = report("bench", **problem)
+    assert tuned["plan"]["tuned"] and tuned["ms"] == report("bench", **problem, schedule=best)["ms"]
+    assert tuned["ms"] <= report("bench", **problem, schedule=schedules[0])["ms"]
+    attnc("cache", "clear", env=own_cache)
+    assert report("run", **problem, check=True)["plan"]["tuned"]
+
+
+def test_selftest():
+    text = attnc("selftest", device="sim:gfx950", quick=True).stdout
+    assert "gfx950" in text and text.count(" passed ") >= 8 and "skipped" not in text
