@@ -1,8 +1,7 @@
 # Static, so that the command runs wherever it is copied.
 find_library(JANSSON_ARCHIVE libjansson.a REQUIRED)
 
-add_executable(attnc-command
+add_executable(attnc
   bench.c compile.c files.c flags.c job.c launcher.c layout.c listings.c main.c random.c report.c run.c runner.c
   safetensors.c selftest.c simulator.c timing.c trial.c tune.c workload.c)
-set_target_properties(attnc-command PROPERTIES OUTPUT_NAME attnc)
-target_link_libraries(attnc-command PRIVATE attnc-reference attnc-runtime attnc-frontend ${JANSSON_ARCHIVE})
+target_link_libraries(attnc PRIVATE attnc-reference attnc-runtime attnc-frontend ${JANSSON_ARCHIVE})
