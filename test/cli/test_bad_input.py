@@ -79,7 +79,7 @@ def test_missing_gpu_is_a_failure_and_not_a_fallback():
 def test_problem_file_error_names_the_line(tmp_path):
     (tmp_path / "p.attn").write_text("heads = 2\nhead-dimm = 64\n")
     message = refusal("compile", "p.attn", target="gfx942", cwd=tmp_path)
-    assert "p.attn:2" in message and "'head-dim'" in message
+    assert "p.attn: line 2" in message and "'head-dim'" in message
 
 
 @pytest.mark.parametrize(
@@ -90,9 +90,9 @@ def test_problem_file_error_names_the_line(tmp_path):
         ({"q": np.zeros((8, 64))}, ["q has 2 axes"]),
         ({"q": np.zeros((1, 1, 8, 2, 64))}, ["rank of q", "4"]),
         ({"q": np.zeros((1, 8, 0, 64))}, ["heads 0"]),
-        ({"k": np.zeros((2, 9, 2, 64))}, ["k has the shape [2,9,2,64], and must have [1,9,2,64]"]),
-        ({"k": np.zeros((1, 9, 2, 128))}, ["k has the shape [1,9,2,128], and must have [1,9,2,64]"]),
-        ({"v": np.zeros((1, 7, 2, 64))}, ["v has the shape [1,7,2,64], and must have [1,9,2,64]", "seq_k"]),
+        ({"k": np.zeros((2, 9, 2, 64))}, ["k has shape [2, 9, 2, 64]", "batch = 1"]),
+        ({"k": np.zeros((1, 9, 2, 128))}, ["k has shape [1, 9, 2, 128]", "kv_heads, 64]"]),
+        ({"v": np.zeros((1, 7, 2, 64))}, ["v has shape [1, 7, 2, 64]", "seq_k = 9"]),
         ({"q": np.zeros((1, 8, 3, 64))}, ["heads", "multiple"]),
         ({"k": (np.zeros((1, 9, 2, 64)), "i32")}, ["dtype of k", "bf16"]),
     ],

@@ -4,6 +4,7 @@
 #include "runtime/plan.h"
 
 #include <stdio.h>
+#include <string.h>
 
 static attnc_status open_context(const char *device, Runner *runner, attnc_error *error) {
   TRY(attnc_context_create(&(attnc_context_desc){ATTNC_SIZE(attnc_context_desc), .device = device}, &runner->context,
@@ -12,10 +13,20 @@ static attnc_status open_context(const char *device, Runner *runner, attnc_error
   return ATTNC_OK;
 }
 
+/* A missing GPU is the machine's lack, but a chip that a working simulator lacks is a fault of the command line. */
+static attnc_status open_named(const char *device, Runner *runner, attnc_error *error) {
+  attnc_status status = open_context(device, runner, error);
+  void *function;
+  if (status == ATTNC_NO_DEVICE && strncmp(device, "sim:", strlen("sim:")) == 0 &&
+      simulator_function("hipInit", &function, NULL) == ATTNC_OK)
+    return ATTNC_INVALID;
+  return status;
+}
+
 attnc_status runner_open(const char *device, Runner *runner, attnc_error *error) {
   *runner = (Runner){0};
   if (device && !same_word(device, "auto"))
-    return open_context(device, runner, error);
+    return open_named(device, runner, error);
   attnc_status status = open_context(NULL, runner, error);
   if (status == ATTNC_UNSUPPORTED)
     fprintf(stderr, "attnc: %s\n", error->message);

@@ -1,0 +1,43 @@
+/* The simulator with a fault planted, to show that the command catches a kernel that misbehaves. Every function that is
+ * not defined here comes from the simulator, which this library links. */
+#include "sim/attnc_sim.h"
+
+#include <dlfcn.h>
+#include <stdlib.h>
+
+enum { MAX_ALLOCATIONS = 64, INVALID_IMAGE = 200 };
+
+static unsigned char *allocations[MAX_ALLOCATIONS];
+static int allocation_count, module_count, launch_count;
+
+#define SIMULATED(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
+
+/* Each fault's variable holds the number, from 0, of the module or allocation that it strikes. */
+static int victim(const char *variable) {
+  const char *text = getenv(variable);
+  return text ? (int)strtol(text, NULL, 10) : -1;
+}
+
+ATTNC_SIM_API int hipMalloc(void **pointer, size_t size) {
+  int status = SIMULATED(hipMalloc)(pointer, size);
+  if (status == 0 && allocation_count < MAX_ALLOCATIONS)
+    allocations[allocation_count++] = *pointer;
+  return status;
+}
+
+ATTNC_SIM_API int hipModuleLoadData(void **module, const void *image) {
+  return module_count++ == victim("REFUSE_MODULE") ? INVALID_IMAGE : SIMULATED(hipModuleLoadData)(module, image);
+}
+
+ATTNC_SIM_API int hipModuleLaunchKernel(void *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                        unsigned block_x, unsigned block_y, unsigned block_z, unsigned shared,
+                                        void *stream, void **parameters, void **extra) {
+  if (module_count - 1 == victim("IDLE_MODULE"))
+    return 0;
+  int status = SIMULATED(hipModuleLaunchKernel)(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
+                                                stream, parameters, extra);
+  int spoilt = victim("SPOIL_ALLOCATION");
+  if (spoilt >= 0 && spoilt < allocation_count)
+    *allocations[spoilt] ^= ++launch_count;
+  return status;
+}
