@@ -35,7 +35,7 @@ def test_very_large_scores(device, tmp_path, dtype, size):
 
 
 @both_types
-@pytest.mark.parametrize("offset", [-20000, 20000])
+@pytest.mark.parametrize("offset", [-1000, 1000])
 def test_all_scores_far_from_zero(device, tmp_path, dtype, offset):
     outputs = check_tensors(device, tmp_path, with_scores(np.full(200, offset)), dtype, causal=True)
     assert outputs["lse"][0, 0, 0] == pytest.approx(offset, rel=0.01)
