@@ -5,9 +5,9 @@
 #include <dlfcn.h>
 #include <stdlib.h>
 
-enum { MAX_ALLOCATIONS = 64, INVALID_IMAGE = 200 };
+enum { INVALID_IMAGE = 200 };
 
-static unsigned char *allocations[MAX_ALLOCATIONS];
+static unsigned char *spoilt;
 static int allocation_count, module_count, launch_count;
 
 #define SIMULATED(function) ((__typeof__(function) *)dlsym(RTLD_NEXT, #function))
@@ -20,8 +20,8 @@ static int victim(const char *variable) {
 
 ATTNC_SIM_API int hipMalloc(void **pointer, size_t size) {
   int status = SIMULATED(hipMalloc)(pointer, size);
-  if (status == 0 && allocation_count < MAX_ALLOCATIONS)
-    allocations[allocation_count++] = *pointer;
+  if (status == 0 && allocation_count++ == victim("SPOIL_ALLOCATION"))
+    spoilt = *pointer;
   return status;
 }
 
@@ -36,8 +36,7 @@ ATTNC_SIM_API int hipModuleLaunchKernel(void *function, unsigned grid_x, unsigne
     return 0;
   int status = SIMULATED(hipModuleLaunchKernel)(function, grid_x, grid_y, grid_z, block_x, block_y, block_z, shared,
                                                 stream, parameters, extra);
-  int spoilt = victim("SPOIL_ALLOCATION");
-  if (spoilt >= 0 && spoilt < allocation_count)
-    *allocations[spoilt] ^= ++launch_count;
+  if (spoilt)
+    *spoilt ^= ++launch_count;
   return status;
 }

@@ -16,9 +16,10 @@ attnc_status read_file(const char *path, size_t max_size, char **data, size_t *s
     return fail(error, ATTNC_INVALID, "cannot read %s: %s", path, strerror(errno));
   attnc_status status = ATTNC_OK;
   *data = malloc(max_size + 1); /* only the pages that the file fills are touched */
+  *size = *data ? fread(*data, 1, max_size + 1, file) : 0;
   if (!*data)
     status = out_of_memory(error);
-  else if ((*size = fread(*data, 1, max_size + 1, file)) > max_size)
+  else if (*size > max_size)
     status = fail(error, ATTNC_INVALID, "%s is larger than the limit of %zu bytes", path, max_size);
   else if (ferror(file))
     status = fail(error, ATTNC_INVALID, "cannot read %s: %s", path, strerror(errno));

@@ -14,7 +14,7 @@ enum { MAX_CODE_OBJECT = 256 << 20, HELP_COLUMN = 26, HELP_WIDTH = 100 };
 typedef struct {
   const char *name, *value;
   enum { SWITCH, TEXT, NUMBER, PATHS } kind;
-  size_t offset;
+  unsigned offset;
   unsigned commands;
   const char *help;
   int64_t least; /* of a number */

@@ -66,7 +66,7 @@ static void order_axes(const TensorSpec *spec, int rank, AxisOrder order, int ax
     place = 0;
   else if (order == ORDER_HEADS_BEFORE_ROWS && spec->is_matrix)
     place = rank - 2;
-  for (int i = 0, next = 0; i < rank; i++) {
+  for (int i = 0, next = 0; i < ATTNC_MAX_RANK; i++) {
     next += next == row_axis;
     axes[i] = i == place ? row_axis : next++;
   }
@@ -170,20 +170,24 @@ attnc_status placement_poison(const attnc_context *context, const Placement *pla
   return ATTNC_OK;
 }
 
-attnc_status placement_write(const attnc_context *context, const Placement *placement, attnc_error *error) {
-  if (placement->piece_count == 0)
-    return ATTNC_OK;
-  if (placement->is_plain)
-    return attnc_memory_write(context, placement->allocation, placement->host->data, placement->piece_bytes, error);
+static attnc_status write_piece(const attnc_context *context, const Placement *placement, int64_t piece,
+                                attnc_error *error) {
   char *image = malloc(placement->piece_bytes);
-  attnc_status status = image ? ATTNC_OK : out_of_memory(error);
-  for (int64_t piece = 0; status == ATTNC_OK && piece < placement->piece_count; piece++) {
-    memset(image, nan_byte(placement), placement->piece_bytes);
-    transfer(&(Transfer){placement, piece, true}, 0, placement->host->data, image + placement->origin);
-    status = attnc_memory_write(context, piece_at(placement, piece), image, placement->piece_bytes, error);
-  }
+  if (!image)
+    return out_of_memory(error);
+  memset(image, nan_byte(placement), placement->piece_bytes);
+  transfer(&(Transfer){placement, piece, true}, 0, placement->host->data, image + placement->origin);
+  attnc_status status = attnc_memory_write(context, piece_at(placement, piece), image, placement->piece_bytes, error);
   free(image);
   return status;
+}
+
+attnc_status placement_write(const attnc_context *context, const Placement *placement, attnc_error *error) {
+  for (int64_t piece = 0; piece < placement->piece_count; piece++)
+    TRY(placement->is_plain
+            ? attnc_memory_write(context, placement->allocation, placement->host->data, placement->piece_bytes, error)
+            : write_piece(context, placement, piece, error));
+  return ATTNC_OK;
 }
 
 attnc_status placement_repeat(const attnc_context *context, const Placement *placement, const HostTensor *pattern,
@@ -196,26 +200,26 @@ attnc_status placement_repeat(const attnc_context *context, const Placement *pla
   return ATTNC_OK;
 }
 
-static attnc_status read_piece(const attnc_context *context, const Placement *placement, int64_t piece, char *image,
-                               void *data, attnc_error *error) {
-  TRY(attnc_memory_read(context, image, piece_at(placement, piece), placement->piece_bytes, error));
-  transfer(&(Transfer){placement, piece, false}, 0, data, image + placement->origin);
-  for (int64_t at = 0; at < placement->piece_bytes; at++)
+static attnc_status read_piece(const attnc_context *context, const Placement *placement, int64_t piece, void *data,
+                               attnc_error *error) {
+  int64_t bytes = placement->piece_bytes;
+  char *image = malloc(bytes);
+  if (!image)
+    return out_of_memory(error);
+  attnc_status status = attnc_memory_read(context, image, piece_at(placement, piece), bytes, error);
+  if (status == ATTNC_OK)
+    transfer(&(Transfer){placement, piece, false}, 0, data, image + placement->origin);
+  for (int64_t at = 0; status == ATTNC_OK && at < bytes; at++)
     if ((uint8_t)image[at] != nan_byte(placement))
-      return fail(error, WRONG_RESULT, "the kernel wrote into a gap of %s, %lld bytes from its first element",
-                  placement->host->name, (long long)(piece * placement->piece_stride + at - placement->origin));
-  return ATTNC_OK;
+      status = fail(error, WRONG_RESULT, "the kernel wrote into a gap of %s, %lld bytes from its first element",
+                    placement->host->name, (long long)(piece * placement->piece_stride + at - placement->origin));
+  free(image);
+  return status;
 }
 
 attnc_status placement_read(const attnc_context *context, const Placement *placement, void *data, attnc_error *error) {
-  if (placement->piece_count == 0)
-    return ATTNC_OK;
-  if (placement->is_plain)
-    return attnc_memory_read(context, data, placement->allocation, placement->piece_bytes, error);
-  char *image = malloc(placement->piece_bytes);
-  attnc_status status = image ? ATTNC_OK : out_of_memory(error);
-  for (int64_t piece = 0; status == ATTNC_OK && piece < placement->piece_count; piece++)
-    status = read_piece(context, placement, piece, image, data, error);
-  free(image);
-  return status;
+  for (int64_t piece = 0; piece < placement->piece_count; piece++)
+    TRY(placement->is_plain ? attnc_memory_read(context, data, placement->allocation, placement->piece_bytes, error)
+                            : read_piece(context, placement, piece, data, error));
+  return ATTNC_OK;
 }
