@@ -1,0 +1,60 @@
+include "Base.td"
+
+def Attn_Dialect : Dialect {
+  let name = "attn";
+  let cppNamespace = "::attnc::attn";
+  let summary = "What to compute, as a graph over whole tensors";
+}
+
+def Attn_GraphOp : Op<Attn_Dialect, "graph", [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "One problem";
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "attr-dict-with-keyword $body";
+}
+
+def Attn_InputOp : Op<Attn_Dialect, "input", [Pure]> {
+  let summary = "A tensor that the caller passes by name";
+  let description = [{ `aligned` carries the problem's alignment promise. }];
+  let arguments = (ins StrAttr:$name, UnitAttr:$aligned);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
+def Attn_ScalarOp : Op<Attn_Dialect, "scalar", [Pure]> {
+  let summary = "A number known at launch, as a formula of the launch recipe";
+  let arguments = (ins StrAttr:$formula);
+  let results = (outs AnyTypeOf<[I32, F32]>:$result);
+  let assemblyFormat = "$formula attr-dict `:` type($result)";
+}
+
+def Attn_OutputOp : Op<Attn_Dialect, "output"> {
+  let summary = "Stores a value in the caller's tensor of that name";
+  let arguments = (ins StrAttr:$name, AnyRankedTensor:$value, UnitAttr:$aligned);
+  let assemblyFormat = "$name `,` $value attr-dict `:` type($value)";
+}
+
+def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
+  let summary = "Softmax attention";
+  let description = [{
+    `q` is [B,Sq,H,D], `k` [B,Sk,Hk,D] and `v` [B,Sk,Hk,Dv], with H = `group` x Hk. The results are the output
+    [B,Sq,H,Dv] and the log of the softmax's denominator [B,H,Sq].
+
+    Both regions take the i32 values (b, h, q_idx, kv_idx, q_len, kv_len), and either may be empty. `mask` yields
+    whether the query sees the key. `span` ignores kv_idx and yields the first key that the query may see and the one
+    after the last; neither may decrease as q_idx grows. A key is visible if both regions allow it.
+  }];
+  let arguments = (ins AnyRankedTensor:$q, AnyRankedTensor:$k, AnyRankedTensor:$v, F32:$scale,
+                       ConfinedAttr<I32Attr, [IntPositive]>:$group, StrAttr:$rounding,
+                       OptionalAttr<StrAttr>:$schedule);
+  let results = (outs AnyRankedTensor:$out, AnyRankedTensor:$lse);
+  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$span);
+  let assemblyFormat = [{
+    $q `,` $k `,` $v `scale` $scale (`mask` $mask^)? (`span` $span^)? attr-dict-with-keyword
+    `:` type($q) `,` type($k) `,` type($v) `->` type($out) `,` type($lse)
+  }];
+}
+
+def Attn_YieldOp : Op<Attn_Dialect, "yield", [Pure, Terminator]> {
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}

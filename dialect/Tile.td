@@ -1,0 +1,192 @@
+include "Base.td"
+
+def Tile_Dialect : Dialect {
+  let name = "tile";
+  let cppNamespace = "::attnc::tile";
+  let summary = "How one workgroup computes, with no vendor in it";
+  let description = [{
+    A tile is a matrix in the workgroup's registers: `tensor<RxCxT>`, whose encoding is its layout once it has one.
+    A slot is a matrix in shared memory: `memref<RxCxT, "shared ...">`, whose memory space holds its layout.
+    A view is a window of rows in device memory: `memref<?xCxT>`. Scalars use `arith` and `math`, and control flow uses
+    `scf`. An `scf.for` marked `sweep` is pipelined by the `step` attributes of its ops.
+  }];
+}
+
+def Tile_Tile : Type<And<[2DTensorOf<[AnyType]>.predicate, HasStaticShapePred]>, "tile", "::mlir::RankedTensorType">;
+def Tile_Slot : Type<And<[MemRefRankOf<[AnyType], [2]>.predicate, HasStaticShapePred]>, "slot", "::mlir::MemRefType">;
+def Tile_Ring : Type<And<[MemRefRankOf<[AnyType], [3]>.predicate, HasStaticShapePred]>, "ring", "::mlir::MemRefType">;
+def Tile_View : Type<And<[MemRefRankOf<[AnyType], [2]>.predicate, Neg<HasStaticShapePred>]>, "view",
+                     "::mlir::MemRefType">;
+
+//===- Control -===//
+
+def Tile_KernelOp : VerifiedOp<Tile_Dialect, "kernel",
+                               [IsolatedFromAbove, NoTerminator, SingleBlock, NoRegionArguments]> {
+  let summary = "The work of one workgroup; `grid` holds three formulas that count the work items";
+  let arguments = (ins SymbolNameAttr:$sym_name, StrArrayAttr:$grid, StrAttr:$schedule);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "$sym_name attr-dict-with-keyword $body";
+}
+
+def Tile_WorkOp : Op<Tile_Dialect, "work", [Pure]> {
+  let summary = "This work item's coordinate along one axis of the grid; items start with axis 0 running fastest";
+  let arguments = (ins ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<2>]>:$axis);
+  let results = (outs I32:$result);
+  let assemblyFormat = "$axis attr-dict";
+}
+
+def Tile_ParamOp : Op<Tile_Dialect, "param", [Pure]> {
+  let summary = "A formula that the host evaluates at launch";
+  let arguments = (ins StrAttr:$formula);
+  let results = (outs AnyTypeOf<[I32, I64, F32]>:$result);
+  let assemblyFormat = "$formula attr-dict `:` type($result)";
+}
+
+def Tile_YieldOp : Op<Tile_Dialect, "yield", [Pure, Terminator, HasParent<"MapOp">]> {
+  let arguments = (ins AnyType:$value);
+  let assemblyFormat = "$value attr-dict `:` type($value)";
+}
+
+//===- Memory -===//
+
+def Tile_TensorOp : VerifiedOp<Tile_Dialect, "tensor", [Pure]> {
+  let summary = "A tensor in device memory, given by formulas; strides count elements";
+  let arguments = (ins StrAttr:$address, StrArrayAttr:$sizes, StrArrayAttr:$strides, UnitAttr:$aligned);
+  let results = (outs AnyMemRef:$result);
+  let assemblyFormat = "$address attr-dict `:` type($result)";
+}
+
+def Tile_ViewOp : VerifiedOp<Tile_Dialect, "view", [Pure]> {
+  let summary = "`rows` rows of a tensor, from `origin` on along `row_axis`";
+  let description = [{
+    The columns are the tensor's last axis, which is contiguous. If the rows run along that axis there is one column.
+    Reading outside the view gives zeros and touches no memory; writing outside it does nothing.
+  }];
+  let arguments = (ins AnyMemRef:$tensor, I32:$rows, Variadic<I32>:$origin, I32Attr:$row_axis);
+  let results = (outs Tile_View:$result);
+  let assemblyFormat = "$tensor `[` $origin `]` `rows` $rows attr-dict `:` type($tensor) `->` type($result)";
+}
+
+def Tile_LoadOp : VerifiedOp<Tile_Dialect, "load", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a view from `row` on into a tile";
+  let arguments = (ins Tile_View:$view, I32:$row);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$view `[` $row `]` attr-dict `:` type($view) `->` type($result)";
+}
+
+def Tile_StoreOp : VerifiedOp<Tile_Dialect, "store", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a tile to a view from `row` on";
+  let arguments = (ins Tile_View:$view, I32:$row, Tile_Tile:$value);
+  let assemblyFormat = "$view `[` $row `]` `,` $value attr-dict `:` type($view) `,` type($value)";
+}
+
+def Tile_FetchOp : VerifiedOp<Tile_Dialect, "fetch", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a view from `row` on into a slot; a `direct` copy bypasses the registers";
+  let arguments = (ins Tile_View:$view, I32:$row, UnitAttr:$direct);
+  let results = (outs Tile_Slot:$result);
+  let assemblyFormat = "$view `[` $row `]` attr-dict `:` type($view) `->` type($result)";
+}
+
+def Tile_ReadOp : VerifiedOp<Tile_Dialect, "read", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a slot into a tile; only passes insert it";
+  let arguments = (ins Tile_Slot:$slot);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$slot attr-dict `:` type($slot) `->` type($result)";
+}
+
+//===- Arithmetic -===//
+
+def Tile_MmaOp : VerifiedOp<Tile_Dialect, "mma", [MemoryEffects<[MemRead]>]> {
+  let summary = "a x b + addend, in f32 on the matrix cores; `transposed` takes b's transpose";
+  let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_Slot]>:$a, AnyTypeOf<[Tile_Tile, Tile_Slot]>:$b,
+                       Optional<Tile_Tile>:$addend, UnitAttr:$transposed);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $a `,` $b (`plus` $addend^ `:` type($addend))? attr-dict `:` type($a) `,` type($b) `->` type($result)
+  }];
+}
+
+def Tile_MapOp : VerifiedOp<Tile_Dialect, "map", [Pure, SingleBlock]> {
+  let summary = "Applies a scalar region to each element; an operand with one row or one column is broadcast";
+  let arguments = (ins Variadic<Tile_Tile>:$tiles);
+  let results = (outs Tile_Tile:$result);
+  let regions = (region SizedRegion<1>:$body);
+  let assemblyFormat = "`(` $tiles `)` $body attr-dict `:` functional-type($tiles, $result)";
+}
+
+def Tile_IotaOp : VerifiedOp<Tile_Dialect, "iota", [Pure]> {
+  let summary = "0, 1, 2 and so on, along a single row or column";
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Tile_CastOp : VerifiedOp<Tile_Dialect, "cast", [Pure]> {
+  let summary = "Rounds an f32 tile to a narrower type; with `ignore_nan`, what a NaN becomes does not matter";
+  let arguments = (ins Tile_Tile:$tile, StrAttr:$rounding, UnitAttr:$ignore_nan);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$rounding $tile attr-dict `:` type($tile) `->` type($result)";
+}
+
+def Tile_ReduceOp : VerifiedOp<Tile_Dialect, "reduce", [Pure]> {
+  let summary = "The sum or the maximum of each row, joined with `start` if given";
+  let description = [{
+    A result with several columns holds partial results, one for each lane that shares the row, and costs no exchange
+    between lanes. Which elements each column covers is the layout's choice.
+  }];
+  let arguments = (ins StrAttr:$kind, Tile_Tile:$tile, Optional<Tile_Tile>:$start);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$kind $tile (`from` $start^ `:` type($start))? attr-dict `:` type($tile) `->` type($result)";
+}
+
+def Tile_AnyOp : VerifiedOp<Tile_Dialect, "any", [Pure]> {
+  let summary = "Whether any flag is set among the rows that are held together";
+  let description = [{
+    Each wave answers for its own rows, so the result may only guard row-wise work that does no harm where no flag is
+    set.
+  }];
+  let arguments = (ins Tile_Tile:$flags);
+  let results = (outs I1:$result);
+  let assemblyFormat = "$flags attr-dict `:` type($flags)";
+}
+
+//===- Pipelining: what `fetch` becomes -===//
+
+class Tile_RingStep<string mnemonic, string text> : Op<Tile_Dialect, mnemonic> {
+  let summary = text;
+  let arguments = (ins Tile_Ring:$ring);
+  let assemblyFormat = "$ring attr-dict `:` type($ring)";
+}
+
+def Tile_RingOp : Op<Tile_Dialect, "ring"> {
+  let summary = "A queue of slots: each of the next four ops takes them in turn";
+  let arguments = (ins UnitAttr:$direct);
+  let results = (outs Tile_Ring:$result);
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Tile_IssueOp : Op<Tile_Dialect, "issue"> {
+  let summary = "Starts a copy into the next slot. Unless `wanted`, it reads nothing and nobody will await it";
+  let arguments = (ins Tile_Ring:$ring, Tile_View:$view, I32:$row, I1:$wanted);
+  let assemblyFormat = "$ring `,` $view `[` $row `]` `if` $wanted attr-dict `:` type($ring) `,` type($view)";
+}
+
+def Tile_LandOp : Tile_RingStep<"land", "Finishes this wave's share of the oldest copy; the next `sync` publishes it"> {
+  let description = [{ After the `last` one, no copy that is still in flight is wanted. }];
+  let arguments = (ins Tile_Ring:$ring, UnitAttr:$last);
+}
+
+def Tile_AwaitOp : Op<Tile_Dialect, "await"> {
+  let summary = "The oldest filled slot";
+  let arguments = (ins Tile_Ring:$ring);
+  let results = (outs Tile_Slot:$result);
+  let assemblyFormat = "$ring attr-dict `:` type($ring) `->` type($result)";
+}
+
+def Tile_ReleaseOp : Tile_RingStep<"release", "This wave is done with the oldest awaited slot">;
+
+def Tile_FlushOp : Tile_RingStep<"flush", "Drops the copies that were not wanted, which leaves the ring empty">;
+
+def Tile_SyncOp : Op<Tile_Dialect, "sync"> {
+  let summary = "Waits for all waves: what they have landed becomes visible, and what they have released free";
+  let assemblyFormat = "attr-dict";
+}

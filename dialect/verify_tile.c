@@ -1,0 +1,107 @@
+#include "dialect/verify.h"
+
+static bool same_shape(Val a, Val b) { return rows_of(a) == rows_of(b) && columns_of(a) == columns_of(b); }
+
+const char *verify_tile_kernel(Op op) {
+  REQUIRE(list_length(op, "grid") == 3, "needs three formulas in its grid");
+  return NULL;
+}
+
+const char *verify_tile_tensor(Op op) {
+  int rank = rank_of(result(op, 0));
+  REQUIRE(list_length(op, "sizes") == rank && list_length(op, "strides") == rank,
+          "needs a size and a stride for each axis");
+  return NULL;
+}
+
+const char *verify_tile_view(Op op) {
+  Val tensor = operand(op, 0), view = result(op, 0);
+  int rank = rank_of(tensor), row_axis = int_attribute(op, "row_axis");
+  REQUIRE(op_is(definition(tensor), "tile.tensor"), "must look into a tile.tensor");
+  REQUIRE(operand_count(op) == 2 + rank, "needs an origin on each of the tensor's axes");
+  REQUIRE(row_axis >= 0 && row_axis < rank, "needs one of the tensor's axes as its row axis");
+  REQUIRE(same_element(tensor, view), "must keep the tensor's element type");
+  REQUIRE(columns_of(view) > 0 && columns_of(view) == (row_axis == rank - 1 ? 1 : columns_of(tensor)),
+          "needs the tensor's last axis, of a fixed size, as its columns, or else one column");
+  return NULL;
+}
+
+static const char *verify_copy(Val view, Val matrix) {
+  REQUIRE(same_element(view, matrix), "must keep the view's element type");
+  REQUIRE(columns_of(matrix) >= columns_of(view), "must cover all the view's columns");
+  return NULL;
+}
+
+const char *verify_tile_load(Op op) { return verify_copy(operand(op, 0), result(op, 0)); }
+const char *verify_tile_fetch(Op op) { return verify_copy(operand(op, 0), result(op, 0)); }
+const char *verify_tile_store(Op op) { return verify_copy(operand(op, 0), operand(op, 2)); }
+
+const char *verify_tile_read(Op op) {
+  Val slot = operand(op, 0), tile = result(op, 0);
+  REQUIRE(same_shape(slot, tile) && same_element(slot, tile), "must keep the slot's shape and element type");
+  return NULL;
+}
+
+const char *verify_tile_mma(Op op) {
+  Val a = operand(op, 0), b = operand(op, 1), product = result(op, 0);
+  bool transposed = has(op, "transposed");
+  REQUIRE(same_element(a, b), "needs factors of one element type");
+  REQUIRE(columns_of(a) == size_of(b, transposed), "needs factors that agree on the contracted axis");
+  REQUIRE(rows_of(product) == rows_of(a) && columns_of(product) == size_of(b, !transposed) &&
+              mlirTypeIsAF32(element_of(product)),
+          "must give an f32 tile of the product's shape");
+  REQUIRE(operand_count(op) == 2 || same_type(type_of(operand(op, 2)), type_of(product)),
+          "needs an addend of the result's type");
+  return NULL;
+}
+
+const char *verify_tile_map(Op op) {
+  Val mapped = result(op, 0);
+  MlirBlock block = body(op, 0);
+  REQUIRE(mlirBlockGetNumArguments(block) == operand_count(op), "needs one argument for each tile");
+  for (int i = 0; i < operand_count(op); i++) {
+    Val tile = operand(op, i);
+    REQUIRE(same_type(type_of(argument(block, i)), element_of(tile)), "needs arguments of its tiles' element types");
+    for (int axis = 0; axis < 2; axis++)
+      REQUIRE(size_of(tile, axis) == 1 || size_of(tile, axis) == size_of(mapped, axis),
+              "needs tiles that broadcast to the result's shape");
+  }
+  Op yield = mlirBlockGetTerminator(block);
+  REQUIRE(op_is(yield, "tile.yield") && operand_count(yield) == 1 &&
+              same_type(type_of(operand(yield, 0)), element_of(mapped)),
+          "must yield the result's element type");
+  return NULL;
+}
+
+const char *verify_tile_iota(Op op) {
+  Val tile = result(op, 0);
+  REQUIRE((rows_of(tile) == 1 || columns_of(tile) == 1) && is_integer(element_of(tile), 32),
+          "must give a single row or column of i32");
+  return NULL;
+}
+
+const char *verify_tile_cast(Op op) {
+  Val from = operand(op, 0), to = result(op, 0);
+  REQUIRE(same_shape(from, to), "must keep the tile's shape");
+  REQUIRE(mlirTypeIsAF32(element_of(from)) && mlirTypeIsAFloat(element_of(to)) && bits_of(element_of(to)) < 32,
+          "must go from f32 to a narrower floating-point type");
+  REQUIRE_ROUNDING(op);
+  return NULL;
+}
+
+const char *verify_tile_reduce(Op op) {
+  Val tile = operand(op, 0), reduced = result(op, 0);
+  const char *kind = text_attribute(op, "kind");
+  REQUIRE(!strcmp(kind, "sum") || !strcmp(kind, "max"), "must take a sum or a max");
+  REQUIRE(mlirTypeIsAF32(element_of(tile)) && same_element(tile, reduced), "works on f32");
+  REQUIRE(rows_of(tile) == rows_of(reduced) && columns_of(tile) % columns_of(reduced) == 0,
+          "must keep the rows and divide the columns");
+  REQUIRE(operand_count(op) == 1 || same_type(type_of(operand(op, 1)), type_of(reduced)),
+          "needs a start of the result's type");
+  return NULL;
+}
+
+const char *verify_tile_any(Op op) {
+  REQUIRE(is_integer(element_of(operand(op, 0)), 1), "needs a tile of i1");
+  return NULL;
+}
