@@ -1,0 +1,132 @@
+#include "compiler/ir/tile.h"
+
+Type t_tile_type(Type element, int rows, int columns) {
+  return mlirRankedTensorTypeGet(2, (int64_t[]){rows, columns}, element, (MlirAttribute){0});
+}
+
+Op t_kernel(Builder *b, Op module, const char *name, const char *const grid[3], const char *schedule) {
+  ir_at_end(b, body(module, 0));
+  Op kernel = OP(
+      b, "tile.kernel", .regions = 1,
+      ATTRS({"sym_name", attr_text(b, name)}, {"grid", attr_texts(b, grid, 3)}, {"schedule", attr_text(b, schedule)}));
+  ir_enter(b, ir_add_block(b, kernel, 0, NULL, 0));
+  return kernel;
+}
+
+Val t_work(Builder *b, int axis) { return VAL(b, "tile.work", b->i32, ATTRS({"axis", attr_i32(b, axis)})); }
+
+Val t_param(Builder *b, Type type, const char *formula) {
+  return VAL(b, "tile.param", type, ATTRS({"formula", attr_text(b, formula)}));
+}
+
+Val t_tensor(Builder *b, Op named, Val like) {
+  const char *name = text_attribute(named, "name");
+  int rank = rank_of(like);
+  const char **sizes = NEW(b, const char *, rank), **strides = NEW(b, const char *, rank);
+  int64_t *shape = NEW(b, int64_t, rank);
+  for (int axis = 0; axis < rank; axis++) {
+    sizes[axis] = ir_format(b, "%s.size%d", name, axis);
+    strides[axis] = ir_format(b, "%s.stride%d", name, axis);
+    shape[axis] = mlirShapedTypeGetDimSize(type_of(like), axis);
+  }
+  return VAL(b, "tile.tensor", mlirMemRefTypeContiguousGet(element_of(like), rank, shape, (MlirAttribute){0}),
+             ATTRS({"address", attr_text(b, ir_format(b, "%s.data", name))}, {"sizes", attr_texts(b, sizes, rank)},
+                   {"strides", attr_texts(b, strides, rank)}, {"aligned", attribute(named, "aligned")}));
+}
+
+const char *t_size_formula(Val tensor, int axis) { return list_text(definition(tensor), "sizes", axis); }
+
+Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows) {
+  Val *in = NEW(b, Val, 2 + rank);
+  in[0] = tensor;
+  in[1] = rows;
+  memcpy(in + 2, origin, sizeof *origin * (size_t)rank);
+  int64_t shape[] = {mlirShapedTypeGetDynamicSize(), row_axis == rank - 1 ? 1 : columns_of(tensor)};
+  return VAL(b, "tile.view", mlirMemRefTypeContiguousGet(element_of(tensor), 2, shape, (MlirAttribute){0}), .in = in,
+             .in_count = 2 + rank, ATTRS({"row_axis", attr_i32(b, row_axis)}));
+}
+
+Val t_load(Builder *b, Val view, Val row, int rows, int columns) {
+  return VAL(b, "tile.load", t_tile_type(element_of(view), rows, columns), IN(view, row));
+}
+
+Val t_fetch(Builder *b, Val view, Val row, int rows, int columns) {
+  Type slot = mlirMemRefTypeContiguousGet(element_of(view), 2, (int64_t[]){rows, columns}, attr_text(b, "shared"));
+  return VAL(b, "tile.fetch", slot, IN(view, row));
+}
+
+void t_store(Builder *b, Val view, Val row, Val tile) { OP(b, "tile.store", IN(view, row, tile)); }
+
+static Val mma(Builder *b, Val left, Val right, Val addend, bool transposed) {
+  return VAL(b, "tile.mma", t_tile_type(b->f32, rows_of(left), size_of(right, !transposed)),
+             .in = (Val[]){left, right, addend}, .in_count = addend.ptr ? 3 : 2,
+             ATTRS({"transposed", attr_flag(b, transposed)}));
+}
+
+Val t_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, false); }
+Val t_mma_transposed(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, true); }
+Val t_iota(Builder *b, int rows, int columns) { return VAL(b, "tile.iota", t_tile_type(b->i32, rows, columns)); }
+
+Val t_cast(Builder *b, Val tile, Type element, const char *rounding, bool ignore_nan) {
+  if (same_type(element, element_of(tile)))
+    return tile;
+  return VAL(b, "tile.cast", t_tile_type(element, rows_of(tile), columns_of(tile)), IN(tile),
+             ATTRS({"rounding", attr_text(b, rounding)}, {"ignore_nan", attr_flag(b, ignore_nan)}));
+}
+
+Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start) {
+  return VAL(b, "tile.reduce", t_tile_type(b->f32, rows_of(tile), columns), .in = (Val[]){tile, start},
+             .in_count = start.ptr ? 2 : 1, ATTRS({"kind", attr_text(b, kind)}));
+}
+
+Val t_any(Builder *b, Val flags) { return VAL(b, "tile.any", b->i1, IN(flags)); }
+
+static MapScope open_map(Builder *b, const Val *tiles, int count, int rows, int columns) {
+  MapScope scope = {
+      OP(b, "tile.map", OUT(t_tile_type(b->f32, rows, columns)), .in = tiles, .in_count = count, .regions = 1)};
+  if (count > COUNT(scope.x))
+    ir_fail(b, "a map takes at most %d tiles", COUNT(scope.x));
+  MlirBlock block = ir_add_block(b, scope.op, 0, NULL, 0);
+  for (int i = 0; i < count; i++)
+    scope.x[i] = mlirBlockAddArgument(block, element_of(tiles[i]), b->location);
+  scope.outside = ir_at_end(b, block);
+  return scope;
+}
+
+MapScope t_map_begin(Builder *b, const Val *tiles, int count) {
+  int rows = 1, columns = 1;
+  for (int i = 0; i < count; i++) {
+    rows = rows_of(tiles[i]) > rows ? rows_of(tiles[i]) : rows;
+    columns = columns_of(tiles[i]) > columns ? columns_of(tiles[i]) : columns;
+  }
+  return open_map(b, tiles, count, rows, columns);
+}
+
+Val t_map_end(Builder *b, MapScope *scope, Val element) {
+  OP(b, "tile.yield", IN(element));
+  b->place = scope->outside;
+  Val tile = result(scope->op, 0);
+  mlirValueSetType(tile, t_tile_type(type_of(element), rows_of(tile), columns_of(tile)));
+  return tile;
+}
+
+Val t_fill(Builder *b, Val scalar, int rows, int columns) {
+  MapScope scope = open_map(b, NULL, 0, rows, columns);
+  return t_map_end(b, &scope, scalar);
+}
+
+Scope t_sweep_begin(Builder *b, Val first, Val last, Val **variables, int count) {
+  Scope scope = ir_for_begin(b, first, last, variables, count);
+  ir_set(scope.op, "sweep", attr_flag(b, true));
+  b->step_block = b->place.block;
+  return scope;
+}
+
+void t_step(Builder *b, const char *name) { b->step = name; }
+
+Scope t_when_begin(Builder *b, Val condition, Val **variables, int count) {
+  Scope scope = ir_if_begin(b, condition, variables, count);
+  if (scope.op.ptr)
+    ir_set(scope.op, "rare", attr_flag(b, true));
+  return scope;
+}

@@ -1,0 +1,57 @@
+/* Builds tile ops. This is the vocabulary that algorithms are written in. */
+#ifndef ATTNC_COMPILER_IR_TILE_H
+#define ATTNC_COMPILER_IR_TILE_H
+
+#include "compiler/ir/scalar.h"
+
+#define NO_TILE ((Val){0})
+
+Type t_tile_type(Type element, int rows, int columns);
+
+/* Starts a kernel at the module's end and moves inside it. */
+Op t_kernel(Builder *b, Op module, const char *name, const char *const grid[3], const char *schedule);
+Val t_work(Builder *b, int axis);
+Val t_param(Builder *b, Type type, const char *formula);
+
+/* The caller's tensor that an attn.input or attn.output names, with the shape and element type of `like`. */
+Val t_tensor(Builder *b, Op named, Val like);
+const char *t_size_formula(Val tensor, int axis);
+Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows);
+Val t_load(Builder *b, Val view, Val row, int rows, int columns);
+Val t_fetch(Builder *b, Val view, Val row, int rows, int columns);
+void t_store(Builder *b, Val view, Val row, Val tile);
+
+Val t_mma(Builder *b, Val left, Val right, Val addend);
+Val t_mma_transposed(Builder *b, Val left, Val right, Val addend);
+Val t_iota(Builder *b, int rows, int columns);
+Val t_fill(Builder *b, Val scalar, int rows, int columns);
+Val t_cast(Builder *b, Val tile, Type element, const char *rounding, bool ignore_nan);
+Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start);
+Val t_any(Builder *b, Val flags);
+
+/* An element-wise tile: MAP(b, ir_add(b, x[0], x[1]), left, right). `x` holds one element of each tile. */
+typedef struct {
+  Op op;
+  Val x[8];
+  Place outside;
+} MapScope;
+MapScope t_map_begin(Builder *b, const Val *tiles, int count);
+Val t_map_end(Builder *b, MapScope *scope, Val element);
+
+#define MAP(b, element, ...)                                                                                           \
+  ({                                                                                                                   \
+    MapScope map_scope = t_map_begin(b, LIST(Val, __VA_ARGS__));                                                       \
+    const Val *x = map_scope.x;                                                                                        \
+    t_map_end(b, &map_scope, element);                                                                                 \
+  })
+
+/* A loop over blocks that the schedule pipelines; `sweep.index` is the block. t_step names the ops that follow. */
+Scope t_sweep_begin(Builder *b, Val first, Val last, Val **variables, int count);
+void t_step(Builder *b, const char *name);
+#define SWEEP(b, first, last, ...) IR_SCOPE(b, sweep, t_sweep_begin(b, first, last, CHANGING(__VA_ARGS__)))
+
+/* A branch that is seldom taken, and so kept off the hot path. */
+Scope t_when_begin(Builder *b, Val condition, Val **variables, int count);
+#define WHEN(b, condition, ...) IR_SCOPE(b, branch, t_when_begin(b, condition, CHANGING(__VA_ARGS__)))
+
+#endif
