@@ -32,6 +32,8 @@ enable_testing()
 
 # build/lib is for the finished libraries.
 add_subdirectory(lib frontend)
+add_subdirectory(dialect)
+add_subdirectory(compiler)
 add_subdirectory(sim)
 add_subdirectory(runtime)
 add_subdirectory(tools)

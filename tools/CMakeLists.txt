@@ -1,2 +1,3 @@
 add_subdirectory(reference)
 add_subdirectory(attnc)
+add_subdirectory(attnc-opt)

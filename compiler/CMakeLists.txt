@@ -1,0 +1,29 @@
+# The passes, which attnc-opt shares.
+file(GLOB pass_sources CONFIGURE_DEPENDS */*.c)
+add_library(attnc-passes OBJECT ${pass_sources} layout.c schedule.c target.c Registration.cpp)
+target_link_libraries(attnc-passes PUBLIC attnc-dialects)
+set(MLIR_C_LIBRARIES IR Transforms Conversion Arith ControlFlow LLVM Math NVVM ROCDL SCF)
+list(TRANSFORM MLIR_C_LIBRARIES PREPEND MLIRCAPI)
+set(MLIR_C_LIBRARIES ${MLIR_C_LIBRARIES} PARENT_SCOPE)
+
+# LLD initialises every target that LLVM was built with. Empty functions keep the unused ones out of the library.
+set(stubs "")
+foreach(target IN LISTS LLVM_TARGETS_TO_BUILD)
+  if(NOT target MATCHES "^(AMDGPU|NVPTX)$")
+    foreach(part Target TargetInfo TargetMC AsmPrinter AsmParser)
+      string(APPEND stubs "void LLVMInitialize${target}${part}(void) {}\n")
+    endforeach()
+  endif()
+endforeach()
+file(CONFIGURE OUTPUT unused_targets.c CONTENT "${stubs}")
+
+add_library(attnc-compiler SHARED compiler.c emit.c graph.c Linker.cpp ${CMAKE_CURRENT_BINARY_DIR}/unused_targets.c)
+target_link_libraries(attnc-compiler PRIVATE attnc-passes attnc-dialects attnc-frontend Threads::Threads)
+link_llvm_statically(attnc-compiler ${MLIR_C_LIBRARIES} MLIRCAPITarget lldELF LLVMAMDGPUCodeGen LLVMAMDGPUAsmParser
+                     LLVMNVPTXCodeGen LLVMPasses LLVMLTO LLVMDTLTO LLVMOption LLVMIRReader LLVMFrontendOpenMP
+                     LLVMDebugInfoDWARF)
+target_link_options(attnc-compiler PRIVATE
+  -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
+  -Wl,--wrap=_ZN4llvm17createSinkingPassEv
+  -Wl,--wrap=_ZN4llvm2cl25ResetAllOptionOccurrencesEv
+  -Wl,--wrap=_ZN4llvm3sys18RemoveFileOnSignalENS_9StringRefEPNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)

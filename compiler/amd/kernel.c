@@ -1,0 +1,155 @@
+/* An AMD kernel's frame, its matrix instructions and its work across lanes. */
+#include "compiler/amd/amd.h"
+
+#include "mlir-c/Dialect/LLVM.h"
+
+/* ---- Matrix instructions ---- */
+
+static const char *mma_name(Lowering *l, Type element) {
+  int size = l->schedule.mma, depth = chip_of(l->target)->mma_depth;
+  const char *type = mlirTypeIsABF16(element) ? "bf16" : "f16";
+  return ir_format(l->b, "rocdl.mfma.f32.%dx%dx%d%s%s%s", size, size, depth * amd_row_lanes(&l->schedule),
+                   depth == 8 ? "." : "", type, depth == 4 && mlirTypeIsABF16(element) ? ".1k" : "");
+}
+
+static void lower_mma(Lowering *l, Op op) {
+  Builder *b = l->b;
+  const Lanes *left = lanes_of(l, operand(op, 0)), *right = lanes_of(l, operand(op, 1));
+  Lanes *product = lanes_for(l, result(op, 0));
+  Type element = element_of(operand(op, 0)), accumulator = ir_vector_type(b->f32, l->accumulator_width);
+  int step = chip_of(l->target)->mma_depth, depth = digits_size_along(&left->layout.reg, COLUMN);
+  int width = l->accumulator_width, row_tiles = left->count / depth, column_tiles = right->count / depth;
+  Type fragment = ir_vector_type(step == 4 && mlirTypeIsABF16(element) ? b->i16 : element, step);
+  const char *name = mma_name(l, element);
+  Val zero = ir_i32(b, 0), *sums = NEW(b, Val, row_tiles * column_tiles);
+  for (int i = 0; i < row_tiles * column_tiles; i++)
+    sums[i] = operand_count(op) == 3 ? lanes_pack(l, lanes_of(l, operand(op, 2)), NULL, i * width, width)
+                                     : ll_zero(b, accumulator);
+
+  /* Depth goes outermost, so the first instructions need only the start of the left factor. Within it, one read's worth
+   * of the right factor is used up at a time. */
+  for (int first = 0; first < depth; first += 8)
+    for (int n = 0; n < column_tiles; n++)
+      for (int m = 0; m < row_tiles; m++)
+        for (int k = first; k < first + 8; k += step) {
+          Val *sum = &sums[m * column_tiles + n];
+          *sum =
+              VAL(b, name, accumulator,
+                  IN(ll_bitcast(b, lanes_pack(l, right, NULL, n * depth + k, step), fragment),
+                     ll_bitcast(b, lanes_pack(l, left, NULL, m * depth + k, step), fragment), *sum, zero, zero, zero));
+        }
+  for (int i = 0; i < row_tiles * column_tiles; i++)
+    lanes_unpack(product, NULL, i * width, width, sums[i]);
+}
+
+/* ---- Across lanes ---- */
+
+Val amd_join_lanes(Lowering *l, Val value, int distance, Val (*join)(Builder *, Val, Val)) {
+  Builder *b = l->b;
+  Val bits = ll_bitcast(b, value, b->i32);
+  if (!chip_of(l->target)->swaps_lanes || distance < 16) {
+    Val source = ir_times(b, ir_xor(b, l->lane, ir_i32(b, distance)), 4);
+    return join(b, value, ll_bitcast(b, VAL(b, "rocdl.ds_bpermute", b->i32, IN(source, bits)), type_of(value)));
+  }
+  MlirAttribute no = mlirBoolAttrGet(b->context, false);
+  Val swapped = VAL(b, ir_format(b, "rocdl.permlane%d.swap", distance), ir_type(b, "!llvm.struct<(i32, i32)>"),
+                    IN(bits, bits), ATTRS({"fi", no}, {"boundControl", no}));
+  Val halves[2];
+  for (int64_t i = 0; i < 2; i++) {
+    Val half =
+        VAL(b, "llvm.extractvalue", b->i32, IN(swapped), ATTRS({"position", mlirDenseI64ArrayGet(b->context, 1, &i)}));
+    halves[i] = ll_bitcast(b, half, type_of(value));
+  }
+  return join(b, halves[0], halves[1]);
+}
+
+static void lower_any(Lowering *l, Op op) {
+  Builder *b = l->b;
+  Val lanes = VAL(b, "rocdl.ballot", b->i64, IN(lane_any(l, op)));
+  set_scalar(l, result(op, 0), ir_compare(b, lanes, CMP_NE, ir_int(b, b->i64, 0)));
+}
+
+/* ---- Scalars ---- */
+
+static void lower_work(Lowering *l, Op op) {
+  const char *name = ir_format(l->b, "rocdl.workgroup.id.%c", "xyz"[int_attribute(op, "axis")]);
+  set_scalar(l, result(op, 0), VAL(l->b, name, l->b->i32));
+}
+
+/* The bare instructions, without LLVM's scaling for denormals. */
+static void lower_transcendental(Lowering *l, Op op) {
+  const char *name = op_is(op, "math.exp2") ? "rocdl.exp2" : "rocdl.log";
+  set_scalar(l, result(op, 0), VAL(l->b, name, l->b->f32, IN(scalar_of(l, operand(op, 0)))));
+}
+
+static void lower_division(Lowering *l, Op op) {
+  Val inverse = VAL(l->b, "rocdl.rcp", l->b->f32, IN(scalar_of(l, operand(op, 1))));
+  set_scalar(l, result(op, 0), ir_mul(l->b, scalar_of(l, operand(op, 0)), inverse));
+}
+
+/* The next sync frees what a wave has read. */
+static void lower_release(Lowering *l, Op op) { (void)l, (void)op; }
+
+const OpLowering amd_lowerings[] = {
+    {"math.exp2", lower_transcendental},
+    {"math.log2", lower_transcendental},
+    {"arith.divf", lower_division},
+    {"tile.work", lower_work},
+    {"tile.any", lower_any},
+    {"tile.mma", lower_mma},
+    {"tile.load", amd_lower_load},
+    {"tile.store", amd_lower_store},
+    {"tile.read", amd_lower_read},
+    {"tile.ring", amd_lower_ring},
+    {"tile.issue", amd_lower_issue},
+    {"tile.land", amd_lower_land},
+    {"tile.await", amd_lower_await},
+    {"tile.release", lower_release},
+    {"tile.flush", amd_lower_flush},
+    {"tile.sync", amd_lower_sync},
+    {0},
+};
+
+/* ---- The frame ---- */
+
+static void declare_lds(Lowering *l, const char *name) {
+  Builder *b = l->b;
+  Place inside = ir_before(b, l->function);
+  OP(b, "llvm.mlir.global", .regions = 1,
+     ATTRS({"sym_name", attr_text(b, name)},
+           {"global_type", mlirTypeAttrGet(mlirLLVMArrayTypeGet(b->i8, (unsigned)l->shared_bytes))},
+           {"linkage", attr_parse(b, "#llvm.linkage<internal>")}, {"addr_space", attr_i32(b, SHARED_SPACE)},
+           {"alignment", attr_i64(b, 16)}));
+  b->place = inside;
+}
+
+static void set_attributes(Lowering *l, int threads) {
+  Builder *b = l->b;
+  /* Two waves on a SIMD, with 256 registers each, unless one wave's rows need the accumulation registers too. */
+  bool alone = l->schedule.rows / l->schedule.waves > 32;
+  const char *settings =
+      ir_format(b,
+                "[[\"amdgpu-flat-work-group-size\", \"%d,%d\"], [\"amdgpu-waves-per-eu\", \"%d\"], "
+                "[\"amdgpu-ieee\", \"false\"], [\"denormal-fp-math-f32\", \"preserve-sign,preserve-sign\"]]",
+                threads, threads, alone ? 1 : 2);
+  ir_set(l->function, "CConv", attr_parse(b, "#llvm.cconv<amdgpu_kernelcc>"));
+  ir_set(l->function, "passthrough", attr_parse(b, settings));
+}
+
+void amd_lower_kernel(Lowering *l, Op kernel) {
+  Builder *b = l->b;
+  int threads = WAVE_SIZE * l->schedule.waves;
+  const char *lds = ir_format(b, "%s_lds", text_attribute(kernel, "sym_name"));
+  Val thread = VAL(b, "rocdl.workitem.id.x", b->i32);
+  l->lane = ir_and(b, thread, ir_i32(b, WAVE_SIZE - 1));
+  l->wave = VAL(b, "rocdl.readfirstlane", b->i32, IN(ir_shift_right(b, thread, 6)));
+  l->shared = VAL(b, "llvm.mlir.addressof", mlirLLVMPointerTypeGet(b->context, SHARED_SPACE),
+                  ATTRS({"global_name", mlirFlatSymbolRefAttrGet(b->context, ref(lds))}));
+  l->accumulator_width = l->schedule.mma * l->schedule.mma / WAVE_SIZE;
+  l->rounds_bf16 = chip_of(l->target)->rounds_bf16;
+  l->launch = ir_format(b, "block %d\nshared 0\n%s", threads, grid_line(b, kernel));
+  amd_begin_copies(l);
+  lower_block(l, body(kernel, 0));
+  declare_lds(l, lds);
+  set_attributes(l, threads);
+}

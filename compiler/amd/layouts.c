@@ -1,0 +1,239 @@
+/* Layouts for the matrix instructions and the LDS.
+ *
+ * Products are computed transposed, so that a lane holds part of one row. The right factor's columns are dealt to the
+ * lanes in an order that leaves each lane runs of 8 consecutive columns of the result. That is just how a left factor
+ * is held, so one product feeds the next without leaving its lanes, and rows load and store 16 bytes at a time. */
+#include "compiler/amd/amd.h"
+
+enum { RUN = 8 };
+
+int amd_row_lanes(const Schedule *schedule) { return WAVE_SIZE / schedule->mma; }
+
+static Layout row_layout(const Schedule *schedule, int rows, int columns) {
+  int lanes = amd_row_lanes(schedule), wave_rows = rows / schedule->waves;
+  Layout layout = {0};
+  digits_add(&layout.reg, RUN, COLUMN, 1);
+  digits_add(&layout.reg, columns / (RUN * lanes), COLUMN, RUN * lanes);
+  digits_add(&layout.reg, wave_rows / schedule->mma, ROW, schedule->mma);
+  digits_add(&layout.lane, schedule->mma, ROW, 1);
+  digits_add(&layout.lane, lanes, COLUMN, RUN);
+  digits_add(&layout.wave, schedule->waves, ROW, wave_rows);
+  return layout;
+}
+
+/* An instruction's result has column 4 x lanes x (r / 4) + 4 x g + r % 4 in register r of a row's lane g. */
+static Layout right_layout(const Schedule *schedule, int depth, int columns, bool transposed) {
+  Direction along = transposed ? COLUMN : ROW, across = transposed ? ROW : COLUMN;
+  int lanes = amd_row_lanes(schedule), results = schedule->mma * schedule->mma / WAVE_SIZE;
+  Digits result_registers = {0};
+  digits_add(&result_registers, RUN, across, 1);
+  digits_add(&result_registers, columns / (RUN * lanes), across, RUN * lanes);
+
+  Layout layout = {.lane = digits_take(&result_registers, 4)};
+  digits_add(&layout.lane, lanes, across, RUN);
+  digits_append(&layout.lane, digits_take(&result_registers, results / 4));
+  digits_add(&layout.lane, lanes, along, RUN);
+  digits_add(&layout.reg, RUN, along, 1);
+  digits_add(&layout.reg, depth / (RUN * lanes), along, RUN * lanes);
+  digits_append(&layout.reg, result_registers);
+  digits_add(&layout.wave, schedule->waves, NOWHERE, 0);
+  return layout;
+}
+
+MmaLayouts amd_mma_layouts(Builder *b, const Target *target, const Schedule *schedule, Op mma) {
+  int rows = rows_of(result(mma, 0)), columns = columns_of(result(mma, 0)), depth = columns_of(operand(mma, 0));
+  if (bits_of(element_of(operand(mma, 0))) != 16)
+    ir_fail(b, "%s multiplies only bf16 and fp16", target->name);
+  if (schedule->mma != 16 && schedule->mma != 32)
+    ir_fail(b, "schedule: mma must be 16 or 32 on %s", target->name);
+  if (rows % (schedule->waves * schedule->mma) || columns % 32 || depth % 32 || schedule->waves & (schedule->waves - 1))
+    ir_fail(b, "schedule: rows must be a multiple of waves x mma, keys a multiple of 32, and waves a power of two");
+  return (MmaLayouts){row_layout(schedule, rows, columns),
+                      {{.layout = row_layout(schedule, rows, depth)},
+                       {.layout = right_layout(schedule, depth, columns, has(mma, "transposed"))}}};
+}
+
+/* ---- The LDS ---- */
+
+static bool is_column_major(const SlotLayout *slot) { return slot->order.at[0].axis == ROW; }
+
+Layout amd_copy_layout(const Chip *chip, const SlotLayout *slot, int waves, bool direct) {
+  if (direct)
+    return layout_deal(slot->order, chip->direct_bytes / slot->element_bytes, WAVE_SIZE, waves);
+  int rows = digits_size_along(&slot->order, ROW), columns = digits_size_along(&slot->order, COLUMN);
+  int share = rows * columns / (WAVE_SIZE * waves), run = 16 / slot->element_bytes;
+  Digits order = {0};
+  if (!is_column_major(slot)) {
+    while (run > 2 && share % run)
+      run /= 2;
+    digits_add(&order, columns, COLUMN, 1);
+    digits_add(&order, rows, ROW, 1);
+    return layout_deal(order, run, WAVE_SIZE, waves);
+  }
+  /* A lane transposes a patch of four rows in its registers. */
+  int width = share % 16 ? 2 : 4;
+  digits_add(&order, width, COLUMN, 1);
+  digits_add(&order, 4, ROW, 1);
+  digits_add(&order, 8, COLUMN, width);
+  digits_add(&order, 2, ROW, 4);
+  digits_add(&order, columns / (8 * width), COLUMN, 8 * width);
+  digits_add(&order, rows / 8, ROW, 8);
+  return layout_deal(order, 4 * width, WAVE_SIZE, waves);
+}
+
+/* In each 16 lanes, item e of lane l comes from element l % 4 at the address of lane 4 x e + l / 4. */
+bool amd_transposes(const Chip *chip, const SlotLayout *slot, const Layout *tile, Layout *addresses) {
+  Digit first_lanes = tile->lane.at[0];
+  if (!chip->transposing_reads || slot->element_bytes != 2 || is_column_major(slot) || tile->reg.at[0].axis != ROW ||
+      first_lanes.axis != COLUMN || first_lanes.step != 1 || first_lanes.size % 4)
+    return false;
+  Layout rest = *tile;
+  *addresses = (Layout){digits_take(&rest.lane, 4), .wave = tile->wave};
+  addresses->lane = digits_take(&rest.lane, 4);
+  digits_append(&addresses->lane, digits_take(&rest.reg, 4));
+  digits_append(&addresses->lane, rest.lane);
+  digits_append(&addresses->reg, rest.reg);
+  return true;
+}
+
+/* How the lanes reach a slot, `count` times a block. */
+typedef struct {
+  Digits lanes;
+  int bytes, count;
+  const LaneGroups *groups;
+} Traffic;
+
+static int bank_cycles(const Traffic *traffic, const SlotLayout *slot) {
+  int offsets[WAVE_SIZE] = {0}, cycles = 0, units = 4 * traffic->groups->banks / traffic->bytes;
+  for (int lane = 1; lane < WAVE_SIZE; lane++) {
+    int lowest = lane & -lane;
+    offsets[lane] = lane == lowest ? slot_offset(slot, digits_point(&traffic->lanes, lane))
+                                   : offsets[lowest] + offsets[lane - lowest];
+  }
+  for (const uint64_t *group = traffic->groups->groups; *group; group++) {
+    int hits[64] = {0}, most = 0;
+    for (int lane = 0; lane < WAVE_SIZE; lane++) {
+      int *count = &hits[offsets[lane] / traffic->bytes % units];
+      *count += (int)(*group >> lane & 1);
+      most = *count > most ? *count : most;
+    }
+    cycles += most;
+  }
+  return cycles * traffic->count;
+}
+
+static Traffic traffic_of(Builder *b, const SlotLayout *slot, const Layout *layout, const LaneGroups groups[2]) {
+  SlotAccess access = slot_access(b, slot, layout);
+  int bytes = access.run * slot->element_bytes;
+  return (Traffic){layout->lane, bytes < 8 ? 8 : bytes, access.count / access.run, &groups[bytes == 16]};
+}
+
+/* A slot is a list of lines (rows, or columns) whose number's bits are stored in some order, with some padding. */
+typedef struct {
+  SlotLayout slot;
+  Direction along;
+  int length, lines;
+  int bit_count, bits[8];
+} Arrangement;
+
+static void arrange(Arrangement *a) {
+  Direction across = a->along == ROW ? COLUMN : ROW;
+  int inner = a->length & -a->length;
+  a->slot.order = (Digits){0};
+  digits_add(&a->slot.order, inner, a->along, 1);
+  for (int i = 0; i < a->bit_count; i++)
+    digits_add(&a->slot.order, 2, across, 1 << a->bits[i]);
+  digits_add(&a->slot.order, a->lines >> a->bit_count, across, 1 << a->bit_count);
+  digits_add(&a->slot.order, a->length / inner, a->along, inner);
+}
+
+static int cost_of(Arrangement *a, const Traffic *traffic, int count) {
+  arrange(a);
+  int cycles = 0;
+  for (int i = 0; i < count; i++)
+    cycles += bank_cycles(&traffic[i], &a->slot);
+  return cycles;
+}
+
+/* Swaps pairs of bits for as long as that saves bank cycles. */
+static int improve(Arrangement *a, const Traffic *traffic, int count) {
+  int cost = cost_of(a, traffic, count);
+  for (int before = cost + 1; cost < before;) {
+    before = cost;
+    for (int pair = 0; pair < a->bit_count * a->bit_count; pair++) {
+      int i = pair / a->bit_count, j = pair % a->bit_count;
+      if (i >= j)
+        continue;
+      Arrangement swapped = *a;
+      swapped.bits[i] = a->bits[j];
+      swapped.bits[j] = a->bits[i];
+      int swapped_cost = cost_of(&swapped, traffic, count);
+      if (swapped_cost < cost) {
+        *a = swapped;
+        cost = swapped_cost;
+      }
+    }
+  }
+  return cost;
+}
+
+static bool can_load_directly(const Chip *chip, const Schedule *schedule, Op fetch) {
+  Val view = operand(fetch, 0), slot = result(fetch, 0);
+  int bytes = bytes_of(element_of(slot));
+  return schedule->direct && has(definition(operand(definition(view), 0)), "aligned") &&
+         columns_of(view) * bytes % 16 == 0 &&
+         rows_of(slot) * columns_of(slot) * bytes % (schedule->waves * WAVE_SIZE * chip->direct_bytes) == 0;
+}
+
+void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, Op fetch) {
+  static const LaneGroups writes[] = {
+      {32, {0xffff, 0xffffULL << 16, 0xffffULL << 32, 0xffffULL << 48}},
+      {32, {0xff, 0xff00, 0xffULL << 16, 0xffULL << 24, 0xffULL << 32, 0xffULL << 40, 0xffULL << 48, 0xffULL << 56}}};
+  const Chip *chip = chip_of(target);
+  Val slot = result(fetch, 0);
+  Layout readers[4];
+  int count = 0;
+  bool column_major = !chip->transposing_reads;
+  for (MlirOpOperand use = mlirValueGetFirstUse(slot); use.ptr && count < COUNT(readers);
+       use = mlirOpOperandGetNextUse(use)) {
+    readers[count] = layout_of(b, result(mlirOpOperandGetOwner(use), 0));
+    column_major &= readers[count++].reg.at[0].axis == ROW;
+  }
+  bool direct = !column_major && can_load_directly(chip, schedule, fetch);
+
+  Arrangement plain = {{.element_bytes = bytes_of(element_of(slot))},
+                       column_major ? ROW : COLUMN,
+                       size_of(slot, !column_major),
+                       size_of(slot, column_major)};
+  for (; plain.bit_count < 6 && plain.lines % (2 << plain.bit_count) == 0; plain.bit_count++)
+    plain.bits[plain.bit_count] = plain.bit_count;
+  arrange(&plain);
+  Traffic traffic[COUNT(readers) + 1];
+  for (int i = 0; i < count; i++) {
+    Layout addresses;
+    traffic[i] = amd_transposes(chip, &plain.slot, &readers[i], &addresses)
+                     ? (Traffic){addresses.lane, 8, digits_size(&addresses.reg) / 4, &chip->reads[0]}
+                     : traffic_of(b, &plain.slot, &readers[i], chip->reads);
+  }
+  Layout copy = amd_copy_layout(chip, &plain.slot, schedule->waves, direct);
+  if (!direct)
+    traffic[count++] = traffic_of(b, &plain.slot, &copy, writes);
+
+  /* A direct load fills a stretch that cannot hold padding. */
+  int line = (plain.length & -plain.length) * plain.slot.element_bytes,
+      stretch = direct ? WAVE_SIZE * chip->direct_bytes : 128;
+  plain.slot.line = line > stretch ? line : stretch;
+  Arrangement best = plain;
+  for (int pad = 16, least = INT32_MAX; pad <= 64; pad *= 2) {
+    Arrangement padded = plain;
+    padded.slot.pad = pad;
+    int cost = improve(&padded, traffic, count);
+    if (cost < least) {
+      best = padded;
+      least = cost;
+    }
+  }
+  mlirValueSetType(slot, with_slot_layout(b, slot, best.slot));
+  if (direct)
+    ir_set(fetch, "direct", attr_flag(b, true));
+}

@@ -1,0 +1,174 @@
+#include "compiler/emit.h"
+
+#include "compiler/glue.h"
+#include "lib/error.h"
+
+#include "mlir-c/Target/LLVMIR.h"
+#include "llvm-c/Core.h"
+#include "llvm-c/Support.h"
+#include "llvm-c/Target.h"
+#include "llvm-c/TargetMachine.h"
+#include "llvm-c/Transforms/PassBuilder.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+void emit_initialize(void) {
+  LLVMInitializeAMDGPUTargetInfo();
+  LLVMInitializeAMDGPUTarget();
+  LLVMInitializeAMDGPUTargetMC();
+  LLVMInitializeAMDGPUAsmPrinter();
+  LLVMInitializeAMDGPUAsmParser();
+  LLVMInitializeNVPTXTargetInfo();
+  LLVMInitializeNVPTXTarget();
+  LLVMInitializeNVPTXTargetMC();
+  LLVMInitializeNVPTXAsmPrinter();
+  /* This LLVM is private to the library, so its options reach no one else. */
+  static const char *const options[] = {
+      "attnc",
+      "-amdgpu-codegenprepare-break-large-phis=false", /* accumulators stay in whole register tuples */
+      "-structurizecfg-skip-uniform-regions",          /* scalar branches stay plain branches */
+      "-disable-machine-sink",                         /* instructions stay where the passes put them */
+  };
+  LLVMParseCommandLineOptions(COUNT(options), options, NULL);
+}
+
+bool append_code(CompileResult *result, const char *bytes, size_t size) {
+  char *code = realloc(result->code, result->code_size + size + 1);
+  if (!code)
+    return false;
+  memcpy(code + result->code_size, bytes, size);
+  result->code = code;
+  result->code_size += size;
+  code[result->code_size] = '\0';
+  return true;
+}
+
+static attnc_status take_buffer(LLVMMemoryBufferRef buffer, CompileResult *result, attnc_error *error) {
+  return append_code(result, LLVMGetBufferStart(buffer), LLVMGetBufferSize(buffer)) ? ATTNC_OK : out_of_memory(error);
+}
+
+static attnc_status fail_with(attnc_error *error, char *llvm_message) {
+  error_write(error, ATTNC_COMPILE_FAILED, "LLVM: %s", llvm_message);
+  LLVMDisposeMessage(llvm_message);
+  return ATTNC_COMPILE_FAILED;
+}
+
+/* ---- Linking ---- */
+
+static attnc_status link_file(int object, const char *output, CompileResult *result, attnc_error *error) {
+  char input[32], message[512];
+  snprintf(input, sizeof input, "/proc/self/fd/%d", object);
+  const char *arguments[] = {"ld.lld", "-shared", "--no-undefined", "--threads=1", input, "-o", output};
+  if (!glue_link(arguments, COUNT(arguments), message, sizeof message))
+    return fail(error, ATTNC_COMPILE_FAILED, "linking failed: %s", message);
+  LLVMMemoryBufferRef linked;
+  char *fault;
+  if (LLVMCreateMemoryBufferWithContentsOfFile(output, &linked, &fault))
+    return fail_with(error, fault);
+  attnc_status status = take_buffer(linked, result, error);
+  LLVMDisposeMemoryBuffer(linked);
+  return status;
+}
+
+/* LLD writes only to a real file. */
+static attnc_status link_object(LLVMMemoryBufferRef object, CompileResult *result, attnc_error *error) {
+  const char *parent = getenv("TMPDIR");
+  char folder[4096], output[sizeof folder + 16];
+  parent = parent && *parent ? parent : "/tmp";
+  snprintf(folder, sizeof folder, "%s/attnc-XXXXXX", parent);
+  if (!mkdtemp(folder))
+    return fail(error, ATTNC_IO_FAILED, "cannot make a temporary folder in %s: %s; set TMPDIR to a writable one",
+                parent, strerror(errno));
+  snprintf(output, sizeof output, "%s/linked", folder);
+  int input = memfd_create("attnc-object", MFD_CLOEXEC);
+  ssize_t size = (ssize_t)LLVMGetBufferSize(object);
+  attnc_status status = input >= 0 && write(input, LLVMGetBufferStart(object), (size_t)size) == size
+                            ? link_file(input, output, result, error)
+                            : fail(error, ATTNC_IO_FAILED, "cannot hand the object to the linker: %s", strerror(errno));
+  if (input >= 0)
+    close(input);
+  unlink(output);
+  rmdir(folder);
+  return status;
+}
+
+/* ---- LLVM ---- */
+
+typedef struct {
+  const Target *target;
+  LLVMModuleRef module;
+  LLVMTargetMachineRef machine;
+  char *fault; /* the first error that code generation reported */
+} Emission;
+
+static void note_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *data) {
+  Emission *emission = data;
+  if (LLVMGetDiagInfoSeverity(diagnostic) == LLVMDSError && !emission->fault)
+    emission->fault = LLVMGetDiagInfoDescription(diagnostic);
+}
+
+static attnc_status optimise(Emission *emission, attnc_error *error) {
+  const Vendor *vendor = emission->target->vendor;
+  LLVMTargetDataRef layout = LLVMCreateTargetDataLayout(emission->machine);
+  LLVMSetTarget(emission->module, vendor->triple);
+  LLVMSetModuleDataLayout(emission->module, layout);
+  LLVMDisposeTargetData(layout);
+  if (vendor->prepare_module)
+    vendor->prepare_module(emission->module);
+  LLVMPassBuilderOptionsRef options = LLVMCreatePassBuilderOptions();
+  LLVMErrorRef fault = LLVMRunPasses(emission->module, vendor->llvm_passes, emission->machine, options);
+  LLVMDisposePassBuilderOptions(options);
+  if (!fault)
+    return ATTNC_OK;
+  char *message = LLVMGetErrorMessage(fault);
+  error_write(error, ATTNC_COMPILE_FAILED, "LLVM: %s", message);
+  LLVMDisposeErrorMessage(message);
+  return ATTNC_COMPILE_FAILED;
+}
+
+static attnc_status generate(Emission *emission, EmitStage stage, CompileResult *result, attnc_error *error) {
+  TRY(optimise(emission, error));
+  if (stage == EMIT_LLVM) {
+    char *text = LLVMPrintModuleToString(emission->module);
+    bool stored = append_code(result, text, strlen(text));
+    LLVMDisposeMessage(text);
+    return stored ? ATTNC_OK : out_of_memory(error);
+  }
+  bool link = stage == EMIT_OBJECT && emission->target->vendor->needs_linking;
+  LLVMMemoryBufferRef code;
+  char *fault;
+  if (LLVMTargetMachineEmitToMemoryBuffer(emission->machine, emission->module, link ? LLVMObjectFile : LLVMAssemblyFile,
+                                          &fault, &code))
+    return fail_with(error, fault);
+  attnc_status status = emission->fault ? fail_with(error, emission->fault)
+                        : link          ? link_object(code, result, error)
+                                        : take_buffer(code, result, error);
+  LLVMDisposeMemoryBuffer(code);
+  return status;
+}
+
+attnc_status emit_code(const Target *target, Op module, EmitStage stage, CompileResult *result, attnc_error *error) {
+  LLVMTargetRef backend;
+  char *fault;
+  if (LLVMGetTargetFromTriple(target->vendor->triple, &backend, &fault))
+    return fail_with(error, fault);
+  Emission emission = {target};
+  LLVMTargetMachineOptionsRef options = LLVMCreateTargetMachineOptions();
+  LLVMTargetMachineOptionsSetCPU(options, target->cpu);
+  LLVMTargetMachineOptionsSetFeatures(options, target->features);
+  LLVMTargetMachineOptionsSetRelocMode(options, LLVMRelocPIC);
+  emission.machine = LLVMCreateTargetMachineWithOptions(backend, target->vendor->triple, options);
+  LLVMDisposeTargetMachineOptions(options);
+  LLVMSetTargetMachineAsmVerbosity(emission.machine, stage == EMIT_ASM);
+  LLVMContextRef context = LLVMContextCreate();
+  LLVMContextSetDiagnosticHandler(context, note_diagnostic, &emission);
+  emission.module = mlirTranslateModuleToLLVMIR(module, context);
+  attnc_status status = emission.module ? generate(&emission, stage, result, error) : ATTNC_COMPILE_FAILED;
+  LLVMContextDispose(context);
+  LLVMDisposeTargetMachine(emission.machine);
+  return status;
+}

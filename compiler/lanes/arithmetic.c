@@ -1,0 +1,134 @@
+/* Element-wise work, reductions and conversions. */
+#include "compiler/lanes/lowering.h"
+
+/* ---- Maps ---- */
+
+/* A comparison of an iota with something else, whose lane's part moves to the other side. Each element then compares
+ * a constant, where it would otherwise need an addition, or a register to keep the sum in. */
+static int compared_iota(Op map, int tile) {
+  Val element = argument(body(map, 0), tile);
+  MlirOpOperand use = mlirValueGetFirstUse(element);
+  bool single = use.ptr && !mlirOpOperandGetNextUse(use).ptr && op_is(definition(operand(map, tile)), "tile.iota");
+  Op user = single ? mlirOpOperandGetOwner(use) : (Op){0};
+  if (!op_is(user, "arith.cmpi") || mlirOpOperandGetOperandNumber(use) != 0 ||
+      int_attribute(user, "predicate") > CMP_GE)
+    return -1;
+  Val other = operand(user, 1);
+  bool is_ours = mlirValueIsABlockArgument(other) && mlirBlockArgumentGetOwner(other).ptr == body(map, 0).ptr;
+  return is_ours && !mlirOpOperandGetNextUse(mlirValueGetFirstUse(other)).ptr
+             ? (int)mlirBlockArgumentGetArgNumber(other)
+             : -1;
+}
+
+static Lanes *copy_lanes(Lowering *l, const Lanes *lanes) {
+  Lanes *copy = lanes_new(l, lanes->layout, lanes->type);
+  for (int i = 0; i < lanes->count; i++)
+    lanes_set(copy, i, lanes_get(l, lanes, i));
+  return copy;
+}
+
+void lower_map(Lowering *l, Op op) {
+  Builder *b = l->b;
+  int count = operand_count(op);
+  Lanes **tiles = NEW(b, Lanes *, count);
+  for (int i = 0; i < count; i++)
+    tiles[i] = copy_lanes(l, lanes_of(l, operand(op, i)));
+  for (int i = 0; i < count; i++) {
+    int other = compared_iota(op, i);
+    const Lanes *iota = lanes_of(l, operand(op, i));
+    for (int j = 0; other >= 0 && j < iota->count; j++)
+      lanes_set(tiles[i], j, ir_i32(b, iota->at[j].offset));
+    for (int j = 0; other >= 0 && j < tiles[other]->count; j++)
+      lanes_set(tiles[other], j, ir_sub(b, tiles[other]->at[j].base, iota->at[0].base));
+  }
+
+  Lanes *mapped_tile = lanes_for(l, result(op, 0));
+  for (int index = 0; index < mapped_tile->count; index++) {
+    Point point = digits_point(&mapped_tile->layout.reg, index);
+    for (int i = 0; i < count; i++)
+      set_scalar(l, argument(body(op, 0), i), tiles[i]->at[digits_index(&tiles[i]->layout.reg, point)].base);
+    lower_block(l, body(op, 0));
+    lanes_set(mapped_tile, index, scalar_of(l, operand(terminator(op, 0), 0)));
+  }
+}
+
+void lower_iota(Lowering *l, Op op) {
+  Lanes *iota = lanes_for(l, result(op, 0));
+  Direction axis = rows_of(result(op, 0)) > 1 ? ROW : COLUMN;
+  Val position = thread_position(l, &iota->layout, axis);
+  for (int i = 0; i < iota->count; i++)
+    iota->at[i] = (Element){position, .offset = digits_point(&iota->layout.reg, i).at[axis]};
+}
+
+Val lane_any(Lowering *l, Op op) {
+  const Lanes *flags = lanes_of(l, operand(op, 0));
+  Val any = ir_bool(l->b, false);
+  for (int i = 0; i < flags->count; i++)
+    any = ir_or(l->b, any, lanes_get(l, flags, i));
+  return any;
+}
+
+/* ---- Reductions ---- */
+
+void lower_reduce(Lowering *l, Op op) {
+  Builder *b = l->b;
+  Val (*join)(Builder *, Val, Val) = strcmp(text_attribute(op, "kind"), "max") ? ir_add : ir_max;
+  const Lanes *tile = lanes_of(l, operand(op, 0));
+  const Lanes *start = operand_count(op) == 2 ? lanes_of(l, operand(op, 1)) : NULL;
+  const Digits *lane = &tile->layout.lane;
+  bool is_partial = columns_of(result(op, 0)) > 1;
+  if (digits_size_along(&tile->layout.wave, COLUMN) > 1 ||
+      (is_partial && columns_of(result(op, 0)) != digits_size_along(lane, COLUMN)))
+    ir_fail(b, "a reduction needs each row in one wave, and gives one column or one for each lane of the row");
+
+  Lanes *reduced = lanes_for(l, result(op, 0));
+  for (int i = 0; start && is_partial && i < reduced->count; i++)
+    lanes_set(reduced, i, lanes_get(l, start, i));
+  for (int i = 0; i < tile->count; i++) {
+    Element *into = &reduced->at[digits_index(&reduced->layout.reg, digits_point(&tile->layout.reg, i))];
+    Val element = lanes_get(l, tile, i);
+    into->base = into->base.ptr ? join(b, into->base, element) : element;
+  }
+  for (int i = 0; !is_partial && i < reduced->count; i++) {
+    Val value = reduced->at[i].base;
+    for (int distance = 1; distance < digits_size(lane); distance *= 2)
+      if (digits_point(lane, distance).at[COLUMN])
+        value = l->target->vendor->join_lanes(l, value, distance, join);
+    lanes_set(reduced, i, start ? join(b, value, lanes_get(l, start, i)) : value);
+  }
+}
+
+/* ---- Conversions ---- */
+
+/* A word whose upper half is the value in bf16. */
+static Val round_bits(Builder *b, Val value, const char *rounding, bool ignore_nan) {
+  Val bits = ll_bitcast(b, value, b->i32);
+  if (!strcmp(rounding, "truncate"))
+    return bits; /* arithmetic gives quiet NaNs, which stay NaN */
+  Val rounded = !strcmp(rounding, "nearest-away")
+                    ? ir_plus(b, bits, 0x8000)
+                    : ir_plus(b, ir_add(b, bits, ir_and(b, ir_shift_right(b, bits, 16), ir_i32(b, 1))), 0x7fff);
+  return ignore_nan ? rounded : ir_select(b, ir_compare(b, value, CMP_NE, value), ir_i32(b, 0x7fff0000), rounded);
+}
+
+void lower_cast(Lowering *l, Op op) {
+  Builder *b = l->b;
+  const Lanes *from = lanes_of(l, operand(op, 0));
+  Lanes *to = lanes_for(l, result(op, 0));
+  Type narrow = element_of(result(op, 0));
+  const char *rounding = text_attribute(op, "rounding");
+  if (bits_of(narrow) != 16)
+    ir_fail(b, "%s has no conversion to this type", l->target->name);
+  bool by_hand = mlirTypeIsABF16(narrow) && !(l->rounds_bf16 && !strcmp(rounding, "nearest-even"));
+  for (int i = 0, count = from->count % 2 ? 1 : 2; i < from->count; i += count) {
+    Val packed;
+    if (by_hand) {
+      for (int j = i; j < i + count; j++)
+        to->at[j] = (Element){round_bits(b, lanes_get(l, from, j), rounding, has(op, "ignore_nan")), true, 1};
+      packed = lanes_pack(l, to, NULL, i, count);
+    } else {
+      packed = VAL(b, "llvm.fptrunc", ir_vector_type(narrow, count), IN(lanes_pack(l, from, NULL, i, count)));
+    }
+    lanes_unpack(to, NULL, i, count, ll_bitcast(b, packed, packed_type(l, to, count)));
+  }
+}

@@ -1,0 +1,241 @@
+/* The walk over a kernel, its control flow, and its part of the launch recipe. */
+#include "compiler/lanes/lowering.h"
+#include "compiler/passes/passes.h"
+
+#include "mlir-c/Dialect/LLVM.h"
+
+/* ---- Arguments and resources ---- */
+
+Val kernel_argument(Lowering *l, Type type, const char *line) {
+  for (int i = 0; i < l->param_count; i++)
+    if (!strcmp(l->params[i].line, line))
+      return l->params[i].value;
+  if (l->param_count == MOST_PARAMS)
+    ir_fail(l->b, "a kernel takes at most %d arguments", MOST_PARAMS);
+  l->params[l->param_count].line = line;
+  return l->params[l->param_count++].value = mlirBlockAddArgument(body(l->function, 0), type, l->b->location);
+}
+
+Val kernel_param(Lowering *l, Type type, const char *formula) {
+  const char *name = mlirTypeIsAF32(type)               ? "f32"
+                     : mlirTypeIsALLVMPointerType(type) ? "ptr"
+                     : is_integer(type, 64)             ? "i64"
+                                                        : "i32";
+  return kernel_argument(l, type, ir_format(l->b, "%s %s", name, formula));
+}
+
+const char *grid_line(Builder *b, Op kernel) {
+  return ir_format(b, "grid %s; %s; %s\n", list_text(kernel, "grid", 0), list_text(kernel, "grid", 1),
+                   list_text(kernel, "grid", 2));
+}
+
+void keep_state(Lowering *l, Val *variable) {
+  if (l->state_count == MOST_STATE)
+    ir_fail(l->b, "schedule: its copies need too many registers");
+  l->state[l->state_count++] = variable;
+}
+
+int reserve_shared(Lowering *l, int bytes, int alignment) {
+  int offset = (l->shared_bytes + alignment - 1) / alignment * alignment;
+  l->shared_bytes = offset + bytes;
+  if (l->shared_bytes > l->target->shared_bytes)
+    ir_fail(l->b, "schedule: it needs at least %d bytes of shared memory, and %s has %d", l->shared_bytes,
+            l->target->name, l->target->shared_bytes);
+  return offset;
+}
+
+/* ---- Control flow ---- */
+
+/* Whether a variable of a loop or branch holds a product on some path. */
+static bool holds_product(Val value, int depth) {
+  Op op = definition(value);
+  if (op_is(op, "tile.mma"))
+    return true;
+  int index = op.ptr ? (int)mlirOpResultGetResultNumber(value) : (int)mlirBlockArgumentGetArgNumber(value) - 1;
+  op = op.ptr ? op : mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(value));
+  for (int region = 0; depth && op_starts(op, "scf.") && region < region_count(op); region++)
+    if (holds_product(operand(terminator(op, region), index), depth - 1))
+      return true;
+  return false;
+}
+
+/* How many elements of a tile variable travel as one value. */
+static int carried_width(const Lowering *l, Val variable, const Lanes *lanes) {
+  if (bits_of(lanes->type) == 32)
+    return holds_product(variable, 4) ? l->accumulator_width : 1;
+  int per_word = 32 / bits_of(lanes->type);
+  return per_word <= 4 && lanes->count % per_word == 0 ? per_word : 1;
+}
+
+/* The new values of an scf op's variables, and of the vendor's state if the op works on a ring. */
+typedef struct {
+  Op op;
+  Val *values;
+  int count;
+  int state_count;
+} Variables;
+
+static bool works_on_ring(Builder *b, Op op) {
+  Vals inputs = ir_inputs(b, op);
+  for (int i = 0; i < inputs.count; i++)
+    if (op_is(definition(inputs.at[i]), "tile.ring"))
+      return true;
+  return false;
+}
+
+/* Reads the variables from the operands of `from`, starting at `first`. */
+static Variables flatten(Lowering *l, Op op, Op from, int first) {
+  Variables flat = {op, .state_count = works_on_ring(l->b, op) ? l->state_count : 0};
+  int most = flat.state_count;
+  for (int i = 0; i < result_count(op); i++)
+    most += is_tile(result(op, i)) ? lanes_of(l, operand(from, first + i))->count : 1;
+  flat.values = NEW(l->b, Val, most);
+  for (int i = 0; i < result_count(op); i++) {
+    Val old = operand(from, first + i);
+    if (!is_tile(old)) {
+      flat.values[flat.count++] = scalar_of(l, old);
+      continue;
+    }
+    const Lanes *lanes = lanes_of(l, old);
+    for (int at = 0, width = carried_width(l, result(op, i), lanes); at < lanes->count; at += width)
+      flat.values[flat.count++] = lanes_pack(l, lanes, NULL, at, width);
+  }
+  for (int i = 0; i < flat.state_count; i++)
+    flat.values[flat.count++] = *l->state[i];
+  return flat;
+}
+
+/* Names the variables by the arguments of `block` after the first, or else by the op's results. */
+static void unflatten(Lowering *l, const Variables *flat, MlirBlock block) {
+  const Val *next = flat->values;
+  for (int i = 0; i < result_count(flat->op); i++) {
+    Val old = block.ptr ? argument(block, 1 + i) : result(flat->op, i);
+    if (!is_tile(old)) {
+      set_scalar(l, old, *next++);
+      continue;
+    }
+    Lanes *lanes = lanes_for(l, old);
+    for (int at = 0, width = carried_width(l, result(flat->op, i), lanes); at < lanes->count; at += width)
+      lanes_unpack(lanes, NULL, at, width, *next++);
+  }
+  for (int i = 0; i < flat->state_count; i++)
+    *l->state[i] = *next++;
+}
+
+static void lower_body(Lowering *l, Variables *flat) {
+  lower_block(l, body(flat->op, 0));
+  Variables end = flatten(l, flat->op, terminator(flat->op, 0), 0);
+  memcpy(flat->values, end.values, sizeof(Val) * (size_t)flat->count);
+}
+
+static void lower_for(Lowering *l, Op op) {
+  Builder *b = l->b;
+  Variables flat = flatten(l, op, op, 3);
+  Val first = scalar_of(l, operand(op, 0)), last = scalar_of(l, operand(op, 1));
+  IR_SCOPE(b, loop, ir_for_begin(b, first, last, ir_variables(b, flat.values, flat.count), flat.count)) {
+    mlirOperationSetOperand(loop.op, 2, scalar_of(l, operand(op, 2)));
+    set_scalar(l, argument(body(op, 0), 0), loop.index);
+    unflatten(l, &flat, body(op, 0));
+    lower_body(l, &flat);
+  }
+  unflatten(l, &flat, (MlirBlock){0});
+}
+
+static void lower_if(Lowering *l, Op op) {
+  Builder *b = l->b;
+  Op unchanged = body(op, 1).ptr ? terminator(op, 1) : op;
+  if (body(op, 1).ptr && mlirBlockGetFirstOperation(body(op, 1)).ptr != unchanged.ptr)
+    ir_fail(b, "the else branch of an scf.if over tiles may only yield");
+  Variables flat = flatten(l, op, unchanged, 0);
+  IR_IF(b, scalar_of(l, operand(op, 0)), ir_variables(b, flat.values, flat.count), flat.count) {
+    if (branch.op.ptr && has(op, "rare"))
+      ir_set(branch.op, "rare", attribute(op, "rare"));
+    lower_body(l, &flat);
+  }
+  unflatten(l, &flat, (MlirBlock){0});
+}
+
+/* ---- The walk ---- */
+
+static void lower_param(Lowering *l, Op op) {
+  set_scalar(l, result(op, 0), kernel_param(l, type_of(result(op, 0)), text_attribute(op, "formula")));
+}
+
+static void lower_constant(Lowering *l, Op op) {
+  set_scalar(l, result(op, 0), ir_constant(l->b, type_of(result(op, 0)), attribute(op, "value")));
+}
+
+static void lower_nothing(Lowering *l, Op op) { (void)l, (void)op; }
+
+static const OpLowering shared_lowerings[] = {
+    {"arith.constant", lower_constant},
+    {"scf.for", lower_for},
+    {"scf.if", lower_if},
+    {"scf.yield", lower_nothing},
+    {"tile.yield", lower_nothing},
+    {"tile.param", lower_param},
+    {"tile.tensor", lower_nothing},
+    {"tile.view", lower_view},
+    {"tile.load", lower_load},
+    {"tile.store", lower_store},
+    {"tile.read", lower_read},
+    {"tile.map", lower_map},
+    {"tile.iota", lower_iota},
+    {"tile.reduce", lower_reduce},
+    {"tile.cast", lower_cast},
+    {0},
+};
+
+static const OpLowering *find_lowering(const OpLowering *table, const char *name) {
+  while (table->name && strcmp(table->name, name) != 0)
+    table++;
+  return table->name ? table : NULL;
+}
+
+void lower_block(Lowering *l, MlirBlock block) {
+  FOR_EACH_OP(op, block) {
+    const OpLowering *lowering = find_lowering(l->target->vendor->lowerings, op_name(op));
+    if (lowering || (lowering = find_lowering(shared_lowerings, op_name(op))))
+      lowering->lower(l, op);
+    else if (op_starts(op, "arith.") || op_starts(op, "math."))
+      ir_clone(l->b, op, &l->values);
+    else
+      ir_fail(l->b, "%s has no lowering for %s", l->target->name, op_name(op));
+  }
+}
+
+static MlirAttribute function_type(Builder *b, const Type *arguments, int count) {
+  return mlirTypeAttrGet(mlirLLVMFunctionTypeGet(mlirLLVMVoidTypeGet(b->context), count, arguments, false));
+}
+
+/* Gives the kernel's lines of the recipe. */
+static const char *lower_kernel(Builder *b, const Target *target, Op kernel) {
+  Lowering *l = NEW(b, Lowering, 1);
+  *l = (Lowering){b, target, schedule_of(b, kernel), .accumulator_width = 1};
+  ir_before(b, kernel);
+  l->function = OP(b, "llvm.func", .regions = 1,
+                   ATTRS({"sym_name", attribute(kernel, "sym_name")}, {"function_type", function_type(b, NULL, 0)},
+                         {"schedule", attribute(kernel, "schedule")}));
+  ir_enter(b, ir_add_block(b, l->function, 0, NULL, 0));
+  target->vendor->lower_kernel(l, kernel);
+  OP(b, "llvm.return");
+
+  const char *recipe = ir_format(b, "kernel %s\n%s", text_attribute(kernel, "sym_name"), l->launch);
+  Type *types = NEW(b, Type, l->param_count);
+  for (int i = 0; i < l->param_count; i++) {
+    types[i] = type_of(l->params[i].value);
+    recipe = ir_format(b, "%sarg %s\n", recipe, l->params[i].line);
+  }
+  ir_set(l->function, "function_type", function_type(b, types, l->param_count));
+  mlirOperationDestroy(kernel);
+  return recipe;
+}
+
+void tile_to_lanes(Builder *b, Op module) {
+  const char *workspace = text_attribute(module, "attn.workspace");
+  const char *recipe = ir_format(b, "attnc-recipe 1\nworkspace %s\n", workspace ? workspace : "0");
+  Ops kernels = ir_find(b, module, "tile.kernel");
+  for (int i = 0; i < kernels.count; i++)
+    recipe = ir_format(b, "%s%s", recipe, lower_kernel(b, target_of(b, module), kernels.at[i]));
+  ir_set(module, "attn.recipe", attr_text(b, recipe));
+}

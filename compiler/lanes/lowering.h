@@ -1,0 +1,144 @@
+/* Lowering a kernel to the code of one lane. The old kernel is walked and a new function is built: a tile becomes the
+ * list of its elements that the lane holds, and a slot its offset in shared memory. */
+#ifndef ATTNC_COMPILER_LANES_LOWERING_H
+#define ATTNC_COMPILER_LANES_LOWERING_H
+
+#include "compiler/ir/scalar.h"
+#include "compiler/target.h"
+
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3, MOST_PARAMS = 160, MOST_STATE = 128 };
+
+/* Where an element is: `base` itself plus `offset`, or item `index` of the vector `base`. Elements narrower than 32
+ * bits are kept as integers, in vectors of i32 words. Nothing is extracted until needed, so whole vectors pass through.
+ */
+typedef struct {
+  Val base;
+  bool in_vector;
+  int index, offset;
+} Element;
+
+/* One lane's share of a tile, by register. */
+typedef struct {
+  Layout layout;
+  Type type; /* of an element, as stored */
+  int count;
+  Element *at;
+} Lanes;
+
+/* A tile.view, with its operands lowered. */
+typedef struct {
+  Op tensor;
+  Val *origin;
+  Val rows;
+  int rank, row_axis, columns, element_bytes;
+  bool aligned;
+} View;
+
+struct Lowering {
+  Builder *b;
+  const Target *target;
+  Schedule schedule;
+  Op function;
+  Map values;  /* old scalars and slots -> new values */
+  Map objects; /* old tiles, views and rings -> Lanes, View and the vendor's ring */
+
+  /* The vendor's lower_kernel sets these. */
+  Val lane, wave;
+  Val shared;            /* the start of shared memory */
+  int accumulator_width; /* how many of a product's elements should stay in one vector across loops and branches */
+  bool rounds_bf16;      /* the chip converts to bf16, to nearest even */
+  const char *launch;    /* the recipe's lines from `block` to `grid` */
+  void *vendor_data;
+
+  int shared_bytes;
+  int param_count, state_count;
+  struct {
+    const char *line;
+    Val value;
+  } params[MOST_PARAMS];
+  Val *state[MOST_STATE];
+};
+
+/* ---- lower.c ---- */
+
+void lower_block(Lowering *l, MlirBlock block);
+static inline Val scalar_of(const Lowering *l, Val old) { return mapped(&l->values, old); }
+static inline void set_scalar(Lowering *l, Val old, Val value) { map_value(l->b, &l->values, old, value); }
+
+/* A kernel argument; `line` follows "arg " in the recipe. The same line gives the same argument. */
+Val kernel_argument(Lowering *l, Type type, const char *line);
+Val kernel_param(Lowering *l, Type type, const char *formula);
+const char *grid_line(Builder *b, Op kernel);
+
+/* Threads a variable through every loop and branch that works on a ring. */
+void keep_state(Lowering *l, Val *variable);
+
+/* The offset of a new piece of shared memory. */
+int reserve_shared(Lowering *l, int bytes, int alignment);
+
+/* ---- elements.c ---- */
+
+Lanes *lanes_new(Lowering *l, Layout layout, Type element);
+Lanes *lanes_for(Lowering *l, Val old_tile); /* empty, for the caller to fill */
+const Lanes *lanes_of(const Lowering *l, Val old_tile);
+Val lanes_get(Lowering *l, const Lanes *lanes, int index);
+void lanes_set(Lanes *lanes, int index, Val value);
+
+/* `count` registers from `first` on as one value, and back. With `order`, they are order[first] and so on. */
+Type packed_type(Lowering *l, const Lanes *lanes, int count);
+Val lanes_pack(Lowering *l, const Lanes *lanes, const int *order, int first, int count);
+void lanes_unpack(Lanes *lanes, const int *order, int first, int count, Val packed);
+
+Val ll_bitcast(Builder *b, Val value, Type type);
+Val ll_zero(Builder *b, Type type);
+Val ll_poison(Builder *b, Type type);
+Val ll_vector(Builder *b, const Val *items, int count);
+Val ll_offset(Builder *b, Val pointer, Val bytes);
+
+/* The sum, over the digits of this lane's and wave's number, of each digit times `weight` of the place it moves to. */
+typedef int (*Weight)(const void *data, Point point);
+Val thread_sum(Lowering *l, const Layout *layout, Weight weight, const void *data);
+Val thread_position(Lowering *l, const Layout *layout, Direction axis);
+
+/* Whether this lane holds the first copy of its elements. */
+Val thread_is_first_copy(Lowering *l, const Layout *layout);
+
+/* ---- arithmetic.c ---- */
+
+void lower_map(Lowering *l, Op op);
+void lower_iota(Lowering *l, Op op);
+void lower_reduce(Lowering *l, Op op);
+void lower_cast(Lowering *l, Op op);
+
+/* Whether any of this lane's flags of a tile.any is set. */
+Val lane_any(Lowering *l, Op op);
+
+/* ---- memory.c ---- */
+
+void lower_view(Lowering *l, Op op);
+const View *view_of(const Lowering *l, Val old_view);
+Val view_address(Lowering *l, const View *view, Val row);
+Val view_row_bytes(Lowering *l, const View *view, Type type);
+
+/* How many registers of a layout one access to the view can move. */
+int view_run(const View *view, const Layout *layout);
+
+/* Whether register `index` lies beyond the view's columns in some lane. */
+bool may_pass_columns(const View *view, const Layout *layout, int index);
+
+/* With plain pointers and a branch for each row: slow, but right for any alignment and stride. */
+void load_guarded(Lowering *l, const View *view, Val row, Val wanted, Lanes *lanes);
+void store_guarded(Lowering *l, const View *view, Val row, const Lanes *lanes);
+void lower_load(Lowering *l, Op op);
+void lower_store(Lowering *l, Op op);
+
+/* The address of register `index` in the slot that starts at `start`. */
+Val slot_thread_offset(Lowering *l, const SlotLayout *slot, const Layout *layout);
+Val slot_address(Lowering *l, const SlotLayout *slot, const Layout *layout, Val start, Val thread_offset, int index);
+
+/* `mark`, if given, is called on each load. */
+void read_slot(Lowering *l, const SlotLayout *slot, Val start, Lanes *lanes, void (*mark)(Lowering *, Op));
+void write_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes, void (*mark)(Lowering *, Op));
+void lower_read(Lowering *l, Op op);
+
+#endif

@@ -1,0 +1,197 @@
+/* Moving tiles to and from device memory and shared memory with plain loads and stores. */
+#include "compiler/lanes/lowering.h"
+
+#include "mlir-c/Dialect/LLVM.h"
+
+enum { WIDEST_ACCESS = 16 };
+
+/* ---- Views ---- */
+
+void lower_view(Lowering *l, Op op) {
+  Val old = result(op, 0);
+  View *view = NEW(l->b, View, 1);
+  *view = (View){.tensor = definition(operand(op, 0)),
+                 .rows = scalar_of(l, operand(op, 1)),
+                 .rank = rank_of(operand(op, 0)),
+                 .row_axis = int_attribute(op, "row_axis"),
+                 .columns = columns_of(old),
+                 .element_bytes = bytes_of(element_of(old))};
+  view->aligned = has(view->tensor, "aligned") && view->columns * view->element_bytes % WIDEST_ACCESS == 0;
+  view->origin = NEW(l->b, Val, view->rank);
+  for (int axis = 0; axis < view->rank; axis++)
+    view->origin[axis] = scalar_of(l, operand(op, 2 + axis));
+  map_put(l->b, &l->objects, old.ptr, view);
+}
+
+const View *view_of(const Lowering *l, Val old_view) { return map_get(&l->objects, old_view.ptr); }
+
+static const char *stride_formula(Lowering *l, const View *view, int axis) {
+  return ir_format(l->b, "%s * %d", list_text(view->tensor, "strides", axis), view->element_bytes);
+}
+
+/* A single row has no stride of its own, and the rows after it must not land on it. */
+Val view_row_bytes(Lowering *l, const View *view, Type type) {
+  return kernel_param(l, type,
+                      ir_format(l->b, "%s == 1 ? %d : %s", list_text(view->tensor, "sizes", view->row_axis),
+                                view->columns * view->element_bytes, stride_formula(l, view, view->row_axis)));
+}
+
+static Val widen(Builder *b, Val index) {
+  int64_t known;
+  return ir_known(index, &known) ? ir_int(b, b->i64, known) : VAL(b, "arith.extui", b->i64, IN(index));
+}
+
+/* The promised stride fits 32 bits, which makes its product cheaper. */
+static Val rows_to_bytes(Lowering *l, const View *view, Val rows) {
+  Builder *b = l->b;
+  Val stride = view->aligned ? widen(b, view_row_bytes(l, view, b->i32)) : view_row_bytes(l, view, b->i64);
+  return ir_mul(b, widen(b, rows), stride);
+}
+
+Val view_address(Lowering *l, const View *view, Val row) {
+  Builder *b = l->b;
+  Val address =
+      kernel_param(l, mlirLLVMPointerTypeGet(b->context, GLOBAL_SPACE), text_attribute(view->tensor, "address"));
+  for (int axis = 0; axis < view->rank; axis++) {
+    int64_t known;
+    if (!ir_known(view->origin[axis], &known) || known)
+      address = ll_offset(
+          b, address, ir_mul(b, widen(b, view->origin[axis]), kernel_param(l, b->i64, stride_formula(l, view, axis))));
+  }
+  return ll_offset(b, address, rows_to_bytes(l, view, row));
+}
+
+int view_run(const View *view, const Layout *layout) {
+  int run = view->aligned ? WIDEST_ACCESS / view->element_bytes : 1;
+  while (layout_run(layout) % run)
+    run /= 2;
+  return run;
+}
+
+/* ---- Device memory ---- */
+
+static Op load(Builder *b, Type type, Val address, int alignment) {
+  return OP(b, "llvm.load", OUT(type), IN(address), ATTRS({"alignment", attr_i64(b, alignment)}));
+}
+
+static Op store(Builder *b, Val value, Val address, int alignment) {
+  return OP(b, "llvm.store", IN(value, address), ATTRS({"alignment", attr_i64(b, alignment)}));
+}
+
+bool may_pass_columns(const View *view, const Layout *layout, int index) {
+  int reach = digits_point(&layout->lane, digits_size(&layout->lane) - 1).at[COLUMN] +
+              digits_point(&layout->wave, digits_size(&layout->wave) - 1).at[COLUMN];
+  return digits_point(&layout->reg, index).at[COLUMN] + reach >= view->columns;
+}
+
+/* The end of the registers from `first` on that one branch can guard: they share a row, and no lane passes the view's
+ * last column unless they are a single access. */
+static int guarded_end(const View *view, const Layout *layout, int first, int run) {
+  int count = digits_size(&layout->reg), row = digits_point(&layout->reg, first).at[ROW], end = first;
+  while (end < count && digits_point(&layout->reg, end).at[ROW] == row && !may_pass_columns(view, layout, end))
+    end += run;
+  return end == first ? first + run : end;
+}
+
+/* Loads into `loaded`, or else stores `lanes`. */
+static void access_guarded(Lowering *l, const View *view, Val first_row, Val wanted, const Lanes *lanes,
+                           Lanes *loaded) {
+  Builder *b = l->b;
+  const Layout *layout = &lanes->layout;
+  int run = view_run(view, layout), bytes = view->element_bytes;
+  Val thread_row = ir_add(b, first_row, thread_position(l, layout, ROW)), column = thread_position(l, layout, COLUMN);
+  for (int first = 0, end; first < lanes->count; first = end) {
+    end = guarded_end(view, layout, first, run);
+    Point start = digits_point(&layout->reg, first);
+    Val row = ir_plus(b, thread_row, start.at[ROW]);
+    Val inside = ir_and(b, wanted, ir_compare(b, row, CMP_LT, view->rows));
+    if (may_pass_columns(view, layout, first))
+      inside = ir_and(b, inside, ir_compare(b, column, CMP_LT, ir_i32(b, view->columns - start.at[COLUMN])));
+    int accesses = loaded ? (end - first) / run : 0;
+    Val *values = NEW(b, Val, accesses);
+    for (int i = 0; i < accesses; i++)
+      values[i] = ll_zero(b, packed_type(l, lanes, run));
+    IR_IF(b, inside, ir_variables(b, values, accesses), accesses) {
+      Val base = ll_offset(b, view_address(l, view, row), ir_times(b, column, bytes));
+      for (int i = first; i < end; i += run) {
+        Val address = ll_offset(b, base, ir_i32(b, digits_point(&layout->reg, i).at[COLUMN] * bytes));
+        if (loaded)
+          values[(i - first) / run] = result(load(b, packed_type(l, lanes, run), address, run * bytes), 0);
+        else
+          store(b, lanes_pack(l, lanes, NULL, i, run), address, run * bytes);
+      }
+    }
+    for (int i = 0; i < accesses; i++)
+      lanes_unpack(loaded, NULL, first + i * run, run, values[i]);
+  }
+}
+
+void load_guarded(Lowering *l, const View *view, Val row, Val wanted, Lanes *lanes) {
+  access_guarded(l, view, row, wanted, lanes, lanes);
+}
+
+void store_guarded(Lowering *l, const View *view, Val row, const Lanes *lanes) {
+  access_guarded(l, view, row, thread_is_first_copy(l, &lanes->layout), lanes, NULL);
+}
+
+void lower_load(Lowering *l, Op op) {
+  load_guarded(l, view_of(l, operand(op, 0)), scalar_of(l, operand(op, 1)), ir_bool(l->b, true),
+               lanes_for(l, result(op, 0)));
+}
+
+void lower_store(Lowering *l, Op op) {
+  store_guarded(l, view_of(l, operand(op, 0)), scalar_of(l, operand(op, 1)), lanes_of(l, operand(op, 2)));
+}
+
+/* ---- Shared memory ---- */
+
+static int offset_in_slot(const void *slot, Point point) { return slot_offset(slot, point); }
+
+Val slot_thread_offset(Lowering *l, const SlotLayout *slot, const Layout *layout) {
+  return thread_sum(l, layout, offset_in_slot, slot);
+}
+
+Val slot_address(Lowering *l, const SlotLayout *slot, const Layout *layout, Val start, Val thread_offset, int index) {
+  Builder *b = l->b;
+  int constant = slot_offset(slot, digits_point(&layout->reg, index));
+  if (slot->swizzle) {
+    int mixed = constant % (8 * slot->swizzle);
+    thread_offset = ir_plus(b, thread_offset, mixed);
+    thread_offset =
+        ir_xor(b, thread_offset, ir_and(b, ir_shift_right(b, thread_offset, 3), ir_i32(b, slot->swizzle - 16)));
+    constant -= mixed;
+  }
+  return ll_offset(b, ll_offset(b, l->shared, ir_add(b, start, thread_offset)), ir_i32(b, constant));
+}
+
+/* Reads into `read`, or else writes `lanes`. */
+static void access_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes, Lanes *read,
+                        void (*mark)(Lowering *, Op)) {
+  Builder *b = l->b;
+  SlotAccess access = slot_access(b, slot, &lanes->layout);
+  Val offset = slot_thread_offset(l, slot, &lanes->layout);
+  int bytes = access.run * slot->element_bytes;
+  for (int i = 0; i < access.count; i += access.run) {
+    Val address = slot_address(l, slot, &lanes->layout, start, offset, access.registers[i]);
+    Op op = read ? load(b, packed_type(l, lanes, access.run), address, bytes)
+                 : store(b, lanes_pack(l, lanes, access.registers, i, access.run), address, bytes);
+    if (read)
+      lanes_unpack(read, access.registers, i, access.run, result(op, 0));
+    if (mark)
+      mark(l, op);
+  }
+}
+
+void read_slot(Lowering *l, const SlotLayout *slot, Val start, Lanes *lanes, void (*mark)(Lowering *, Op)) {
+  access_slot(l, slot, start, lanes, lanes, mark);
+}
+
+void write_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes, void (*mark)(Lowering *, Op)) {
+  IR_IF(l->b, thread_is_first_copy(l, &lanes->layout), NULL, 0)
+    access_slot(l, slot, start, lanes, NULL, mark);
+}
+
+void lower_read(Lowering *l, Op op) {
+  SlotLayout slot = slot_layout_of(l->b, operand(op, 0));
+  read_slot(l, &slot, scalar_of(l, operand(op, 0)), lanes_for(l, result(op, 0)), NULL);
+}
