@@ -10,7 +10,7 @@
 /* Queries of one sequence and KV head are taken together, so that each key is converted once for all of them. */
 enum { BLOCK_QUERIES = 64 };
 
-/* About four seconds of one core. It is fixed, so that every machine checks the same rows. */
+/* About ten seconds of one core. It is fixed, so that every machine checks the same rows. */
 static const double AFFORDABLE_FLOPS = 0x1p36;
 
 #if defined(__x86_64__)
