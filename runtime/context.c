@@ -60,13 +60,9 @@ attnc_status attnc_memory_allocate(const attnc_context *context, size_t bytes, v
   RETURN_ON_DEVICE(device, error, bytes ? DRIVER_CALL(device, error, allocate, memory, bytes) : ATTNC_OK);
 }
 
-static attnc_status release(const Device *device, void *memory) {
-  RETURN_ON_DEVICE(device, NULL, DRIVER_CALL(device, NULL, release, memory));
-}
-
 void attnc_memory_free(const attnc_context *context, void *memory) {
-  if (context && memory)
-    release(context->device, memory);
+  if (context)
+    device_release(context->device, context->device->api.release.call, memory);
 }
 
 static attnc_status copy(const attnc_context *context, void *to, const void *from, size_t bytes, bool to_device,

@@ -109,9 +109,7 @@ static attnc_status attach(Device *device, attnc_error *error) {
 }
 
 static void detach(Device *device) {
-  Previous previous;
-  if (device->cuda.zeros && enter(device, &previous, NULL) == ATTNC_OK)
-    device_leave(device, &previous, DRIVER_CALL(device, NULL, release, device->cuda.zeros));
+  device_release(device, device->api.release.call, device->cuda.zeros);
   if (device->cuda.holds_primary)
     DRIVER_CALL(device, NULL, cuda_release_primary, device->cuda.device);
 }
@@ -188,7 +186,7 @@ static attnc_status encode_map(const Device *device, const TensorMap *map, void 
     sizes[axis] = empty ? 1 : map->sizes[axis];
     box[axis] = (uint32_t)map->box[axis];
     if (axis)
-      strides[axis - 1] = sizes[axis] > 1 ? map->strides[axis - 1] : (sizes[0] * sizeof(float) + 15) / 16 * 16;
+      strides[axis - 1] = sizes[axis] > 1 ? (uint64_t)map->strides[axis - 1] : sizes[0] * ROW_ALIGNMENT;
   }
   int swizzle = map->swizzle == 128 ? 3 : map->swizzle / 32;
   return DRIVER_CALL(device, error, cuda_encode_map, bytes, map_element_codes[map->element], map->rank,

@@ -173,13 +173,22 @@ attnc_status device_fill(const Device *device, void *memory, uint8_t byte, size_
   RETURN_ON_DEVICE(device, error, bytes ? device->driver->fill(device, memory, byte, bytes, error) : ATTNC_OK);
 }
 
+/* Tries even if the device cannot be made current, since the alternative is a leak. */
+void device_release(const Device *device, int (*release)(void *), void *handle) {
+  if (!handle)
+    return;
+  Previous previous;
+  bool entered = device->driver->enter(device, &previous, NULL) == ATTNC_OK;
+  driver_check(device, release(handle), "", NULL);
+  if (entered)
+    device_leave(device, &previous, ATTNC_OK);
+}
+
 /* ---- Timers ---- */
 
 static void release_events(const Device *device, DeviceTimer *timer) {
-  if (timer->start)
-    DRIVER_CALL(device, NULL, event_destroy, timer->start);
-  if (timer->stop)
-    DRIVER_CALL(device, NULL, event_destroy, timer->stop);
+  device_release(device, device->api.event_destroy.call, timer->start);
+  device_release(device, device->api.event_destroy.call, timer->stop);
   timer->start = timer->stop = NULL;
 }
 

@@ -152,6 +152,9 @@ static inline attnc_status device_leave(const Device *device, const Previous *pr
   return status;
 }
 
+/* Calls one of the table's functions that give a handle back, unless the handle is NULL. */
+void device_release(const Device *device, int (*release)(void *), void *handle);
+
 /* Returns the value of `work`, done with the device current. */
 #define RETURN_ON_DEVICE(device, error, work)                                                                          \
   do {                                                                                                                 \

@@ -45,15 +45,11 @@ static attnc_status load(attnc_plan *plan, const CacheEntry *entry, attnc_error 
   RETURN_ON_DEVICE(plan->context->device, error, load_kernels(plan, entry->code, error));
 }
 
-static attnc_status unload_module(const Device *device, void *module) {
-  RETURN_ON_DEVICE(device, NULL, DRIVER_CALL(device, NULL, module_unload, module));
-}
-
 void attnc_plan_destroy(attnc_plan *plan) {
   if (!plan)
     return;
-  if (plan->module)
-    unload_module(plan->context->device, plan->module);
+  const Device *device = plan->context->device;
+  device_release(device, device->api.module_unload.call, plan->module);
   recipe_free(&plan->recipe);
   free(plan->code_storage);
   free(plan);
