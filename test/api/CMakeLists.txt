@@ -1,0 +1,34 @@
+find_library(CMOCKA_LIBRARY cmocka REQUIRED)
+add_library(api-check STATIC check.c)
+target_link_libraries(api-check PUBLIC ${CMOCKA_LIBRARY})
+
+# These programs hold the runtime statically, so it finds the mock compiler that lies beside them.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
+add_library(mock-driver SHARED mock_driver.c)
+set_target_properties(mock-driver PROPERTIES OUTPUT_NAME amdhip64-mock)
+
+add_library(mock-compiler MODULE mock_compiler.c)
+set_target_properties(mock-compiler PROPERTIES OUTPUT_NAME attnc-compiler)
+target_link_libraries(mock-compiler PRIVATE attnc-frontend mock-driver)
+
+add_library(mock-fixture STATIC mock_fixture.c)
+target_compile_definitions(mock-fixture PRIVATE MOCK_DRIVER_PATH="$<TARGET_FILE:mock-driver>")
+target_link_libraries(mock-fixture PUBLIC api-check attnc-runtime mock-driver)
+add_dependencies(mock-fixture mock-compiler)
+
+foreach(name problem options recipe cache plan launch fault)
+  add_executable(${name}-test ${name}_test.c)
+  target_link_libraries(${name}-test PRIVATE mock-fixture)
+  add_test(NAME api-${name} COMMAND ${name}-test)
+endforeach()
+target_link_options(cache-test PRIVATE -Wl,--wrap=writev)
+target_link_options(fault-test PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
+
+# A locale with a decimal comma. The test that needs it is skipped where glibc's locale sources are not installed.
+if(EXISTS /usr/share/i18n/locales/de_DE)
+  add_custom_command(OUTPUT comma/LC_NUMERIC COMMAND localedef -i de_DE -f ISO-8859-1 ./comma)
+  target_sources(options-test PRIVATE comma/LC_NUMERIC)
+  set_tests_properties(api-options PROPERTIES ENVIRONMENT LOCPATH=${CMAKE_CURRENT_BINARY_DIR})
+endif()

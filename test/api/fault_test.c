@@ -1,0 +1,163 @@
+/* Fails each of attnc's allocations, and each driver call, in turn. */
+#include "lib/text.h"
+#include "runtime/context.h"
+#include "runtime/plan.h"
+#include "runtime/tuning.h"
+#include "test/api/mock_fixture.h"
+
+#include <dirent.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* ---- The linker sends attnc's allocations here ---- */
+
+static int allocations, failing_allocation;
+static void *live_blocks[1024];
+
+static bool allocation_fails(void) { return ++allocations == failing_allocation; }
+
+static void *replace_block(void *old, void *block) {
+  for (size_t i = 0; i < COUNT_OF(live_blocks); i++)
+    if (live_blocks[i] == old) {
+      live_blocks[i] = block;
+      break;
+    }
+  return block;
+}
+
+// NOLINTBEGIN(bugprone-reserved-identifier)
+void *__real_malloc(size_t size);
+void *__real_realloc(void *block, size_t size);
+void __real_free(void *block);
+
+void *__wrap_malloc(size_t size) { return allocation_fails() ? NULL : replace_block(NULL, __real_malloc(size)); }
+
+void *__wrap_realloc(void *block, size_t size) {
+  return allocation_fails() ? NULL : replace_block(block, __real_realloc(block, size));
+}
+
+void *__wrap_calloc(size_t count, size_t size) {
+  void *block = __wrap_malloc(count * size);
+  return block ? memset(block, 0, count * size) : NULL;
+}
+
+char *__wrap_strdup(const char *text) {
+  char *block = __wrap_malloc(strlen(text) + 1);
+  return block ? memcpy(block, text, strlen(text) + 1) : NULL;
+}
+
+void __wrap_free(void *block) {
+  replace_block(block, NULL);
+  __real_free(block);
+}
+// NOLINTEND(bugprone-reserved-identifier)
+
+static int held_resources(void) {
+  int count = mock.live;
+  for (size_t i = 0; i < COUNT_OF(live_blocks); i++)
+    count += live_blocks[i] != NULL;
+  DIR *descriptors = opendir("/proc/self/fd");
+  while (descriptors && readdir(descriptors))
+    count++;
+  return descriptors && closedir(descriptors) == 0 ? count : -1;
+}
+
+/* ---- A program's whole use of the library ---- */
+
+static const char hip_recipe[] = RECIPE_START "grid heads; 1; 1\narg ptr q.data\n";
+static const char cuda_recipe[] =
+    RECIPE_START "grid heads; 1; 1\narg tensor-map u8 swizzle=0; q.data; 16, 2; 16; 16, 1\n";
+
+static bool may_fail_with(attnc_status status) {
+  bool expected =
+      failing_allocation ? status == ATTNC_OUT_OF_MEMORY : status == ATTNC_DRIVER_FAILED || status == ATTNC_NO_DEVICE;
+  assert_true(expected && error.status == status);
+  assert_contains(error.message, failing_allocation ? "out of host memory" : "injected fault");
+  return true;
+}
+
+/* A step that meets the fault must work when it is tried again. */
+#define STEP(call)                                                                                                     \
+  do {                                                                                                                 \
+    attnc_status status = (call);                                                                                      \
+    if (status != ATTNC_OK && may_fail_with(status))                                                                   \
+      assert_ok(call);                                                                                                 \
+  } while (0)
+
+static void use_the_library(const char *device) {
+  static const char text[] = "heads = 8\nkv-heads = 2\nhead-dim = 64\n";
+  attnc_options *options;
+  uint64_t digest[2];
+  STEP(attnc_options_create(&options, &error));
+  STEP(attnc_options_parse(options, text, sizeof text - 1, NULL, &error));
+  problem = *attnc_options_problem(options);
+  attnc_options_destroy(options);
+  STEP(attnc_problem_digest(&problem, "sm_90", digest, &error));
+  STEP(open_context(device));
+  STEP(make_plan());
+  STEP(make_plan());
+  STEP(tuning_store(&context->cache, plan_problem(plan), device_info(context->device)->target, "bad", NULL, &error));
+  STEP(make_plan());
+  void *memory;
+  STEP(attnc_memory_allocate(context, sizeof digest, &memory, &error));
+  STEP(attnc_memory_write(context, memory, digest, sizeof digest, &error));
+  mock.launch_count = 0;
+  STEP(launch());
+  assert_true(mock.launch_count == 1 && mock.launches[0].grid[0] == 8);
+  STEP(attnc_stream_synchronize(context, NULL, &error));
+  STEP(attnc_memory_read(context, digest, memory, sizeof digest, &error));
+  attnc_memory_free(context, memory);
+}
+
+/* `counter` counts the places where a fault can strike, and the one numbered `*failing` fails. */
+static void fail_each(const char *device, int *counter, int *failing) {
+  bool is_cuda = *device == 'c';
+  int held = held_resources(), fault = 0;
+  do {
+    assert_int_equal(mock_setup(NULL), 0);
+    setenv("ATTNC_LOG", "1", 1);
+    setenv("ATTNC_TIME_KERNELS", "1", 1);
+    mock.recipe = is_cuda ? cuda_recipe : hip_recipe;
+    mock.cuda_context = is_cuda ? 1 : 0;
+    *counter = 0;
+    *failing = ++fault;
+    capture_begin();
+    use_the_library(device);
+    capture_end();
+    assert_true(is_cuda || mock.hip_last_error == 0);
+    *failing = 0;
+    int places = *counter;
+    assert_int_equal(mock_teardown(NULL), 0);
+    assert_int_equal(held_resources(), held);
+    *counter = places;
+  } while (fault <= *counter);
+  assert_true(fault > 30);
+}
+
+TEST(each_allocation_fails_cleanly) {
+  fail_each("hip:1", &allocations, &failing_allocation);
+  fail_each("cuda:1", &allocations, &failing_allocation);
+}
+
+TEST(each_driver_call_fails_cleanly) {
+  fail_each("hip:1", &mock.calls, &mock.failing_call);
+  fail_each("cuda:1", &mock.calls, &mock.failing_call);
+}
+
+TEST(a_launch_allocates_nothing) {
+  assert_int_equal(mock_setup(NULL), 0);
+  start("cuda:0", cuda_recipe);
+  allocations = 0;
+  assert_ok(launch());
+  assert_int_equal(allocations, 0);
+  assert_int_equal(mock_teardown(NULL), 0);
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      cmocka_unit_test(each_allocation_fails_cleanly),
+      cmocka_unit_test(each_driver_call_fails_cleanly),
+      cmocka_unit_test(a_launch_allocates_nothing),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}

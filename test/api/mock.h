@@ -1,0 +1,54 @@
+/* Stand-ins for both GPU drivers and the compiler. Tests steer them, and read what they saw, through `mock`. */
+#ifndef ATTNC_TEST_API_MOCK_H
+#define ATTNC_TEST_API_MOCK_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define MOCK_API __attribute__((visibility("default")))
+
+enum { MOCK_DEVICES = 3, MOCK_UNITS = 100, MOCK_HISTORY = 8 };
+
+typedef struct {
+  char kernel[64];
+  unsigned grid[3], block, shared_bytes, cluster;
+  void *stream;
+  int device;
+  size_t size;
+  unsigned char arguments[1024]; /* from CUDA: one after another, with the sizes in `cuda_argument_sizes` */
+} MockLaunch;
+
+/* What the mock writes into a tensor map's 128 bytes. */
+typedef struct {
+  int type, rank, swizzle, fill;
+  void *address;
+  uint32_t sizes[5], box[5];
+  uint64_t strides[4];
+} MockMap;
+
+typedef struct {
+  /* Set by tests. */
+  const char *recipe, *build_id;
+  const char *hip_architectures[MOCK_DEVICES]; /* ends at the first NULL */
+  int cuda_capabilities[MOCK_DEVICES];         /* such as 90; ends at the first zero */
+  int driver_version;
+  size_t cuda_argument_sizes[16];
+  bool capturing, reject_ptx;
+  int failing_call; /* the driver call with this number fails */
+  /* Current on the thread. CUDA's context n + 1 is device n's primary one, and MOCK_OWN_CONTEXT is on device 0. */
+  int hip_device;
+  intptr_t cuda_context;
+  /* Seen. */
+  int calls, compiles, links, waits, launch_count;
+  int live; /* allocations, modules, events, linkers and holds on a primary context */
+  int hip_last_error;
+  char schedule[64], loaded_image[256];
+  MockLaunch launches[MOCK_HISTORY];
+} Mock;
+
+enum { MOCK_OWN_CONTEXT = 1000 };
+
+MOCK_API extern Mock mock;
+
+#endif

@@ -1,0 +1,27 @@
+/* Its "code" is text that names the target and the schedule. It refuses any schedule that starts with "bad". */
+#include "build_id.h"
+#include "compiler/compiler.h"
+#include "lib/error.h"
+#include "test/api/mock.h"
+
+#include <stdio.h>
+#include <string.h>
+
+const char *attnc_compiler_build_id(void) { return mock.build_id ? mock.build_id : ATTNC_BUILD_ID; }
+
+attnc_status attnc_compiler_compile(const CompileRequest *request, CompileResult *result, attnc_error *error) {
+  const char *schedule = request->schedule ? request->schedule : "shipped";
+  mock.compiles++;
+  snprintf(mock.schedule, sizeof mock.schedule, "%s", schedule);
+  if (!strncmp(schedule, "bad", 3))
+    return fail(error, ATTNC_INVALID, "no such schedule");
+  result->code_size = asprintf(&result->code, "code for %s, %s", request->target, schedule);
+  result->recipe = strdup(mock.recipe);
+  return ATTNC_OK;
+}
+
+attnc_status attnc_compiler_schedules(const Problem *problem, const char *target, char **lines, attnc_error *error) {
+  (void)problem, (void)target;
+  *lines = strdup("shipped\n");
+  return *lines ? ATTNC_OK : out_of_memory(error);
+}

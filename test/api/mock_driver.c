@@ -1,0 +1,322 @@
+/* HIP's and CUDA's entry points over host memory. It records launches, and refuses what the real drivers document that
+ * they refuse. */
+#include "test/api/mock.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+Mock mock;
+
+enum { INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_CONTEXT = 201, INVALID_PTX = 218, INJECTED = 999 };
+
+static int outcome(void) { return ++mock.calls == mock.failing_call ? mock.hip_last_error = INJECTED : 0; }
+
+#define MAY_FAIL()                                                                                                     \
+  if (outcome())                                                                                                       \
+  return INJECTED
+
+#define IN_CONTEXT(call) return mock.cuda_context ? (call) : INVALID_CONTEXT
+
+static int acquire(void **handle, size_t bytes) {
+  MAY_FAIL();
+  *handle = aligned_alloc(256, (bytes + 255) / 256 * 256);
+  memset(*handle, 0, bytes);
+  mock.live++;
+  return 0;
+}
+
+/* A release that reports failure has still released. */
+static int release(void *handle) {
+  free(handle);
+  mock.live--;
+  return outcome();
+}
+
+static int give(int *result, int value) {
+  MAY_FAIL();
+  *result = value;
+  return 0;
+}
+
+static int copy(void *to, const void *from, size_t bytes) {
+  MAY_FAIL();
+  memcpy(to, from, bytes);
+  return 0;
+}
+
+static int fill(void *memory, int byte, size_t bytes) {
+  MAY_FAIL();
+  memset(memory, byte, bytes);
+  return 0;
+}
+
+static int wait_for(void *handle) {
+  (void)handle;
+  mock.waits++;
+  return outcome();
+}
+
+typedef struct {
+  char name[64];
+  int max_shared;
+} Function;
+
+typedef struct {
+  int count;
+  Function functions[16];
+} Module;
+
+static int record(const Function *function, MockLaunch launch, void **pointers, void **extra) {
+  MAY_FAIL();
+  snprintf(launch.kernel, sizeof launch.kernel, "%s", function->name);
+  if (extra) {
+    if (extra[0] != (void *)1 || extra[2] != (void *)2 || extra[4] != (void *)3)
+      return INVALID_VALUE;
+    launch.size = *(size_t *)extra[3];
+    memcpy(launch.arguments, extra[1], launch.size);
+  }
+  for (int i = 0; pointers && mock.cuda_argument_sizes[i]; i++) {
+    memcpy(launch.arguments + launch.size, pointers[i], mock.cuda_argument_sizes[i]);
+    launch.size += mock.cuda_argument_sizes[i];
+  }
+  mock.launches[mock.launch_count++ % MOCK_HISTORY] = launch;
+  return 0;
+}
+
+/* ---- HIP ---- */
+
+MOCK_API int hipInit(unsigned flags) { return flags ? INVALID_VALUE : outcome(); }
+MOCK_API int hipDriverGetVersion(int *version) { return give(version, mock.driver_version); }
+MOCK_API int hipGetDevice(int *device) { return give(device, mock.hip_device); }
+MOCK_API int hipSetDevice(int device) { return give(&mock.hip_device, device); }
+MOCK_API int hipMalloc(void **memory, size_t bytes) { return acquire(memory, bytes); }
+MOCK_API int hipFree(void *memory) { return release(memory); }
+MOCK_API int hipMemset(void *memory, int byte, size_t bytes) { return fill(memory, byte, bytes); }
+MOCK_API int hipModuleUnload(void *module) { return release(module); }
+MOCK_API int hipStreamSynchronize(void *stream) { return wait_for(stream); }
+MOCK_API int hipEventCreate(void **event) { return acquire(event, 1); }
+MOCK_API int hipEventSynchronize(void *event) { return wait_for(event); }
+MOCK_API int hipEventDestroy(void *event) { return release(event); }
+MOCK_API const char *hipGetErrorString(int error) { return error == INJECTED ? "injected fault" : "refused"; }
+MOCK_API int hipHostUnregister(void *host) { return host ? outcome() : INVALID_VALUE; }
+
+MOCK_API int hipHostRegister(void *host, size_t bytes, unsigned flags) {
+  return host && bytes && !flags ? outcome() : INVALID_VALUE;
+}
+
+MOCK_API int hipMemcpy(void *to, const void *from, size_t bytes, int kind) {
+  return kind == 1 || kind == 2 ? copy(to, from, bytes) : INVALID_VALUE;
+}
+
+MOCK_API int hipGetLastError(void) {
+  int error = mock.hip_last_error;
+  mock.hip_last_error = 0;
+  return error;
+}
+
+MOCK_API int hipGetDeviceCount(int *count) {
+  int found = 0;
+  while (found < MOCK_DEVICES && mock.hip_architectures[found])
+    found++;
+  return found ? give(count, found) : NO_DEVICE;
+}
+
+MOCK_API int hipGetDevicePropertiesR0600(char *properties, int device) {
+  MAY_FAIL();
+  memset(properties, 0, 1472);
+  snprintf(properties, 256, "Mock AMD");
+  memcpy(properties + 288, &(size_t){(size_t)1 << 36}, sizeof(size_t));
+  memcpy(properties + 336, (int[]){INT32_MAX, 65536, 65536}, 3 * sizeof(int));
+  memcpy(properties + 388, &(int){MOCK_UNITS}, sizeof(int));
+  snprintf(properties + 1160, 256, "%s:sramecc+:xnack-", mock.hip_architectures[device]);
+  return 0;
+}
+
+MOCK_API int hipModuleLoadData(void **module, const void *image) {
+  snprintf(mock.loaded_image, sizeof mock.loaded_image, "%s", (const char *)image);
+  return (uintptr_t)image % 8 ? INVALID_VALUE : acquire(module, sizeof(Module));
+}
+
+MOCK_API int hipModuleGetFunction(void **function, void *handle, const char *name) {
+  MAY_FAIL();
+  Module *module = handle;
+  Function *found = &module->functions[module->count++];
+  snprintf(found->name, sizeof found->name, "%s", name);
+  found->max_shared = 48 << 10;
+  *function = found;
+  return 0;
+}
+
+MOCK_API int hipModuleLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned block_x,
+                                   unsigned block_y, unsigned block_z, unsigned shared, void *stream, void **pointers,
+                                   void **extra) {
+  MockLaunch launch = {"", {x, y, z}, block_x * block_y * block_z, shared, 0, stream, mock.hip_device};
+  return record(function, launch, pointers, extra);
+}
+
+MOCK_API int hipStreamIsCapturing(void *stream, int *status) { return give(status, stream && mock.capturing); }
+
+MOCK_API int hipEventRecord(void *event, void *stream) {
+  (void)stream;
+  return event ? outcome() : INVALID_VALUE;
+}
+
+MOCK_API int hipEventElapsedTime(float *milliseconds, void *start, void *stop) {
+  *milliseconds = 1.5F;
+  return start != stop ? outcome() : INVALID_VALUE;
+}
+
+/* ---- CUDA ---- */
+
+static int context_device(void) { return mock.cuda_context == MOCK_OWN_CONTEXT ? 0 : (int)mock.cuda_context - 1; }
+
+MOCK_API int cuInit(unsigned flags) { return mock.cuda_capabilities[0] ? hipInit(flags) : NO_DEVICE; }
+MOCK_API int cuDriverGetVersion(int *version) { return hipDriverGetVersion(version); }
+MOCK_API int cuDeviceGet(int *device, int ordinal) { return give(device, ordinal); }
+MOCK_API int cuCtxGetDevice(int *device) { IN_CONTEXT(give(device, context_device())); }
+MOCK_API int cuCtxGetCurrent(void **context) { return copy((void *)context, &mock.cuda_context, sizeof(void *)); }
+MOCK_API int cuCtxSetCurrent(void *context) { return copy(&mock.cuda_context, (void *)&context, sizeof context); }
+MOCK_API int cuDevicePrimaryCtxRelease_v2(int device) { return device < MOCK_DEVICES ? release(NULL) : INVALID_VALUE; }
+MOCK_API int cuMemAlloc_v2(void **memory, size_t bytes) { IN_CONTEXT(acquire(memory, bytes)); }
+MOCK_API int cuMemFree_v2(void *memory) { IN_CONTEXT(release(memory)); }
+MOCK_API int cuMemcpyHtoD_v2(void *to, const void *from, size_t bytes) { IN_CONTEXT(copy(to, from, bytes)); }
+MOCK_API int cuMemcpyDtoH_v2(void *to, const void *from, size_t bytes) { IN_CONTEXT(copy(to, from, bytes)); }
+MOCK_API int cuMemsetD8_v2(void *memory, unsigned char byte, size_t bytes) { IN_CONTEXT(fill(memory, byte, bytes)); }
+MOCK_API int cuModuleLoadData(void **module, const void *image) { IN_CONTEXT(hipModuleLoadData(module, image)); }
+MOCK_API int cuModuleUnload(void *module) { IN_CONTEXT(release(module)); }
+MOCK_API int cuStreamSynchronize(void *stream) { IN_CONTEXT(wait_for(stream)); }
+MOCK_API int cuStreamIsCapturing(void *stream, int *status) { IN_CONTEXT(hipStreamIsCapturing(stream, status)); }
+MOCK_API int cuEventCreate(void **event, unsigned flags) { IN_CONTEXT(flags ? INVALID_VALUE : acquire(event, 1)); }
+MOCK_API int cuEventRecord(void *event, void *stream) { IN_CONTEXT(hipEventRecord(event, stream)); }
+MOCK_API int cuEventSynchronize(void *event) { return wait_for(event); }
+MOCK_API int cuEventElapsedTime(float *time, void *start, void *stop) { return hipEventElapsedTime(time, start, stop); }
+MOCK_API int cuEventDestroy_v2(void *event) { return release(event); }
+MOCK_API int cuLinkDestroy(void *linker) { return release(linker); }
+
+MOCK_API int cuGetErrorString(int error, const char **text) {
+  *text = hipGetErrorString(error);
+  return 0;
+}
+
+MOCK_API int cuDeviceGetCount(int *count) {
+  int found = 0;
+  while (found < MOCK_DEVICES && mock.cuda_capabilities[found])
+    found++;
+  return give(count, found);
+}
+
+MOCK_API int cuDeviceGetName(char *name, int size, int device) {
+  snprintf(name, size, "Mock NVIDIA %d", mock.cuda_capabilities[device]);
+  return outcome();
+}
+
+MOCK_API int cuDeviceTotalMem_v2(size_t *bytes, int device) {
+  *bytes = (size_t)(device + 1) << 36;
+  return outcome();
+}
+
+MOCK_API int cuDeviceGetAttribute(int *value, int attribute, int device) {
+  switch (attribute) {
+  case 5: return give(value, INT32_MAX);
+  case 6:
+  case 7: return give(value, 65535);
+  case 16: return give(value, MOCK_UNITS);
+  case 75: return give(value, mock.cuda_capabilities[device] / 10);
+  case 76: return give(value, mock.cuda_capabilities[device] % 10);
+  default: return INVALID_VALUE;
+  }
+}
+
+MOCK_API int cuDevicePrimaryCtxRetain(void **context, int device) {
+  MAY_FAIL();
+  *context = (void *)((intptr_t)device + 1);
+  mock.live++;
+  return 0;
+}
+
+MOCK_API int cuModuleGetFunction(void **function, void *module, const char *name) {
+  IN_CONTEXT(hipModuleGetFunction(function, module, name));
+}
+
+MOCK_API int cuFuncSetAttribute(void *function, int attribute, int value) {
+  IN_CONTEXT(attribute == 8 ? give(&((Function *)function)->max_shared, value) : INVALID_VALUE);
+}
+
+typedef struct {
+  char *log;
+  char image[256];
+} Linker;
+
+MOCK_API int cuLinkCreate_v2(unsigned count, int *options, void **values, void **linker) {
+  int result = mock.cuda_context ? acquire(linker, sizeof(Linker)) : INVALID_CONTEXT;
+  for (unsigned i = 0; !result && i < count; i++)
+    if (options[i] == 5)
+      ((Linker *)*linker)->log = values[i];
+  return result;
+}
+
+MOCK_API int cuLinkAddData_v2(void *handle, int kind, const void *data, size_t size, const char *name, unsigned count,
+                              int *options, void **values) {
+  (void)count, (void)options, (void)values;
+  Linker *linker = handle;
+  if (kind != 1 || size != strlen(data) + 1 || mock.reject_ptx) {
+    snprintf(linker->log, 100, "%s, line 1: mock syntax error", name);
+    return INVALID_PTX;
+  }
+  snprintf(linker->image, sizeof linker->image, "assembled %s", (const char *)data);
+  return outcome();
+}
+
+MOCK_API int cuLinkComplete(void *handle, void **image, size_t *size) {
+  Linker *linker = handle;
+  mock.links++;
+  *image = linker->image;
+  *size = strlen(linker->image);
+  return outcome();
+}
+
+static int record_cuda(Function *function, MockLaunch launch, void **pointers, void **extra) {
+  bool valid = (int)launch.shared_bytes <= function->max_shared && !(launch.cluster && launch.grid[0] % launch.cluster);
+  IN_CONTEXT(valid ? record(function, launch, pointers, extra) : INVALID_VALUE);
+}
+
+MOCK_API int cuLaunchKernel(void *function, unsigned x, unsigned y, unsigned z, unsigned block_x, unsigned block_y,
+                            unsigned block_z, unsigned shared, void *stream, void **pointers, void **extra) {
+  MockLaunch launch = {"", {x, y, z}, block_x * block_y * block_z, shared, 0, stream, context_device()};
+  return record_cuda(function, launch, pointers, extra);
+}
+
+/* Reads CUlaunchConfig and CUlaunchAttribute by cuda.h's offsets, so that the runtime's own structs are checked. */
+MOCK_API int cuLaunchKernelEx(const unsigned *config, void *function, void **pointers, void **extra) {
+  void *stream;
+  const unsigned *attribute;
+  memcpy((void *)&stream, config + 8, sizeof stream);
+  memcpy((void *)&attribute, config + 10, sizeof attribute);
+  if (config[12] != 1 || attribute[0] != 4 || attribute[3] != 1 || attribute[4] != 1)
+    return INVALID_VALUE;
+  MockLaunch launch = {.grid = {config[0], config[1], config[2]},
+                       .block = config[3] * config[4] * config[5],
+                       .shared_bytes = config[6],
+                       .cluster = attribute[2],
+                       .stream = stream,
+                       .device = context_device()};
+  return record_cuda(function, launch, pointers, extra);
+}
+
+MOCK_API int cuTensorMapEncodeTiled(void *bytes, int type, uint32_t rank, void *address, const uint64_t *sizes,
+                                    const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave,
+                                    int swizzle, int promotion, int fill_kind) {
+  MockMap map = {type, (int)rank, swizzle, fill_kind, address};
+  bool valid = (uintptr_t)bytes % 64 == 0 && address && (uintptr_t)address % 16 == 0 && !interleave && promotion < 4;
+  for (uint32_t axis = 0; axis < rank; axis++) {
+    map.sizes[axis] = (uint32_t)sizes[axis];
+    map.box[axis] = box[axis];
+    valid &= sizes[axis] && box[axis] && box[axis] <= 256 && steps[axis] == 1;
+    if (axis) {
+      map.strides[axis - 1] = strides[axis - 1];
+      valid &= strides[axis - 1] % 16 == 0 && strides[axis - 1] < (uint64_t)1 << 40;
+    }
+  }
+  IN_CONTEXT(valid ? copy(bytes, &map, sizeof map) : INVALID_VALUE);
+}
