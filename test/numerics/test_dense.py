@@ -7,6 +7,7 @@ from harness import EXAMPLES, check, check_each, check_tensors, normal_qkv
 
 # Tiles have 32 to 256 rows and 32 to 176 keys.
 EDGES = [1, 2, *(edge + step for edge in (32, 64, 96, 128, 176, 192, 256, 352, 384, 512) for step in (-1, 0, 1))]
+CROSSED_EDGES = list(zip(EDGES, reversed(EDGES), strict=True))
 
 both_masks = pytest.mark.parametrize("causal", [False, True], ids=["full", "causal"])
 both_plans = pytest.mark.parametrize("no_hints", [True, False], ids=["long-plan", "short-plan"])
@@ -18,23 +19,21 @@ def lengths(pairs):
 
 
 @both_masks
+@both_plans
 @head_sizes
-def test_each_tile_edge_on_each_axis(device, head_dim, causal):
-    pairs = zip(EDGES, reversed(EDGES), strict=True)
-    check_each(device, lengths(pairs), head_dim=head_dim, causal=causal, layout="padded")
+def test_each_tile_edge_on_each_axis(device, head_dim, no_hints, causal):
+    check_each(device, lengths(CROSSED_EDGES), head_dim=head_dim, causal=causal, no_hints=no_hints, layout="padded")
+
+
+@both_masks
+def test_each_tile_edge_when_unaligned(device, causal):
+    check_each(device, lengths(CROSSED_EDGES), head_dim=128, causal=causal, layout="offset")
 
 
 @both_plans
 def test_diagonal_ends_on_each_tile_edge(device, no_hints):
     pairs = [(length, length) for length in EDGES if length % 64 in (63, 0, 1) and length < 260]
     check_each(device, lengths([*pairs, (513, 513)]), head_dim=128, causal=True, no_hints=no_hints)
-
-
-@both_masks
-@head_sizes
-def test_plans_for_short_problems(device, head_dim, causal):
-    pairs = [(1, 1), (1, 513), (31, 257), (33, 64), (65, 129), (128, 127), (129, 385), (257, 63)]
-    check_each(device, lengths(pairs), head_dim=head_dim, causal=causal, no_hints=False, layout="padded")
 
 
 @both_masks
