@@ -1,13 +1,18 @@
 # The interpreter's loops over 64 lanes need AVX2, FMA and F16C. hipInit, built without them, checks the processor.
 add_library(attnc-sim-interpreter OBJECT control.c cross_lane.c hazards.c lds.c matrix.c memory_access.c races.c scalar.c
-            transfer.c undefined.c vector.c vector_ops.c waits.c workgroup.c)
+            transfer.c undefined.c vector.c vector_ops.c waits.c workgroup.c model/compute_unit.c
+            model/recording.c model/sketch.c)
 target_compile_options(attnc-sim-interpreter PRIVATE -O3 -ffp-contract=off -fno-math-errno -fno-strict-aliasing)
 if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(attnc-sim-interpreter PRIVATE -march=x86-64-v3)
 endif()
 
-add_library(attnc-sim SHARED chip.c decode.c floats.c hip.c launch.c memory.c metadata.cpp module.c session.c status.c)
-target_link_libraries(attnc-sim PRIVATE attnc-sim-interpreter Threads::Threads m)
+find_library(JANSSON_ARCHIVE libjansson.a REQUIRED)
+add_library(attnc-sim SHARED chip.c decode.c floats.c hip.c launch.c memory.c metadata.cpp module.c report.c
+            session.c status.c model/model.c model/parameters.c model/survey.c)
+target_link_libraries(attnc-sim PRIVATE attnc-sim-interpreter Threads::Threads ${JANSSON_ARCHIVE} m)
 link_llvm_statically(attnc-sim LLVMAMDGPUDisassembler LLVMAMDGPUDesc LLVMAMDGPUInfo LLVMMCDisassembler LLVMBinaryFormat)
-# Its own calls to HIP entry points must not bind to a real HIP library in the same process.
-target_link_options(attnc-sim PRIVATE -Wl,-Bsymbolic -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+# Its own calls to HIP entry points must not bind to a real HIP library in the same process, and it stays loaded
+# for the sake of its thread-exit handler.
+target_link_options(attnc-sim PRIVATE -Wl,-Bsymbolic -Wl,-z,nodelete
+                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

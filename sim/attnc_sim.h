@@ -31,7 +31,7 @@ extern "C" {
 typedef enum {
   // Every workgroup runs, with every check. The default.
   ATTNC_SIM_EXECUTE = 0,
-  // Launches are only timed: a sample of workgroups runs, and what the kernel would write is left incomplete.
+  // Launches are only timed: a sample of workgroups runs, and unless the launch is short it writes nothing.
   ATTNC_SIM_MODEL_ONLY = 1,
 } attnc_sim_mode;
 
@@ -43,8 +43,17 @@ typedef enum {
   ATTNC_SIM_VALU_MICROBENCHMARK = 1,
 } attnc_sim_valu_costs;
 
+// The timing model's only fitted parameters.
+typedef struct {
+  double gigahertz;             // the clock that the chip sustains
+  double launch_microseconds;   // added to each launch
+  double dispatch_microseconds; // from one workgroup's end to the start of the one that takes its place
+} attnc_sim_fit;
+
 ATTNC_SIM_API int attnc_sim_set_mode(attnc_sim_mode mode);
 ATTNC_SIM_API int attnc_sim_set_valu_costs(attnc_sim_valu_costs costs);
+// For calibration. NULL brings back the shipped values.
+ATTNC_SIM_API int attnc_sim_set_fit(const attnc_sim_fit *fit);
 
 // Forgets the profiles, traces and warnings gathered so far.
 ATTNC_SIM_API void attnc_sim_reset(void);
@@ -59,6 +68,7 @@ ATTNC_SIM_API const char *attnc_sim_annotated_code(void);
 ATTNC_SIM_API int attnc_sim_write_trace(const char *path);
 
 // One line for each instruction that broke a rule that shipped kernels are known to break unharmed. Empty if none did.
+// With ATTNC_SIM_STRICT=1 in the environment, each of these is a fault instead.
 ATTNC_SIM_API const char *attnc_sim_warnings(void);
 
 // Describes each kernel of a code object without running it: registers, LDS, scratch, occupancy and the instruction

@@ -42,11 +42,6 @@ static void run_signal(Wave *wave, RegisterFile *file, const Instruction *in) {
   }
 }
 
-static void run_sleep(Wave *wave, RegisterFile *file, const Instruction *in) {
-  (void)file, (void)in;
-  wave->state = WAVE_ASLEEP;
-}
-
 static void run_trap(Wave *wave, RegisterFile *file, const Instruction *in) {
   (void)file, (void)in;
   fault(wave, "the kernel trapped");
@@ -97,7 +92,7 @@ static const struct Control {
     {"s_endpgm", run_signal, UNIT_END},
     {"s_nop", run_signal, UNIT_NOP},
     {"s_setprio", run_signal, UNIT_SETPRIO},
-    {"s_sleep", run_sleep, UNIT_SALU},
+    {"s_sleep", run_signal, UNIT_SALU},
     {"s_trap", run_trap, UNIT_SALU},
     {"s_getreg_b32", run_get_register, UNIT_SALU, WRITES_FIRST},
     {"s_setreg_b32", run_set_register, UNIT_SALU, READS_LAST},

@@ -62,8 +62,8 @@ static Rule after_write(Generation chip, const Instruction *first, const Instruc
                   second->unit == UNIT_VALU ? later_registers * first->passes / first->results[0].count : 0,
                   "an early register of an MFMA's result is used before the whole result's wait states have passed"};
   }
-  if (first->traits & second->traits & LANE_SWAP && source >= 0)
-    return (Rule){2, 1, "fewer than 2 wait states between dependent lane swaps"};
+  if (first->traits & LANE_SWAP)
+    return (Rule){after_vector_result(chip, first, second, source), 1, "one wait state too few after a lane swap"};
   if (first->unit == UNIT_VALU && reg >= V0)
     return (Rule){after_vector_result(chip, first, second, source)};
   if (first->unit == UNIT_VALU && source >= 0)

@@ -52,12 +52,6 @@ static double device_milliseconds[MAX_DEVICES];
 static atomic_int recorded_events[MAX_DEVICES];
 
 static void find_devices(void) {
-#ifdef __x86_64__
-  if (!__builtin_cpu_supports("x86-64-v3")) {
-    snprintf(startup_problem, sizeof startup_problem, "the simulator needs a processor with AVX2, FMA and F16C");
-    return;
-  }
-#endif
   const char *list = getenv("ATTNC_SIM_DEVICES");
   char names[256], *rest = NULL;
   snprintf(names, sizeof names, "%s", list && *list ? list : "gfx942,gfx950,gfx90a");
@@ -80,7 +74,7 @@ static hipError_t check_device(int device) {
     return fail(hipErrorNoDevice, "%s", *startup_problem ? startup_problem : "ATTNC_SIM_DEVICES names no device");
   if (device < 0 || device >= device_count)
     return fail(hipErrorInvalidDevice, "there is no device %d: the simulator has 0 to %d", device, device_count - 1);
-  return hipSuccess;
+  return session_check_host();
 }
 
 // Adds to the current device's modelled time, and returns it.

@@ -70,6 +70,7 @@ typedef enum {
   BUFFER = 1 << 20,
   PAIRED = 1 << 21,     // ds_read2, ds_write2
   TRANSPOSES = 1 << 22, // ds_read_tr
+  SIMPLE_F32 = 1 << 23, // an f32 add, multiply or fused multiply-add
 } Trait;
 
 // What a memory instruction moves for each lane.

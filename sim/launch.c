@@ -120,6 +120,8 @@ hipError_t launch_begin(Launch *launch, const Kernel *kernel, const unsigned gri
                      .waves = howmany(block[0] * block[1] * block[2], LANES),
                      .lds_bytes = lds_bytes,
                      .warnings = calloc(kernel->instruction_count, sizeof *launch->warnings)};
+  const char *strict = getenv("ATTNC_SIM_STRICT");
+  launch->strict = strict && *strict && strcmp(strict, "0") != 0;
   hipError_t status = launch->warnings ? check_shape(launch, lds_bytes) : out_of_memory();
   status = status ? status : lay_out_arguments(launch, parameters, extra);
   return status ? status : memory_snapshot(&launch->memory);

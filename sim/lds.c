@@ -1,6 +1,6 @@
 // The ds_ instructions that touch LDS. Their sources are an address, then any data.
 #include "sim/decode.h"
-#include "sim/recording.h"
+#include "sim/model/recording.h"
 #include "sim/transfer.h"
 
 #include <stdlib.h>

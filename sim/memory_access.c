@@ -1,6 +1,6 @@
 // Buffer, global, flat and scratch instructions, and scalar loads.
 #include "sim/decode.h"
-#include "sim/recording.h"
+#include "sim/model/recording.h"
 #include "sim/transfer.h"
 
 #include <stdlib.h>
@@ -15,7 +15,8 @@ typedef struct {
   bool in_scratch;      // addresses are offsets into each lane's own memory
 } Targets;
 
-void *device_bytes(Wave *wave, uint64_t address, unsigned size, bool writes) {
+// The host pointer for a range of device memory.
+static void *device_bytes(Wave *wave, uint64_t address, unsigned size, bool writes) {
   const Allocation *found = wave->recent;
   if (!found || !allocation_holds(found, address, size)) {
     found = wave->recent = memory_below(&wave->group->launch->memory, address);
@@ -94,6 +95,11 @@ static void find_targets(Wave *wave, const Instruction *in, Targets *targets) {
     record_memory_access(wave, targets->addresses, targets->bytes, targets->in_scratch);
 }
 
+void record_addresses(Wave *wave, const Instruction *in) {
+  Targets targets;
+  find_targets(wave, in, &targets);
+}
+
 static size_t scratch_offset(Wave *wave, const Targets *targets, unsigned lane) {
   size_t size = roundup((size_t)wave->group->launch->kernel->descriptor.scratch_bytes, 4);
   if (targets->addresses[lane] + targets->bytes[lane] > size)
@@ -157,7 +163,9 @@ static void run_store(Wave *wave, RegisterFile *file, const Instruction *in) {
       copy_bytes(wave->twin_scratch + offset, payload.twin[lane], bytes);
     } else if (bytes) {
       require_defined_data(wave, &payload, lane, undefined ? bytes : 0);
-      copy_bytes(device_bytes(wave, targets.addresses[lane], bytes, true), payload.real[lane], bytes);
+      void *to = device_bytes(wave, targets.addresses[lane], bytes, true);
+      if (!wave->recording)
+        copy_bytes(to, payload.real[lane], bytes);
     }
   }
 }
@@ -190,8 +198,10 @@ static void run_atomic(Wave *wave, RegisterFile *file, const Instruction *in) {
       require_defined_data(wave, &payload, lane, undefined ? 4 * in->sources[DATA].count : 0);
       if (targets.addresses[lane] % bytes)
         fault(wave, "lane %u's atomic at %#lx is not aligned to its %u bytes", lane, targets.addresses[lane], bytes);
-      old = update(&in->access, device_bytes(wave, targets.addresses[lane], bytes, true),
-                   dwords_as_integer(data, bytes), dwords_as_integer(data + bytes / 4, bytes));
+      void *cell = device_bytes(wave, targets.addresses[lane], bytes, true);
+      old = wave->recording
+                ? dwords_as_integer(cell, bytes)
+                : update(&in->access, cell, dwords_as_integer(data, bytes), dwords_as_integer(data + bytes / 4, bytes));
     }
     memcpy(data, &old, sizeof old);
   }

@@ -1,5 +1,5 @@
 // LDS races. Two waves' accesses are ordered only if the first wave waited for its access and then both passed a
-// barrier. The order in which the simulator happens to run the waves therefore does not matter.
+// barrier. A race is therefore found whichever way the simulator happens to run it.
 #include "sim/wave.h"
 
 #include <string.h>
@@ -11,9 +11,8 @@ static uint32_t *read_stamp(const Workgroup *group, unsigned wave, unsigned dwor
 
 static _Noreturn void report_race(Wave *wave, unsigned dword, const Wave *other, Queue queue, uint32_t ticket,
                                   const char *access) {
-  const char *instruction = other->issued[queue] - ticket < REMEMBERED_TICKETS
-                                ? describe(other->issuers[queue][ticket % REMEMBERED_TICKETS])
-                                : "an earlier instruction";
+  const Issue *issue = issue_of(other, queue, ticket);
+  const char *instruction = issue ? describe(issue->in) : "an earlier instruction";
   const char *counter = queue == QUEUE_VMEM ? "vmcnt" : "lgkmcnt";
   if (other == wave)
     fault(wave, "missing wait: LDS address %#x is used while %s may still be filling it; s_waitcnt %s must come first",
@@ -31,9 +30,30 @@ static inline bool write_is_ordered(const Wave *wave, const LdsCell *cell, Queue
   return cell->queue != QUEUE_VMEM || queue == QUEUE_VMEM || ticket <= wave->retired[QUEUE_VMEM];
 }
 
-static _Noreturn void report_write(Wave *wave, unsigned dword) {
+static bool long_before(const Wave *wave, const Wave *other, Queue queue, uint32_t ticket) {
+  const Issue *issue = issue_of(other, queue, ticket);
+  return issue && issue->cycle + TURN_CYCLES <= wave->cycle;
+}
+
+// Shipped kernels abandon loads to LDS, and rely on later ones landing after them.
+static void report_write(Wave *wave, unsigned dword) {
   const LdsCell *cell = &wave->group->cells[dword];
-  report_race(wave, dword, &wave->group->waves[cell->writer], cell->queue, cell->write_stamp >> 4, "write");
+  const Wave *other = &wave->group->waves[cell->writer];
+  if (cell->queue == QUEUE_VMEM && wave->current->traits & TO_LDS &&
+      long_before(wave, other, QUEUE_VMEM, cell->write_stamp >> 4))
+    warn(wave, "it loads to LDS that another wave began to load long before, with no wait and barrier between them");
+  else
+    report_race(wave, dword, other, cell->queue, cell->write_stamp >> 4, "write");
+}
+
+// Shipped kernels rely on LDS serving requests in order, and on waves keeping roughly in step after a barrier.
+static void report_read(Wave *wave, unsigned dword, const Wave *other, uint32_t ticket) {
+  if (ticket <= other->lds_before_barrier)
+    warn(wave, "it overwrites LDS that another wave read before the barrier without waiting for the read");
+  else if (long_before(wave, other, QUEUE_LDS, ticket))
+    warn(wave, "it overwrites LDS that another wave read long before, with no barrier between them");
+  else
+    report_race(wave, dword, other, QUEUE_LDS, ticket, "read");
 }
 
 // Which bytes of `dword` lie in the access.
@@ -70,7 +90,7 @@ void lds_note_write(Wave *wave, uint32_t address, unsigned bytes, const void *va
     EACH_SET_BIT(reader, cell->readers & ~(1u << wave->index)) {
       uint32_t stamp = *read_stamp(group, reader, dword);
       if (stamp & mask && stamp >> 4 > group->waves[reader].published[QUEUE_LDS])
-        report_race(wave, dword, &group->waves[reader], QUEUE_LDS, stamp >> 4, "read");
+        report_read(wave, dword, &group->waves[reader], stamp >> 4);
     }
     if (mask == 0xf)
       cell->readers = 0;

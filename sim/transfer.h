@@ -20,8 +20,8 @@ void payload_to_registers(Wave *wave, unsigned first, unsigned count, const Payl
 // lds.c. Writes each active lane's bytes at its address.
 void lds_write(Wave *wave, const Row addresses, unsigned bytes, const Payload *payload);
 
-// memory_access.c. The host pointer for a range of device memory; faults if no allocation holds it.
-void *device_bytes(Wave *wave, uint64_t address, unsigned size, bool writes);
+// memory_access.c. Records the cache lines of a vector memory instruction without running it.
+void record_addresses(Wave *wave, const Instruction *in);
 
 // Takes an operation's name after "global_atomic_" or "buffer_atomic_", or an LDS name without "ds_" and "_rtn".
 bool decode_atomic(const char *name, Access *access);

@@ -141,10 +141,10 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
 // clang-format off
 #define FLOAT_OPS(OP, suffix, T, keeps) \
   COMPARE(OP, suffix, T) \
-  OP(v_add_##suffix, 0, T, T, T, NONE, a + b) \
-  OP(v_sub_##suffix, 0, T, T, T, NONE, a - b) \
-  OP(v_subrev_##suffix, 0, T, T, T, NONE, b - a) \
-  OP(v_mul_##suffix, 0, T, T, T, NONE, a * b) \
+  OP(v_add_##suffix, (T) == F32 ? SIMPLE_F32 : 0, T, T, T, NONE, a + b) \
+  OP(v_sub_##suffix, (T) == F32 ? SIMPLE_F32 : 0, T, T, T, NONE, a - b) \
+  OP(v_subrev_##suffix, (T) == F32 ? SIMPLE_F32 : 0, T, T, T, NONE, b - a) \
+  OP(v_mul_##suffix, (T) == F32 ? SIMPLE_F32 : 0, T, T, T, NONE, a * b) \
   OP(v_max_##suffix, 0, T, T, T, NONE, max_number(a, b)) \
   OP(v_min_##suffix, 0, T, T, T, NONE, min_number(a, b)) \
   OP(v_max3_##suffix, keeps, T, T, T, T, max_number(max_number(a, b), c)) \
@@ -201,10 +201,10 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
   OP(v_cndmask_b32, SELECTS, U32, U32, U32, MASK, c ? b : a) \
   \
   FLOAT_OPS(OP, f32, F32, 0) \
-  OP(v_fma_f32, 0, F32, F32, F32, F32, fmaf(a, b, c)) \
-  OP(v_fmac_f32, ACCUMULATES, F32, F32, F32, F32, fmaf(a, b, c)) \
-  OP(v_fmamk_f32, 0, F32, F32, F32, F32, fmaf(a, b, c)) \
-  OP(v_fmaak_f32, 0, F32, F32, F32, F32, fmaf(a, b, c)) \
+  OP(v_fma_f32, SIMPLE_F32, F32, F32, F32, F32, fmaf(a, b, c)) \
+  OP(v_fmac_f32, SIMPLE_F32 | ACCUMULATES, F32, F32, F32, F32, fmaf(a, b, c)) \
+  OP(v_fmamk_f32, SIMPLE_F32, F32, F32, F32, F32, fmaf(a, b, c)) \
+  OP(v_fmaak_f32, SIMPLE_F32, F32, F32, F32, F32, fmaf(a, b, c)) \
   OP(v_mad_f32, 0, F32, F32, F32, F32, normal(normal(normal(a) * normal(b)) + normal(c))) \
   OP(v_mac_f32, ACCUMULATES, F32, F32, F32, F32, normal(normal(normal(a) * normal(b)) + normal(c))) \
   OP(v_madmk_f32, 0, F32, F32, F32, F32, normal(normal(normal(a) * normal(b)) + normal(c))) \

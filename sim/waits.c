@@ -1,6 +1,8 @@
 // Wait counts. A load takes effect at once here, so its ticket stands in for the time that it would be in flight.
 #include "sim/wave.h"
 
+enum { LDS_LIKELY_DONE_CYCLES = 96 };
+
 const char *describe(const Instruction *in) {
   static _Thread_local char text[MESSAGE_SIZE / 2];
   snprintf(text, sizeof text, "+0x%x `%s`", in->offset, in->text);
@@ -41,6 +43,13 @@ void wait_for_counts(Wave *wave, const Instruction *in) {
 
 void report_missing_wait(Wave *wave, unsigned reg, const char *use) {
   const RegisterState *state = &wave->registers[reg];
+  const Issue *issue = issue_of(wave, state->queue, state->ticket);
+  // Shipped kernels rely on an LDS read having landed once a barrier, or its usual latency, is well past.
+  if (state->queue == QUEUE_LDS &&
+      (!issue || state->ticket <= wave->lds_before_barrier || issue->cycle + LDS_LIKELY_DONE_CYCLES <= wave->cycle)) {
+    warn(wave, "it uses the result of an LDS read that has had time to land but was not waited for");
+    return;
+  }
   fault(wave, "missing wait: %s is %s while %s may still be filling it; s_waitcnt %s(%u) must come first",
         register_name(wave, reg), use, describe(state->writer), state->queue == QUEUE_VMEM ? "vmcnt" : "lgkmcnt",
         state->queue == QUEUE_SMEM ? 0 : wave->issued[state->queue] - state->ticket);

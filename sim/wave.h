@@ -39,29 +39,37 @@ typedef struct {
 enum { MODE_ROUNDING = 0xf, MODE_F32_DENORMAL_INPUTS = 1 << 4, MODE_F32_DENORMAL_RESULTS = 1 << 5 };
 enum { MODE_CLAMP_NAN = 1 << 8, MODE_IEEE = 1 << 9, MODE_SATURATE_NARROW = 1 << 23 };
 
-typedef enum { WAVE_RUNNING, WAVE_AT_BARRIER, WAVE_ASLEEP, WAVE_DONE } WaveState;
+typedef enum { WAVE_RUNNING, WAVE_AT_BARRIER, WAVE_DONE } WaveState;
 typedef struct Workgroup Workgroup;
 typedef struct Recording Recording;
 
-enum { REMEMBERED_TICKETS = 1024 };
+// Waves take turns of this many cycles, so accesses further apart than that run in the order of their times.
+enum { TURN_CYCLES = 128, REMEMBERED_TICKETS = 1024 };
+
+typedef struct {
+  const Instruction *in;
+  uint64_t cycle;
+} Issue;
 
 // Whatever nothing wrote starts with different rubbish in `real` and in `twin`. An instruction that reads such a value
 // runs on both, so a result that differs between them, and no other, depends on it.
 struct Wave {
   RegisterFile real, twin;
   uint8_t *scratch, *twin_scratch; // lane after lane
-  const Instruction *issuers[QUEUES][REMEMBERED_TICKETS];
+  Issue issues[QUEUES][REMEMBERED_TICKETS];
   RegisterState registers[REGISTERS]; // this and what follows is cleared for each workgroup
   Workgroup *group;
   unsigned index;
   WaveState state;
   const Instruction *current, *next;
   uint32_t mode;
-  uint32_t clock; // wait states so far
+  uint32_t clock;              // wait states so far
+  uint64_t cycle, matrix_free; // the earliest that hardware could issue the next instruction, and the next MFMA
   uint32_t issued[QUEUES], retired[QUEUES];
-  uint32_t published[QUEUES]; // what had retired when the workgroup last passed a barrier
-  const Allocation *recent;   // where the last access fell
-  Recording *recording;       // for the timing model, or NULL
+  uint32_t published[QUEUES];  // what had retired when the workgroup last passed a barrier
+  uint32_t lds_before_barrier; // how many LDS operations had issued by then
+  const Allocation *recent;    // where the last access fell
+  Recording *recording;        // for the timing model, or NULL
 };
 
 typedef struct {
@@ -72,6 +80,7 @@ typedef struct {
   const uint8_t *arguments, *packet;
   bool registered; // whether those two are device memory yet
   MemoryMap memory;
+  bool strict;                     // warnings are faults
   _Atomic(const char *) *warnings; // for each instruction
 } Launch;
 
@@ -101,12 +110,13 @@ Workgroup *workgroup_create(const Launch *launch);
 void workgroup_free(Workgroup *group);
 // Returns false after a fault, which `message` describes. `recordings` is NULL or has an entry for each wave.
 bool workgroup_run(Workgroup *group, uint64_t number, Recording *recordings);
+Wave *workgroup_start_wave(Workgroup *group, uint64_t number, unsigned index, Recording *recording);
 __attribute__((format(printf, 2, 3))) _Noreturn void fault(Wave *wave, const char *format, ...);
 void warn(Wave *wave, const char *reason);
 
 // waits.c
 void wait_for_counts(Wave *wave, const Instruction *in);
-_Noreturn void report_missing_wait(Wave *wave, unsigned reg, const char *use);
+void report_missing_wait(Wave *wave, unsigned reg, const char *use);
 // Names an earlier instruction in a message. The text lasts until the thread's next call.
 const char *describe(const Instruction *in);
 const char *register_name(const Wave *wave, unsigned reg);
@@ -163,6 +173,11 @@ static inline void write_lanes(uint32_t *restrict to, const uint32_t *restrict f
 
 static inline Queue queue_of(const Instruction *in) {
   return in->unit == UNIT_VMEM ? QUEUE_VMEM : in->unit == UNIT_LDS ? QUEUE_LDS : in->unit == UNIT_SMEM ? QUEUE_SMEM : 0;
+}
+
+// NULL once the wave has issued too many more on that queue.
+static inline const Issue *issue_of(const Wave *wave, Queue queue, uint32_t ticket) {
+  return wave->issued[queue] - ticket < REMEMBERED_TICKETS ? &wave->issues[queue][ticket % REMEMBERED_TICKETS] : NULL;
 }
 
 static inline const Chip *chip_of(const Wave *wave) { return wave->group->launch->kernel->chip; }

@@ -1,10 +1,11 @@
 // Runs one workgroup: sets up its waves as the hardware would, then steps each from barrier to barrier.
-#include "sim/recording.h"
+#include "sim/model/recording.h"
 #include "sim/wave.h"
 
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 // Stops endless loops, and keeps tickets within an LDS stamp's 28 bits.
 enum { MAX_WAIT_STATES = 1 << 28 };
@@ -27,6 +28,8 @@ void fault(Wave *wave, const char *format, ...) {
 
 void warn(Wave *wave, const char *reason) {
   const Launch *launch = wave->group->launch;
+  if (launch->strict)
+    fault(wave, "%s (a warning, were ATTNC_SIM_STRICT not set)", reason);
   _Atomic(const char *) *slot = &launch->warnings[wave->current - launch->kernel->instructions];
   if (!atomic_load_explicit(slot, memory_order_relaxed))
     atomic_store_explicit(slot, reason, memory_order_relaxed);
@@ -122,8 +125,13 @@ static void set_thread_ids(Wave *wave) {
   set_scalars(wave, EXEC, &active, 2);
 }
 
-static void start_wave(Workgroup *group, unsigned index, Recording *recording) {
+Wave *workgroup_start_wave(Workgroup *group, uint64_t number, unsigned index, Recording *recording) {
   const Kernel *kernel = group->launch->kernel;
+  const unsigned *grid = group->launch->grid;
+  group->number = number;
+  group->id[0] = number % grid[0];
+  group->id[1] = number / grid[0] % grid[1];
+  group->id[2] = number / grid[0] / grid[1];
   Wave *wave = &group->waves[index];
   memset(wave->registers, 0, sizeof *wave - offsetof(Wave, registers));
   wave->group = group;
@@ -150,6 +158,7 @@ static void start_wave(Workgroup *group, unsigned index, Recording *recording) {
   wave->current = wave->next = entry ? entry : &kernel->instructions[kernel->instruction_count - 1];
   if (wave->mode & MODE_ROUNDING)
     fault(wave, "the simulator rounds only to nearest even");
+  return wave;
 }
 
 // Checks wait counts and wait states, and says whether the instruction meets an undefined value.
@@ -208,10 +217,14 @@ static void note_operands(Wave *wave, const Instruction *in, bool now_defined) {
 
 static void step(Wave *wave) {
   const Instruction *in = wave->current = wave->next++;
+  if (in->unit == UNIT_MFMA) {
+    wave->cycle = MAX(wave->cycle, wave->matrix_free);
+    wave->matrix_free = wave->cycle + 4 * in->passes;
+  }
   bool undefined = check_operands(wave, in), plain = !undefined && !(in->traits & TOUCHES_MEMORY);
   Queue queue = queue_of(in);
   if (queue)
-    wave->issuers[queue][++wave->issued[queue] % REMEMBERED_TICKETS] = in;
+    wave->issues[queue][++wave->issued[queue] % REMEMBERED_TICKETS] = (Issue){in, wave->cycle};
   if (wave->recording)
     record_step(wave);
   if (plain || in->traits & TOUCHES_MEMORY)
@@ -219,44 +232,54 @@ static void step(Wave *wave) {
   else
     run_on_both_files(wave, in);
   wave->clock += wait_states(in);
+  wave->cycle += 4 * wait_states(in);
   note_operands(wave, in, plain);
   if (wave->clock > MAX_WAIT_STATES)
     fault(wave, "the wave has run %d instructions and is taken to be in an endless loop", MAX_WAIT_STATES);
 }
 
+static void open_barrier(Wave *first, Wave *end) {
+  uint64_t cycle = 0;
+  for (Wave *wave = first; wave < end; wave++)
+    cycle = MAX(cycle, wave->cycle);
+  for (Wave *wave = first; wave < end; wave++) {
+    memcpy(wave->published, wave->retired, sizeof wave->published);
+    wave->lds_before_barrier = wave->issued[QUEUE_LDS];
+    wave->cycle = cycle;
+    if (wave->state == WAVE_AT_BARRIER)
+      wave->state = WAVE_RUNNING;
+  }
+}
+
 // A barrier opens once every wave that has not ended is at it.
 static void run_waves(Workgroup *group) {
-  Wave *end = group->waves + group->launch->waves;
-  for (bool live = true; live;) {
-    bool asleep = live = false;
-    for (Wave *wave = group->waves; wave < end; wave++) {
-      if (wave->state == WAVE_ASLEEP)
-        wave->state = WAVE_RUNNING;
-      while (wave->state == WAVE_RUNNING)
+  Wave *first = group->waves, *end = first + group->launch->waves;
+  for (uint64_t turn_ends = TURN_CYCLES;; turn_ends += TURN_CYCLES) {
+    bool running = false, waiting = false;
+    for (Wave *wave = first; wave < end; wave++) {
+      while (wave->state == WAVE_RUNNING && wave->cycle < turn_ends)
         step(wave);
-      asleep |= wave->state == WAVE_ASLEEP;
-      live |= wave->state != WAVE_DONE;
+      running |= wave->state == WAVE_RUNNING;
+      waiting |= wave->state == WAVE_AT_BARRIER;
     }
-    for (Wave *wave = group->waves; wave < end && !asleep; wave++) {
-      memcpy(wave->published, wave->retired, sizeof wave->published);
-      if (wave->state == WAVE_AT_BARRIER)
-        wave->state = WAVE_RUNNING;
-    }
+    if (running)
+      continue;
+    if (!waiting)
+      return;
+    open_barrier(first, end);
+    turn_ends = first->cycle;
   }
 }
 
 bool workgroup_run(Workgroup *group, uint64_t number, Recording *recordings) {
   const Launch *launch = group->launch;
-  group->number = number;
-  group->id[0] = number % launch->grid[0];
-  group->id[1] = number / launch->grid[0] % launch->grid[1];
-  group->id[2] = number / launch->grid[0] / launch->grid[1];
+
   soil(group->lds, group->twin_lds, lds_dwords(launch));
   memset(group->cells, 0, lds_dwords(launch) * sizeof(LdsCell));
   if (setjmp(group->on_fault))
     return false;
   for (unsigned i = 0; i < launch->waves; i++)
-    start_wave(group, i, recordings ? &recordings[i] : NULL);
+    workgroup_start_wave(group, number, i, recordings ? &recordings[i] : NULL);
   run_waves(group);
   return true;
 }

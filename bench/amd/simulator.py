@@ -1,4 +1,4 @@
-"""Drives libattnc-sim.so through its HIP entry points. ATTNC_SIM_LIBRARY names it; the default is the build folder's."""
+"""Drives libattnc-sim.so through its HIP entry points. ATTNC_BUILD_DIR names the build folder, if it is not build/."""
 
 import ctypes
 import functools
@@ -26,8 +26,8 @@ class HipError(RuntimeError):
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    default = Path(__file__).resolve().parents[2] / "build/lib/libattnc-sim.so"
-    loaded = ctypes.CDLL(os.environ.get("ATTNC_SIM_LIBRARY", str(default)))
+    build = Path(os.environ.get("ATTNC_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
+    loaded = ctypes.CDLL(str(build / "lib/libattnc-sim.so"))
     loaded.hipGetErrorString.restype = ctypes.c_char_p
     return loaded
 

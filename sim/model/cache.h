@@ -1,0 +1,35 @@
+// A set-associative cache of line numbers that evicts the least recently used.
+#ifndef SIM_MODEL_CACHE_H
+#define SIM_MODEL_CACHE_H
+
+#include "sim/model/parameters.h"
+
+#include <stdbool.h>
+#include <stdlib.h>
+
+enum { CACHE_WAYS = 16 };
+
+typedef struct {
+  uint64_t (*sets)[CACHE_WAYS]; // most recent first; NULL if the host is out of memory
+  size_t set_count;
+} Cache;
+
+static inline Cache cache_create(size_t bytes) {
+  size_t sets = bytes / LINE_BYTES / CACHE_WAYS;
+  return (Cache){calloc(sets, sizeof(uint64_t[CACHE_WAYS])), sets};
+}
+
+// Returns whether the line was there. Sets are picked by a hash, so no stride is worse than another.
+static inline bool cache_access(Cache *cache, uint64_t line) {
+  uint64_t *set = cache->sets[(line * 0x9e3779b97f4a7c15 >> 32) * cache->set_count >> 32], carried = line;
+  for (unsigned way = 0; way < CACHE_WAYS; way++) {
+    uint64_t held = set[way];
+    set[way] = carried;
+    if (held == line)
+      return true;
+    carried = held;
+  }
+  return false;
+}
+
+#endif

@@ -1,0 +1,182 @@
+// A few workgroups of different lengths are recorded and replayed on one compute unit. Every workgroup gets a time
+// from those, by its length, and the grid is then dealt out to the dies and their compute units in order.
+#include "sim/model/model.h"
+
+#include "sim/model/survey.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum { MAX_SAMPLES = 4, MAX_RESIDENT = SIMDS * WAVES_PER_SIMD, MAX_UNITS_ON_DIE = 40 };
+
+typedef struct {
+  uint64_t number;
+  double work;
+  double crowded, alone; // its cycles on a full compute unit, and on one that it has to itself
+} Sample;
+
+typedef struct {
+  const Survey *survey;
+  Replay setup;
+  Sample samples[MAX_SAMPLES]; // shortest first; the longest is profiled
+  unsigned sample_count;
+} Model;
+
+static uint64_t nearest_in_work(const Survey *survey, double work) {
+  uint64_t nearest = survey->probe;
+  for (uint64_t i = 0; i < launch_size(survey->launch); i++)
+    if (survey->observed[i] && fabs(survey->work[i] - work) < fabs(survey->work[nearest] - work))
+      nearest = i;
+  return nearest;
+}
+
+static void choose_samples(Model *model) {
+  const Survey *survey = model->survey;
+  double least = survey->work[nearest_in_work(survey, 0)], most = survey->work[nearest_in_work(survey, UINT32_MAX)];
+  for (unsigned i = 0; i < MAX_SAMPLES; i++) {
+    uint64_t number = nearest_in_work(survey, least + (most - least) * i / (MAX_SAMPLES - 1));
+    if (!i || survey->work[number] > 1.02 * model->samples[model->sample_count - 1].work)
+      model->samples[model->sample_count++] = (Sample){number, survey->work[number]};
+  }
+}
+
+static bool time_sample(Workgroup *group, uint64_t index, void *context) {
+  Model *model = context;
+  // The longest goes first, so that the threads finish together.
+  Sample *sample = &model->samples[model->sample_count - 1 - index];
+  GroupRecording own = {0};
+  Replay setup = model->setup;
+  bool probed = sample->number == model->survey->probe, ran = probed || workgroup_run(group, sample->number, own.waves);
+  setup.recording = probed ? &model->survey->probe_recording : &own;
+  setup.profile = index ? NULL : setup.profile;
+  if (ran)
+    sample->alone = sample->crowded = replay(&setup);
+  if (ran && setup.resident > 1) {
+    setup.resident = 1;
+    setup.profile = NULL;
+    sample->alone = replay(&setup);
+  }
+  recording_clear(&own);
+  return ran;
+}
+
+// Interpolates between the samples.
+static Sample estimate(const Model *model, double work) {
+  const Sample *low = model->samples, *last = model->samples + model->sample_count - 1;
+  while (low < last && low[1].work <= work)
+    low++;
+  if (low == last)
+    return (Sample){.crowded = low->crowded * work / low->work, .alone = low->alone * work / low->work};
+  double share = (work - low->work) / (low[1].work - low->work);
+  return (Sample){.crowded = low->crowded + share * (low[1].crowded - low->crowded),
+                  .alone = low->alone + share * (low[1].alone - low->alone)};
+}
+
+// The workgroups on one compute unit. Each slows down in proportion as the unit fills.
+typedef struct {
+  Sample jobs[MAX_RESIDENT];
+  double left[MAX_RESIDENT]; // the share of each still to do at time `now`
+  unsigned count;
+  double now, next_end;
+} Tenants;
+
+static double duration(const Tenants *unit, unsigned job, unsigned resident) {
+  double fullness = resident > 1 ? (unit->count - 1.0) / (resident - 1) : 0;
+  return unit->jobs[job].alone + fullness * (unit->jobs[job].crowded - unit->jobs[job].alone);
+}
+
+// Moves the unit on to `time`, drops what has ended and admits `added`, if any. Returns the slot-cycles used.
+static double update(Tenants *unit, double time, const Sample *added, unsigned resident) {
+  double used = unit->count * (time - unit->now);
+  for (unsigned i = 0; i < unit->count; i++)
+    unit->left[i] -= (time - unit->now) / duration(unit, i, resident);
+  for (unsigned i = unit->count; i--;)
+    if (unit->left[i] < 1e-6) {
+      unit->jobs[i] = unit->jobs[--unit->count];
+      unit->left[i] = unit->left[unit->count];
+    }
+  if (added) {
+    unit->jobs[unit->count] = *added;
+    unit->left[unit->count++] = 1;
+  }
+  unit->now = time;
+  unit->next_end = INFINITY;
+  for (unsigned i = 0; i < unit->count; i++)
+    unit->next_end = fmin(unit->next_end, time + unit->left[i] * duration(unit, i, resident));
+  return used;
+}
+
+// Workgroups go to the dies in turn, and on a die to its emptiest compute unit. Returns the die's cycles.
+static double run_die(const Model *model, unsigned die, double *slot_cycles) {
+  const Launch *launch = model->survey->launch;
+  unsigned dies = launch->kernel->chip->dies, count = launch->kernel->chip->compute_units / dies;
+  unsigned resident = model->setup.resident;
+  Tenants units[MAX_UNITS_ON_DIE] = {0};
+  double now = 0;
+  for (uint64_t number = die;;) {
+    Tenants *emptiest = units, *soonest = NULL;
+    for (Tenants *unit = units; unit < units + count; unit++) {
+      emptiest = unit->count < emptiest->count ? unit : emptiest;
+      soonest = unit->count && (!soonest || unit->next_end < soonest->next_end) ? unit : soonest;
+    }
+    if (number < launch_size(launch) && emptiest->count < resident) {
+      Sample job = estimate(model, model->survey->work[number]);
+      *slot_cycles += update(emptiest, now, &job, resident);
+      number += dies;
+    } else if (soonest) {
+      now = soonest->next_end;
+      *slot_cycles += update(soonest, now, NULL, resident);
+    } else {
+      return now;
+    }
+  }
+}
+
+static hipError_t time_grid(const Survey *survey, const Parameters *parameters, Timing *timing) {
+  const Launch *launch = survey->launch;
+  const Chip *chip = launch->kernel->chip;
+  uint64_t size = launch_size(launch), slots = (uint64_t)survey->slots * chip->dies;
+  Model model = {survey,
+                 {.launch = launch,
+                  .parameters = parameters,
+                  .miss_rates = survey->miss_rates,
+                  .resident = howmany(MIN(size, slots), chip->compute_units),
+                  .refills = size > slots,
+                  .busy_units = MIN(size, chip->compute_units),
+                  .profile = &timing->profile}};
+  choose_samples(&model);
+  hipError_t status = launch_in_parallel(launch, model.sample_count, time_sample, &model);
+  for (unsigned i = 0; i < model.sample_count && !status; i++)
+    status = model.samples[i].crowded < 0 || model.samples[i].alone < 0 ? out_of_memory() : hipSuccess;
+  if (status)
+    return status;
+  double cycles = 0, slot_cycles = 0;
+  for (unsigned die = 0; die < chip->dies; die++)
+    cycles = fmax(cycles, run_die(&model, die, &slot_cycles));
+  for (uint64_t i = 0; i < size; i++)
+    timing->instructions += (double)survey->work[i] * launch->waves;
+  timing->milliseconds = cycles / parameters->fit.gigahertz / 1e6 + parameters->fit.launch_microseconds / 1e3;
+  timing->slots_filled = slot_cycles / (cycles * (double)slots);
+  timing->resident = model.setup.resident;
+  timing->profiled = model.samples[model.sample_count - 1].number;
+  timing->workgroup_cycles = model.samples[model.sample_count - 1].crowded;
+  return hipSuccess;
+}
+
+hipError_t model_launch(const Launch *launch, const Parameters *parameters, Timing *timing) {
+  *timing = (Timing){.profile = {.instructions = calloc(launch->kernel->instruction_count, sizeof(InstructionCost)),
+                                 .moments = calloc(MAX_MOMENTS, sizeof(Moment))}};
+  if (!timing->profile.instructions || !timing->profile.moments)
+    return out_of_memory();
+  Survey survey;
+  hipError_t status = survey_grid(&survey, launch);
+  status = status ? status : time_grid(&survey, parameters, timing);
+  survey_free(&survey);
+  return status;
+}
+
+void timing_free(Timing *timing) {
+  free(timing->profile.instructions);
+  free(timing->profile.moments);
+}

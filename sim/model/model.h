@@ -1,0 +1,21 @@
+// The modelled time of a launch on the whole chip.
+#ifndef SIM_MODEL_MODEL_H
+#define SIM_MODEL_MODEL_H
+
+#include "sim/model/compute_unit.h"
+
+typedef struct {
+  double milliseconds;
+  double instructions;     // that executing the whole grid would take, roughly
+  double slots_filled;     // the share of the chip's workgroup slots in use, over the launch
+  unsigned resident;       // workgroups on a compute unit in `profile`
+  uint64_t profiled;       // the workgroup whose copies those are
+  double workgroup_cycles; // from its dispatch to its end
+  Profile profile;
+} Timing;
+
+// Changes no device memory. Follow it with timing_free, even on failure.
+hipError_t model_launch(const Launch *launch, const Parameters *parameters, Timing *timing);
+void timing_free(Timing *timing);
+
+#endif

@@ -1,0 +1,45 @@
+// Every figure that the timing model uses. parameters.c gives each one's source.
+#ifndef SIM_MODEL_PARAMETERS_H
+#define SIM_MODEL_PARAMETERS_H
+
+#include "sim/attnc_sim.h"
+#include "sim/chip.h"
+
+enum { LINE_BYTES = 128, VALU_COST_SETS = 2 };
+
+// Cycles that a vector instruction keeps its SIMD's ALU.
+typedef struct {
+  double plain, simple_f32, transcendental;
+  double matrix_drain; // lost where an instruction that cannot overlap an MFMA follows one
+} ValuCosts;
+
+// The lanes whose LDS accesses are served together, and so can conflict. A zero mask ends the list.
+typedef struct {
+  unsigned banks;
+  uint64_t lanes[9];
+} LdsGroups;
+
+// Times are in shader cycles unless their names say otherwise.
+typedef struct {
+  double issue, taken_branch, barrier, matrix_blocks_valu;
+  double lds_latency, lds_port_per_dword;
+  LdsGroups lds_reads[3], lds_writes[3]; // of up to 4, 8 and 16 bytes
+  double scalar_latency, l1_latency, l2_latency, memory_nanoseconds;
+  unsigned l1_bytes, l2_bytes;
+  double l1_bytes_per_cycle, l2_bytes_per_cycle, l2_write_bytes_per_cycle; // for a compute unit, a die and a die
+  double memory_bytes_per_nanosecond;
+  attnc_sim_fit fits[VALU_COST_SETS];
+} ChipTiming;
+
+// What one launch is timed with.
+typedef struct {
+  const ChipTiming *chip;
+  const ValuCosts *valu;
+  attnc_sim_fit fit;
+} Parameters;
+
+// NULL for a chip without a timing model.
+const ChipTiming *chip_timing(const Chip *chip);
+extern const ValuCosts valu_costs[VALU_COST_SETS];
+
+#endif

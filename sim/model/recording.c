@@ -1,0 +1,104 @@
+#include "sim/model/recording.h"
+
+#include "sim/model/parameters.h"
+
+#include <stdlib.h>
+#include <sys/param.h>
+
+enum { MAX_ENTRIES = 1 << 24, MAX_BANKS = 64 };
+
+static void *with_room(Wave *wave, void *entries, size_t needed, size_t *capacity, size_t entry_size) {
+  if (needed <= *capacity)
+    return entries;
+  entries = needed <= MAX_ENTRIES ? reallocarray(entries, 2 * needed, entry_size) : NULL;
+  if (!entries)
+    fault(wave, "the wave runs too long for the timing model, which holds %d instructions of each", MAX_ENTRIES);
+  *capacity = 2 * needed;
+  return entries;
+}
+
+void record_step(Wave *wave) {
+  Recording *to = wave->recording;
+  to->steps = with_room(wave, to->steps, to->step_count + 1, &to->step_capacity, sizeof(Step));
+  to->steps[to->step_count++] = (Step){wave->current - wave->group->launch->kernel->instructions};
+}
+
+// The most distinct dwords that one bank must serve. Reads of one dword share it, and atomics do not.
+static unsigned busiest_bank(const Row addresses, uint64_t lanes, unsigned banks, unsigned dwords, bool shares) {
+  uint32_t served[MAX_BANKS][LANES];
+  uint8_t counts[MAX_BANKS] = {0};
+  unsigned most = 1;
+  EACH_SET_BIT(lane, lanes)
+    for (uint32_t dword = addresses[lane] / 4; dword < addresses[lane] / 4 + dwords; dword++) {
+      unsigned bank = dword & (banks - 1), seen = shares ? 0 : counts[bank];
+      while (seen < counts[bank] && served[bank][seen] != dword)
+        seen++;
+      if (seen == counts[bank])
+        served[bank][counts[bank]++] = dword;
+      most = MAX(most, counts[bank]);
+    }
+  return most;
+}
+
+void record_lds_access(Wave *wave, const Row addresses) {
+  const Instruction *in = wave->current;
+  const ChipTiming *timing = chip_timing(chip_of(wave));
+  unsigned dwords = howmany(in->access.bytes, 4), size = dwords > 2 ? 2 : dwords - 1;
+  // Paired reads are served in the narrower groups that writes use.
+  const LdsGroups *groups =
+      in->traits & (STORES | ATOMIC | PAIRED) ? &timing->lds_writes[size] : &timing->lds_reads[size];
+  Step *step = &wave->recording->steps[wave->recording->step_count - 1];
+  for (const uint64_t *lanes = groups->lanes; *lanes; lanes++) {
+    step->lds_cycles +=
+        busiest_bank(addresses, *lanes & active_lanes(&wave->real), groups->banks, dwords, !(in->traits & ATOMIC));
+    step->conflict_free_cycles++;
+  }
+}
+
+static void add_line(uint64_t *lines, unsigned *count, uint64_t line) {
+  for (unsigned i = *count; i--;)
+    if (lines[i] == line)
+      return;
+  lines[(*count)++] = line;
+}
+
+// Numbers allocations in the order that they were made, so that timing does not depend on where the host mapped them.
+static uint64_t placed(Wave *wave, uint64_t address) {
+  if (!wave->recent || !allocation_holds(wave->recent, address, 1))
+    wave->recent = memory_below(&wave->group->launch->memory, address);
+  return wave->recent ? (wave->recent->rank + 1ull) << 40 | (address - wave->recent->start) : address;
+}
+
+void record_memory_access(Wave *wave, const uint64_t addresses[LANES], const uint8_t bytes[LANES], bool in_scratch) {
+  Recording *to = wave->recording;
+  to->lines = with_room(wave, to->lines, to->line_count + 2 * LANES, &to->line_capacity, sizeof(uint64_t));
+  uint64_t *lines = to->lines + to->line_count;
+  unsigned count = 0;
+  EACH_LANE(lane) {
+    if (!bytes[lane])
+      continue;
+    // Scratch memory interleaves the lanes, and lies apart from every allocation.
+    uint64_t address = in_scratch ? 1ull << 53 | (wave->group->number * MAX_GROUP_WAVES + wave->index) << 20 |
+                                        (addresses[lane] * LANES + lane * bytes[lane])
+                                  : placed(wave, addresses[lane]);
+    add_line(lines, &count, address / LINE_BYTES);
+    add_line(lines, &count, (address + bytes[lane] - 1) / LINE_BYTES);
+  }
+  to->steps[to->step_count - 1].lines = count;
+  to->line_count += count;
+}
+
+size_t recorded_steps(const GroupRecording *recording) {
+  size_t steps = 0;
+  for (unsigned i = 0; i < MAX_GROUP_WAVES; i++)
+    steps += recording->waves[i].step_count;
+  return steps;
+}
+
+void recording_clear(GroupRecording *recording) {
+  for (unsigned i = 0; i < MAX_GROUP_WAVES; i++) {
+    free(recording->waves[i].steps);
+    free(recording->waves[i].lines);
+  }
+  *recording = (GroupRecording){0};
+}

@@ -1,0 +1,64 @@
+// Bulk data, meaning what comes from MFMAs, LDS and wide loads, is marked unknown, and instructions that read unknown
+// values are skipped. What is left is the arithmetic of indices, some tens of times cheaper than the whole.
+#include "sim/model/sketch.h"
+
+#include "sim/transfer.h"
+
+#include <string.h>
+
+static inline bool any_unknown(const bool *unknown, const Instruction *in, int first_source) {
+  for (const Operand *source = in->sources + first_source; source < in->sources + in->source_count; source++)
+    if (source->count && (unknown[source->first] || unknown[source->first + source->count - 1]))
+      return true;
+  return false;
+}
+
+// Returns whether the instruction's results are known.
+static bool sketch_memory(Wave *wave, const Instruction *in, const bool *unknown) {
+  bool narrow_load = !(in->traits & (STORES | ATOMIC | TO_LDS)) && in->access.bytes <= 8 && !in->immediate;
+  if (!(in->traits & TOUCHES_MEMORY) || any_unknown(unknown, in, 1))
+    return false;
+  if (wave->recording)
+    record_step(wave);
+  if (narrow_load)
+    in->run(wave, &wave->real, in);
+  else if (wave->recording)
+    record_addresses(wave, in);
+  return narrow_load;
+}
+
+static size_t run(Wave *wave, const int *leanings, size_t limit) {
+  const Instruction *first = wave->group->launch->kernel->instructions;
+  bool unknown[REGISTERS] = {0};
+  size_t steps = 0;
+  for (; wave->state != WAVE_DONE && steps < limit; steps++) {
+    const Instruction *in = wave->current = wave->next++;
+    bool known = false;
+    if (in->unit == UNIT_VMEM) {
+      known = sketch_memory(wave, in, unknown);
+    } else if (in->unit != UNIT_MFMA && in->unit != UNIT_LDS && !any_unknown(unknown, in, 0)) {
+      in->run(wave, &wave->real, in);
+      known = true;
+    } else if (in->target && leanings[in - first] > 0) {
+      wave->next = in->target;
+    }
+    for (const Operand *result = in->results; result < in->results + in->result_count; result++)
+      if (result->count == 1)
+        unknown[result->first] = !known;
+      else
+        memset(&unknown[result->first], !known, result->count);
+    // A condition on unknown values leaves the active lanes as they were.
+    unknown[EXEC] = unknown[EXEC + 1] = false;
+  }
+  return steps;
+}
+
+size_t sketch_wave(Workgroup *group, uint64_t number, unsigned index, const int *leanings, size_t limit,
+                   Recording *recording) {
+  if (setjmp(group->on_fault))
+    return 0;
+  Wave *wave = workgroup_start_wave(group, number, index, recording);
+  for (unsigned reg = 0; reg < REGISTERS; reg++)
+    wave->registers[reg].undefined = false;
+  return run(wave, leanings, limit);
+}
