@@ -59,7 +59,7 @@ static attnc_status start_driver(const Family *family, Device *device, int *coun
   void *library;
   TRY(family->is_simulator ? open_simulator(&library, error) : family->driver->open_library(&library, error));
   TRY(bind_functions(device, library, error));
-  device->info.simulated = family->driver == &hip_driver && dlsym(library, "attnc_sim_set_mode");
+  device->info.simulated = family->is_simulator || (family->driver == &hip_driver && dlsym(library, "attnc_sim_reset"));
   attnc_error cause;
   if (DRIVER_CALL(device, &cause, init, 0) || DRIVER_CALL(device, &cause, device_count, count) ||
       DRIVER_CALL(device, &cause, version, &device->info.driver_version))

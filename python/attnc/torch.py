@@ -24,7 +24,11 @@ _DTYPES = {
 _DTYPE_NAMES = {dtype: name for name, dtype in _DTYPES.items()}
 _OPTION_TYPES = (int, float, str, tuple, list)
 # The keys that a tensor's sizes imply, from its last axis to its first.
-_MATRICES = {"q": ("head_dim", "heads", "seq_q", "batch"), "k": (None, "kv_heads", "seq_k"), "v": ("v_head_dim",)}
+_MATRICES = {
+    "q": ("head_dim", "heads", "seq_q", "batch"),
+    "k": (None, "kv_heads", "seq_k"),
+    "v": ("v_head_dim", "kv_heads"),
+}
 _WORKSPACE_ALIGNMENT = 256
 _MAX_CALLS = 1024
 
@@ -70,7 +74,8 @@ def _implied_options(tensors: dict[str, torch.Tensor]) -> dict[str, Option]:
     options: dict[str, Option] = {}
     for name, keys in _MATRICES.items():
         if name in tensors:
-            options |= {key: size for key, size in zip(keys, reversed(tensors[name].shape), strict=False) if key}
+            sizes = zip(keys, reversed(tensors[name].shape), strict=False)
+            options |= {key: size for key, size in sizes if key and key not in options}
     if "q" in tensors:
         options["dtype"] = _dtype_name("q", tensors["q"].dtype)
     return options

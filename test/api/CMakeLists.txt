@@ -32,3 +32,10 @@ if(EXISTS /usr/share/i18n/locales/de_DE)
   target_sources(options-test PRIVATE comma/LC_NUMERIC)
   set_tests_properties(api-options PROPERTIES ENVIRONMENT LOCPATH=${CMAKE_CURRENT_BINARY_DIR})
 endif()
+
+# This one uses libattnc.so as any program would.
+add_executable(simulator-test simulator_test.c)
+target_compile_definitions(simulator-test PRIVATE SIMULATOR_PATH="$<TARGET_FILE:attnc-sim>")
+target_link_libraries(simulator-test PRIVATE api-check attnc::attnc Threads::Threads)
+add_dependencies(simulator-test attnc-compiler attnc-sim)
+add_test(NAME api-simulator COMMAND simulator-test)
