@@ -112,6 +112,28 @@ Layout layout_deal(Digits order, int run, int lanes, int waves) {
   return layout;
 }
 
+Layout layout_by_rows(int rows, int columns, int lanes, int waves) {
+  Digits across = {0}, down = {0};
+  digits_add(&across, columns, COLUMN, 1);
+  digits_add(&down, rows, ROW, 1);
+  int run = common_factor(columns, 8), row_lanes = common_factor(columns / run, lanes);
+  Layout layout = {digits_take(&across, run)};
+  layout.lane = digits_take(&across, row_lanes);
+  digits_append(&layout.lane, digits_take(&down, lanes / row_lanes));
+  layout.wave = digits_take(&down, waves);
+  digits_append(&layout.reg, across);
+  digits_append(&layout.reg, down);
+  return layout;
+}
+
+Layout layout_transpose(Layout layout) {
+  Digits *parts[] = {&layout.reg, &layout.lane, &layout.wave};
+  for (int part = 0; part < COUNT(parts); part++)
+    for (Digit *digit = parts[part]->at; digit < parts[part]->at + parts[part]->count; digit++)
+      digit->axis = digit->axis == ROW ? COLUMN : digit->axis == COLUMN ? ROW : NOWHERE;
+  return layout;
+}
+
 /* Along an axis that shrinks, registers go; lanes and waves number what is left of it, or else hold copies. */
 static Layout shrink(Layout layout, Direction axis, int size) {
   Digits *parts[] = {&layout.reg, &layout.lane, &layout.wave};

@@ -45,6 +45,11 @@ typedef struct {
 /* Deals `order` out to `run` registers, then the lanes, the waves and further registers. */
 Layout layout_deal(Digits order, int run, int lanes, int waves);
 
+/* Runs of up to 8 columns, with each row inside one wave. */
+Layout layout_by_rows(int rows, int columns, int lanes, int waves);
+
+Layout layout_transpose(Layout layout);
+
 /* The layout of a tile that is broadcast against `layout`, or reduced from it. */
 Layout layout_project(Layout layout, int rows, int columns);
 

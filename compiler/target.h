@@ -46,8 +46,9 @@ typedef struct {
   /* How many lanes share a row of a product. */
   int (*row_lanes)(const Schedule *);
   MmaLayouts (*mma_layouts)(Builder *, const Target *, const Schedule *, Op mma);
-  /* Gives a fetch's slot its layout, and marks the copy direct if it is. Its readers have their layouts by then. */
-  void (*place_slot)(Builder *, const Target *, const Schedule *, Op fetch);
+  /* Lays out the slot of a fetch or stash, and marks a fetch direct if it is. Its readers have their layouts by then.
+   */
+  void (*place_slot)(Builder *, const Target *, const Schedule *, Op writer);
 
   /* Lowers a kernel's body with lower_block, and sets the function's attributes and the launch's shape. */
   void (*lower_kernel)(Lowering *, Op kernel);

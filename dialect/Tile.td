@@ -87,8 +87,15 @@ def Tile_FetchOp : VerifiedOp<Tile_Dialect, "fetch", [MemoryEffects<[MemRead]>]>
   let assemblyFormat = "$view `[` $row `]` attr-dict `:` type($view) `->` type($result)";
 }
 
+def Tile_StashOp : VerifiedOp<Tile_Dialect, "stash", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a tile to a slot, at `offset` in the kernel's `stash_bytes`";
+  let arguments = (ins Tile_Tile:$tile, OptionalAttr<I32Attr>:$offset);
+  let results = (outs Tile_Slot:$result);
+  let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
+}
+
 def Tile_ReadOp : VerifiedOp<Tile_Dialect, "read", [MemoryEffects<[MemRead]>]> {
-  let summary = "Reads a slot into a tile; only passes insert it";
+  let summary = "Reads a slot into a tile";
   let arguments = (ins Tile_Slot:$slot);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$slot attr-dict `:` type($slot) `->` type($result)";
@@ -97,9 +104,9 @@ def Tile_ReadOp : VerifiedOp<Tile_Dialect, "read", [MemoryEffects<[MemRead]>]> {
 //===- Arithmetic -===//
 
 def Tile_MmaOp : VerifiedOp<Tile_Dialect, "mma", [MemoryEffects<[MemRead]>]> {
-  let summary = "a x b + addend, in f32 on the matrix cores; `transposed` takes b's transpose";
+  let summary = "a x b + addend in f32, on the matrix cores; `transposed` takes b's transpose, `left_transposed` a's";
   let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_Slot]>:$a, AnyTypeOf<[Tile_Tile, Tile_Slot]>:$b,
-                       Optional<Tile_Tile>:$addend, UnitAttr:$transposed);
+                       Optional<Tile_Tile>:$addend, UnitAttr:$transposed, UnitAttr:$left_transposed);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
     $a `,` $b (`plus` $addend^ `:` type($addend))? attr-dict `:` type($a) `,` type($b) `->` type($result)
@@ -120,8 +127,15 @@ def Tile_IotaOp : VerifiedOp<Tile_Dialect, "iota", [Pure]> {
   let assemblyFormat = "attr-dict `:` type($result)";
 }
 
+def Tile_TransposeOp : VerifiedOp<Tile_Dialect, "transpose", [Pure]> {
+  let summary = "Swaps rows and columns, which only changes the layout";
+  let arguments = (ins Tile_Tile:$tile);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
+}
+
 def Tile_CastOp : VerifiedOp<Tile_Dialect, "cast", [Pure]> {
-  let summary = "Rounds an f32 tile to a narrower type; with `ignore_nan`, what a NaN becomes does not matter";
+  let summary = "Converts to or from f32; with `ignore_nan`, what a NaN becomes does not matter";
   let arguments = (ins Tile_Tile:$tile, StrAttr:$rounding, UnitAttr:$ignore_nan);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$rounding $tile attr-dict `:` type($tile) `->` type($result)";

@@ -41,6 +41,13 @@ static inline bool is_used(Val value) { return !mlirOpOperandIsNull(mlirValueGet
 /* Null for a block's argument. */
 static inline Op definition(Val value) { return mlirValueIsAOpResult(value) ? mlirOpResultGetOwner(value) : (Op){0}; }
 
+/* The op of `block` that is `op` or holds it. */
+static inline Op ancestor_in(MlirBlock block, Op op) {
+  while (mlirOperationGetBlock(op).ptr != block.ptr)
+    op = mlirOperationGetParentOperation(op);
+  return op;
+}
+
 static inline MlirAttribute attribute(Op op, const char *name) {
   return mlirOperationGetAttributeByName(op, ref(name));
 }

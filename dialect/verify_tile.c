@@ -42,12 +42,25 @@ const char *verify_tile_read(Op op) {
   return NULL;
 }
 
+const char *verify_tile_stash(Op op) {
+  Val tile = operand(op, 0), slot = result(op, 0);
+  REQUIRE(same_shape(slot, tile) && same_element(slot, tile), "must keep the tile's shape and element type");
+  return NULL;
+}
+
+const char *verify_tile_transpose(Op op) {
+  Val from = operand(op, 0), to = result(op, 0);
+  REQUIRE(rows_of(from) == columns_of(to) && columns_of(from) == rows_of(to) && same_element(from, to),
+          "must swap the tile's sizes and keep its element type");
+  return NULL;
+}
+
 const char *verify_tile_mma(Op op) {
   Val a = operand(op, 0), b = operand(op, 1), product = result(op, 0);
-  bool transposed = has(op, "transposed");
+  bool transposed = has(op, "transposed"), left_transposed = has(op, "left_transposed");
   REQUIRE(same_element(a, b), "needs factors of one element type");
-  REQUIRE(columns_of(a) == size_of(b, transposed), "needs factors that agree on the contracted axis");
-  REQUIRE(rows_of(product) == rows_of(a) && columns_of(product) == size_of(b, !transposed) &&
+  REQUIRE(size_of(a, !left_transposed) == size_of(b, transposed), "needs factors that agree on the contracted axis");
+  REQUIRE(rows_of(product) == size_of(a, left_transposed) && columns_of(product) == size_of(b, !transposed) &&
               mlirTypeIsAF32(element_of(product)),
           "must give an f32 tile of the product's shape");
   REQUIRE(operand_count(op) == 2 || same_type(type_of(operand(op, 2)), type_of(product)),
@@ -83,8 +96,9 @@ const char *verify_tile_iota(Op op) {
 const char *verify_tile_cast(Op op) {
   Val from = operand(op, 0), to = result(op, 0);
   REQUIRE(same_shape(from, to), "must keep the tile's shape");
-  REQUIRE(mlirTypeIsAF32(element_of(from)) && mlirTypeIsAFloat(element_of(to)) && bits_of(element_of(to)) < 32,
-          "must go from f32 to a narrower floating-point type");
+  REQUIRE(mlirTypeIsAFloat(element_of(from)) && mlirTypeIsAFloat(element_of(to)) &&
+              mlirTypeIsAF32(element_of(from)) != mlirTypeIsAF32(element_of(to)),
+          "must go between f32 and another floating-point type");
   REQUIRE_ROUNDING(op);
   return NULL;
 }

@@ -30,7 +30,7 @@ extern const char *const amd_variations[];
 
 int amd_row_lanes(const Schedule *schedule);
 MmaLayouts amd_mma_layouts(Builder *b, const Target *target, const Schedule *schedule, Op mma);
-void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, Op fetch);
+void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, Op writer);
 
 /* Who copies which elements into a slot. */
 Layout amd_copy_layout(const Chip *chip, const SlotLayout *slot, int waves, bool direct);

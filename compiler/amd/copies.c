@@ -85,19 +85,20 @@ void amd_lower_store(Lowering *l, Op op) {
 
 /* ---- The LDS ---- */
 
+/* Otherwise LLVM would make each access wait for every direct load in flight. */
+static void mark_access(Lowering *l, Op access) {
+  const Copies *copies = l->vendor_data;
+  ir_set(access, "alias_scopes", copies->access_scope);
+  ir_set(access, "noalias_scopes", copies->copy_scope);
+}
+
 void amd_begin_copies(Lowering *l) {
   static const char scope[] = "[#llvm.alias_scope<id = \"%s\", domain = <id = \"lds\">>]";
   Copies *copies = NEW(l->b, Copies, 1);
   copies->copy_scope = attr_parse(l->b, ir_format(l->b, scope, "direct loads"));
   copies->access_scope = attr_parse(l->b, ir_format(l->b, scope, "accesses"));
   l->vendor_data = copies;
-}
-
-/* Otherwise LLVM would make each access wait for every direct load in flight. */
-static void mark_access(Lowering *l, Op access) {
-  const Copies *copies = l->vendor_data;
-  ir_set(access, "alias_scopes", copies->access_scope);
-  ir_set(access, "noalias_scopes", copies->copy_scope);
+  l->mark_access = mark_access;
 }
 
 void amd_lower_read(Lowering *l, Op op) {
@@ -106,7 +107,7 @@ void amd_lower_read(Lowering *l, Op op) {
   Lanes *tile = lanes_for(l, result(op, 0));
   Layout addresses;
   if (!amd_transposes(chip_of(l->target), &slot, &tile->layout, &addresses)) {
-    read_slot(l, &slot, start, tile, mark_access);
+    read_slot(l, &slot, start, tile);
     return;
   }
   Val offset = slot_thread_offset(l, &slot, &addresses);
@@ -224,7 +225,7 @@ void amd_lower_land(Lowering *l, Op op) {
   }
   for (int i = 0; i < ring->copy->count / ring->run; i++)
     lanes_unpack(ring->copy, NULL, i * ring->run, ring->run, ring->staged[i]);
-  write_slot(l, &ring->slot, take_slot(l->b, ring, &ring->write), ring->copy, mark_access);
+  write_slot(l, &ring->slot, take_slot(l->b, ring, &ring->write), ring->copy);
 }
 
 void amd_lower_await(Lowering *l, Op op) {

@@ -17,7 +17,8 @@ static void lower_mma(Lowering *l, Op op) {
   const Lanes *left = lanes_of(l, operand(op, 0)), *right = lanes_of(l, operand(op, 1));
   Lanes *product = lanes_for(l, result(op, 0));
   Type element = element_of(operand(op, 0)), accumulator = ir_vector_type(b->f32, l->accumulator_width);
-  int step = chip_of(l->target)->mma_depth, depth = digits_size_along(&left->layout.reg, COLUMN);
+  int step = chip_of(l->target)->mma_depth,
+      depth = digits_size_along(&left->layout.reg, has(op, "left_transposed") ? ROW : COLUMN);
   int width = l->accumulator_width, row_tiles = left->count / depth, column_tiles = right->count / depth;
   Type fragment = ir_vector_type(step == 4 && mlirTypeIsABF16(element) ? b->i16 : element, step);
   const char *name = mma_name(l, element);
@@ -150,6 +151,9 @@ void amd_lower_kernel(Lowering *l, Op kernel) {
   l->launch = ir_format(b, "block %d\nshared 0\n%s", threads, grid_line(b, kernel));
   amd_begin_copies(l);
   lower_block(l, body(kernel, 0));
-  declare_lds(l, lds);
+  if (is_used(l->shared))
+    declare_lds(l, lds);
+  else
+    mlirOperationDestroy(definition(l->shared));
   set_attributes(l, threads);
 }

@@ -9,48 +9,70 @@ enum { RUN = 8 };
 
 int amd_row_lanes(const Schedule *schedule) { return WAVE_SIZE / schedule->mma; }
 
-static Layout row_layout(const Schedule *schedule, int rows, int columns) {
-  int lanes = amd_row_lanes(schedule), wave_rows = rows / schedule->waves;
-  Layout layout = {0};
-  digits_add(&layout.reg, RUN, COLUMN, 1);
-  digits_add(&layout.reg, columns / (RUN * lanes), COLUMN, RUN * lanes);
-  digits_add(&layout.reg, wave_rows / schedule->mma, ROW, schedule->mma);
-  digits_add(&layout.lane, schedule->mma, ROW, 1);
-  digits_add(&layout.lane, lanes, COLUMN, RUN);
-  digits_add(&layout.wave, schedule->waves, ROW, wave_rows);
+/* The waves split a product's rows as far as they can, then its columns. Any that are left repeat the others' work. */
+typedef struct {
+  int size, lanes;   /* of the instruction: its rows, and the lanes that share one */
+  int rows, columns; /* of one wave's part */
+  int row_waves, column_waves, spare_waves;
+} Split;
+
+static Digits wave_digits(const Split *split, Direction rows, Direction columns) {
+  Digits digits = {0};
+  digits_add(&digits, split->row_waves, rows, split->rows);
+  digits_add(&digits, split->column_waves, columns, split->columns);
+  digits_add(&digits, split->spare_waves, NOWHERE, 0);
+  return digits;
+}
+
+static Digits column_registers(const Split *split, int columns, Direction axis) {
+  Digits digits = {0};
+  digits_add(&digits, RUN, axis, 1);
+  digits_add(&digits, columns / (RUN * split->lanes), axis, RUN * split->lanes);
+  return digits;
+}
+
+/* Of the result, or of the left factor, which waves in the same rows share. */
+static Layout row_layout(const Split *split, int columns, Direction column_waves) {
+  Layout layout = {column_registers(split, columns, COLUMN), .wave = wave_digits(split, ROW, column_waves)};
+  digits_add(&layout.reg, split->rows / split->size, ROW, split->size);
+  digits_add(&layout.lane, split->size, ROW, 1);
+  digits_add(&layout.lane, split->lanes, COLUMN, RUN);
   return layout;
 }
 
 /* An instruction's result has column 4 x lanes x (r / 4) + 4 x g + r % 4 in register r of a row's lane g. */
-static Layout right_layout(const Schedule *schedule, int depth, int columns, bool transposed) {
-  Direction along = transposed ? COLUMN : ROW, across = transposed ? ROW : COLUMN;
-  int lanes = amd_row_lanes(schedule), results = schedule->mma * schedule->mma / WAVE_SIZE;
-  Digits result_registers = {0};
-  digits_add(&result_registers, RUN, across, 1);
-  digits_add(&result_registers, columns / (RUN * lanes), across, RUN * lanes);
-
-  Layout layout = {.lane = digits_take(&result_registers, 4)};
-  digits_add(&layout.lane, lanes, across, RUN);
-  digits_append(&layout.lane, digits_take(&result_registers, results / 4));
-  digits_add(&layout.lane, lanes, along, RUN);
-  digits_add(&layout.reg, RUN, along, 1);
-  digits_add(&layout.reg, depth / (RUN * lanes), along, RUN * lanes);
+static Layout right_layout(const Split *split, int depth) {
+  Digits result_registers = column_registers(split, split->columns, COLUMN);
+  Layout layout = {column_registers(split, depth, ROW), digits_take(&result_registers, 4),
+                   wave_digits(split, NOWHERE, COLUMN)};
+  digits_add(&layout.lane, split->lanes, COLUMN, RUN);
+  digits_append(&layout.lane, digits_take(&result_registers, split->size / split->lanes / 4));
+  digits_add(&layout.lane, split->lanes, ROW, RUN);
   digits_append(&layout.reg, result_registers);
-  digits_add(&layout.wave, schedule->waves, NOWHERE, 0);
   return layout;
 }
 
+static int waves_for(int tiles, int waves) { return (tiles & -tiles) < waves ? tiles & -tiles : waves; }
+
 MmaLayouts amd_mma_layouts(Builder *b, const Target *target, const Schedule *schedule, Op mma) {
-  int rows = rows_of(result(mma, 0)), columns = columns_of(result(mma, 0)), depth = columns_of(operand(mma, 0));
+  bool left_transposed = has(mma, "left_transposed");
+  int rows = rows_of(result(mma, 0)), columns = columns_of(result(mma, 0)), waves = schedule->waves;
+  int depth = size_of(operand(mma, 0), !left_transposed);
   if (bits_of(element_of(operand(mma, 0))) != 16)
     ir_fail(b, "%s multiplies only bf16 and fp16", target->name);
   if (schedule->mma != 16 && schedule->mma != 32)
     ir_fail(b, "schedule: mma must be 16 or 32 on %s", target->name);
-  if (rows % (schedule->waves * schedule->mma) || columns % 32 || depth % 32 || schedule->waves & (schedule->waves - 1))
-    ir_fail(b, "schedule: rows must be a multiple of waves x mma, keys a multiple of 32, and waves a power of two");
-  return (MmaLayouts){row_layout(schedule, rows, columns),
-                      {{.layout = row_layout(schedule, rows, depth)},
-                       {.layout = right_layout(schedule, depth, columns, has(mma, "transposed"))}}};
+  if (rows % schedule->mma || columns % 32 || depth % 32 || waves & (waves - 1))
+    ir_fail(b, "schedule: rows must be a multiple of mma, keys a multiple of 32, and waves a power of two");
+  Split split = {schedule->mma, amd_row_lanes(schedule), .row_waves = waves_for(rows / schedule->mma, waves)};
+  split.column_waves = waves_for(columns / 32, waves / split.row_waves);
+  split.spare_waves = waves / split.row_waves / split.column_waves;
+  split.rows = rows / split.row_waves;
+  split.columns = columns / split.column_waves;
+  Layout left = row_layout(&split, depth, NOWHERE), right = right_layout(&split, depth);
+  return (MmaLayouts){row_layout(&split, split.columns, COLUMN),
+                      {{.layout = left_transposed ? layout_transpose(left) : left},
+                       {.layout = has(mma, "transposed") ? layout_transpose(right) : right}}};
 }
 
 /* ---- The LDS ---- */
@@ -63,7 +85,7 @@ Layout amd_copy_layout(const Chip *chip, const SlotLayout *slot, int waves, bool
   int rows = digits_size_along(&slot->order, ROW), columns = digits_size_along(&slot->order, COLUMN);
   int share = rows * columns / (WAVE_SIZE * waves), run = 16 / slot->element_bytes;
   Digits order = {0};
-  if (!is_column_major(slot)) {
+  if (!is_column_major(slot) || columns % 32) {
     while (run > 2 && share % run)
       run /= 2;
     digits_add(&order, columns, COLUMN, 1);
@@ -185,21 +207,52 @@ static bool can_load_directly(const Chip *chip, const Schedule *schedule, Op fet
          rows_of(slot) * columns_of(slot) * bytes % (schedule->waves * WAVE_SIZE * chip->direct_bytes) == 0;
 }
 
-void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, Op fetch) {
+static bool reads_down_columns(Builder *b, Op read) {
+  Layout layout = layout_of(b, result(read, 0));
+  return layout.reg.count && layout.reg.at[0].axis == ROW && layout.reg.at[0].step == 1;
+}
+
+/* Without transposing reads, a matrix that is read both ways is better written twice. Gives the writer for the readers
+ * that go down columns, if there are readers of both kinds. */
+static Op split_readers(Builder *b, Op writer) {
+  Ops reads = ir_find(b, mlirOperationGetParentOperation(writer), "tile.read");
+  int across = 0, down = 0;
+  for (int i = 0; i < reads.count; i++) {
+    if (!same(operand(reads.at[i], 0), result(writer, 0)))
+      continue;
+    if (reads_down_columns(b, reads.at[i]))
+      reads.at[down++] = reads.at[i];
+    else
+      across++;
+  }
+  if (!across || !down)
+    return (Op){0};
+  ir_before(b, writer);
+  Op second = ir_clone(b, writer, &(Map){0});
+  for (int i = 0; i < down; i++)
+    mlirOperationSetOperand(reads.at[i], 0, result(second, 0));
+  return second;
+}
+
+void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, Op writer) {
   static const LaneGroups writes[] = {
       {32, {0xffff, 0xffffULL << 16, 0xffffULL << 32, 0xffffULL << 48}},
       {32, {0xff, 0xff00, 0xffULL << 16, 0xffULL << 24, 0xffULL << 32, 0xffULL << 40, 0xffULL << 48, 0xffULL << 56}}};
   const Chip *chip = chip_of(target);
-  Val slot = result(fetch, 0);
+  Op second = chip->transposing_reads ? (Op){0} : split_readers(b, writer);
+  if (second.ptr)
+    amd_place_slot(b, target, schedule, second);
+  Val slot = result(writer, 0);
   Layout readers[4];
   int count = 0;
   bool column_major = !chip->transposing_reads;
   for (MlirOpOperand use = mlirValueGetFirstUse(slot); use.ptr && count < COUNT(readers);
        use = mlirOpOperandGetNextUse(use)) {
-    readers[count] = layout_of(b, result(mlirOpOperandGetOwner(use), 0));
-    column_major &= readers[count++].reg.at[0].axis == ROW;
+    readers[count++] = layout_of(b, result(mlirOpOperandGetOwner(use), 0));
+    column_major &= reads_down_columns(b, mlirOpOperandGetOwner(use));
   }
-  bool direct = !column_major && can_load_directly(chip, schedule, fetch);
+  bool is_fetch = op_is(writer, "tile.fetch"),
+       direct = is_fetch && !column_major && can_load_directly(chip, schedule, writer);
 
   Arrangement plain = {{.element_bytes = bytes_of(element_of(slot))},
                        column_major ? ROW : COLUMN,
@@ -215,7 +268,8 @@ void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, 
                      ? (Traffic){addresses.lane, 8, digits_size(&addresses.reg) / 4, &chip->reads[0]}
                      : traffic_of(b, &plain.slot, &readers[i], chip->reads);
   }
-  Layout copy = amd_copy_layout(chip, &plain.slot, schedule->waves, direct);
+  Layout copy =
+      is_fetch ? amd_copy_layout(chip, &plain.slot, schedule->waves, direct) : layout_of(b, operand(writer, 0));
   if (!direct)
     traffic[count++] = traffic_of(b, &plain.slot, &copy, writes);
 
@@ -235,5 +289,5 @@ void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, 
   }
   mlirValueSetType(slot, with_slot_layout(b, slot, best.slot));
   if (direct)
-    ir_set(fetch, "direct", attr_flag(b, true));
+    ir_set(writer, "direct", attr_flag(b, true));
 }

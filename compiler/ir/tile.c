@@ -1,5 +1,7 @@
 #include "compiler/ir/tile.h"
 
+#include <stdlib.h>
+
 Type t_tile_type(Type element, int rows, int columns) {
   return mlirRankedTensorTypeGet(2, (int64_t[]){rows, columns}, element, (MlirAttribute){0});
 }
@@ -19,6 +21,13 @@ Val t_param(Builder *b, Type type, const char *formula) {
   return VAL(b, "tile.param", type, ATTRS({"formula", attr_text(b, formula)}));
 }
 
+static Val tensor(Builder *b, Type element, int rank, const int64_t *shape, const char *address, const char **sizes,
+                  const char **strides, bool aligned) {
+  return VAL(b, "tile.tensor", mlirMemRefTypeContiguousGet(element, rank, shape, (MlirAttribute){0}),
+             ATTRS({"address", attr_text(b, address)}, {"sizes", attr_texts(b, sizes, rank)},
+                   {"strides", attr_texts(b, strides, rank)}, {"aligned", attr_flag(b, aligned)}));
+}
+
 Val t_tensor(Builder *b, Op named, Val like) {
   const char *name = text_attribute(named, "name");
   int rank = rank_of(like);
@@ -29,9 +38,35 @@ Val t_tensor(Builder *b, Op named, Val like) {
     strides[axis] = ir_format(b, "%s.stride%d", name, axis);
     shape[axis] = mlirShapedTypeGetDimSize(type_of(like), axis);
   }
-  return VAL(b, "tile.tensor", mlirMemRefTypeContiguousGet(element_of(like), rank, shape, (MlirAttribute){0}),
-             ATTRS({"address", attr_text(b, ir_format(b, "%s.data", name))}, {"sizes", attr_texts(b, sizes, rank)},
-                   {"strides", attr_texts(b, strides, rank)}, {"aligned", attribute(named, "aligned")}));
+  return tensor(b, element_of(like), rank, shape, ir_format(b, "%s.data", name), sizes, strides, has(named, "aligned"));
+}
+
+Temporary t_temporary(Builder *b, Op module, Type element, const char *const *sizes, int rank) {
+  const char *used = has(module, "attn.workspace") ? text_attribute(module, "attn.workspace") : "0";
+  Temporary temporary = {element, rank, ir_format(b, "workspace.data + %s", used), NEW(b, const char *, rank)};
+  const char *bytes = ir_format(b, "%d", bytes_of(element));
+  for (int axis = 0; axis < rank; axis++) {
+    temporary.sizes[axis] = ir_format(b, strchr(sizes[axis], ' ') ? "(%s)" : "%s", sizes[axis]);
+    bytes = ir_format(b, "%s * %s", bytes, temporary.sizes[axis]);
+  }
+  ir_set(module, "attn.workspace", attr_text(b, ir_format(b, "%s + ceil_div(%s, 256) * 256", used, bytes)));
+  return temporary;
+}
+
+Val t_open(Builder *b, Temporary temporary) {
+  int last = temporary.rank - 1;
+  const char **strides = NEW(b, const char *, temporary.rank);
+  int64_t *shape = NEW(b, int64_t, temporary.rank);
+  char *end;
+  shape[last] = strtol(temporary.sizes[last], &end, 10);
+  shape[last] = *end ? mlirShapedTypeGetDynamicSize() : shape[last];
+  strides[last] = "1";
+  for (int axis = last - 1; axis >= 0; axis--) {
+    shape[axis] = mlirShapedTypeGetDynamicSize();
+    strides[axis] = ir_format(b, "%s * %s", strides[axis + 1], temporary.sizes[axis + 1]);
+  }
+  bool aligned = !*end && shape[last] * bytes_of(temporary.element) % 16 == 0;
+  return tensor(b, temporary.element, temporary.rank, shape, temporary.address, temporary.sizes, strides, aligned);
 }
 
 const char *t_size_formula(Val tensor, int axis) { return list_text(definition(tensor), "sizes", axis); }
@@ -50,21 +85,39 @@ Val t_load(Builder *b, Val view, Val row, int rows, int columns) {
   return VAL(b, "tile.load", t_tile_type(element_of(view), rows, columns), IN(view, row));
 }
 
+static Type slot_type(Builder *b, Type element, int rows, int columns) {
+  return mlirMemRefTypeContiguousGet(element, 2, (int64_t[]){rows, columns}, attr_text(b, "shared"));
+}
+
 Val t_fetch(Builder *b, Val view, Val row, int rows, int columns) {
-  Type slot = mlirMemRefTypeContiguousGet(element_of(view), 2, (int64_t[]){rows, columns}, attr_text(b, "shared"));
-  return VAL(b, "tile.fetch", slot, IN(view, row));
+  return VAL(b, "tile.fetch", slot_type(b, element_of(view), rows, columns), IN(view, row));
+}
+
+Val t_stash(Builder *b, Val tile) {
+  return VAL(b, "tile.stash", slot_type(b, element_of(tile), rows_of(tile), columns_of(tile)), IN(tile));
+}
+
+Val t_read(Builder *b, Val slot) {
+  return VAL(b, "tile.read", t_tile_type(element_of(slot), rows_of(slot), columns_of(slot)), IN(slot));
 }
 
 void t_store(Builder *b, Val view, Val row, Val tile) { OP(b, "tile.store", IN(view, row, tile)); }
 
-static Val mma(Builder *b, Val left, Val right, Val addend, bool transposed) {
-  return VAL(b, "tile.mma", t_tile_type(b->f32, rows_of(left), size_of(right, !transposed)),
+static Val mma(Builder *b, Val left, Val right, Val addend, bool left_transposed, bool transposed) {
+  return VAL(b, "tile.mma", t_tile_type(b->f32, size_of(left, left_transposed), size_of(right, !transposed)),
              .in = (Val[]){left, right, addend}, .in_count = addend.ptr ? 3 : 2,
-             ATTRS({"transposed", attr_flag(b, transposed)}));
+             ATTRS({"transposed", attr_flag(b, transposed)}, {"left_transposed", attr_flag(b, left_transposed)}));
 }
 
-Val t_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, false); }
-Val t_mma_transposed(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, true); }
+Val t_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, false, false); }
+Val t_mma_transposed(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, false, true); }
+Val t_transposed_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, true, false); }
+
+Val t_transpose(Builder *b, Val tile) {
+  return VAL(b, "tile.transpose", t_tile_type(element_of(tile), columns_of(tile), rows_of(tile)), IN(tile));
+}
+
+Val t_widen(Builder *b, Val tile) { return t_cast(b, tile, b->f32, "nearest-even", false); }
 Val t_iota(Builder *b, int rows, int columns) { return VAL(b, "tile.iota", t_tile_type(b->i32, rows, columns)); }
 
 Val t_cast(Builder *b, Val tile, Type element, const char *rounding, bool ignore_nan) {

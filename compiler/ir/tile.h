@@ -15,14 +15,29 @@ Val t_param(Builder *b, Type type, const char *formula);
 
 /* The caller's tensor that an attn.input or attn.output names, with the shape and element type of `like`. */
 Val t_tensor(Builder *b, Op named, Val like);
+/* A contiguous tensor in the launch's workspace, which any kernel of the module can open. Each size is a formula; the
+ * last must be a number if views are to have columns, whose rows must then lie less than 8 MiB apart. */
+typedef struct {
+  Type element;
+  int rank;
+  const char *address, **sizes;
+} Temporary;
+Temporary t_temporary(Builder *b, Op module, Type element, const char *const *sizes, int rank);
+Val t_open(Builder *b, Temporary temporary);
+
 const char *t_size_formula(Val tensor, int axis);
 Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows);
 Val t_load(Builder *b, Val view, Val row, int rows, int columns);
 Val t_fetch(Builder *b, Val view, Val row, int rows, int columns);
+Val t_stash(Builder *b, Val tile);
+Val t_read(Builder *b, Val slot);
 void t_store(Builder *b, Val view, Val row, Val tile);
 
 Val t_mma(Builder *b, Val left, Val right, Val addend);
 Val t_mma_transposed(Builder *b, Val left, Val right, Val addend);
+Val t_transposed_mma(Builder *b, Val left, Val right, Val addend);
+Val t_transpose(Builder *b, Val tile);
+Val t_widen(Builder *b, Val tile); /* to f32 */
 Val t_iota(Builder *b, int rows, int columns);
 Val t_fill(Builder *b, Val scalar, int rows, int columns);
 Val t_cast(Builder *b, Val tile, Type element, const char *rounding, bool ignore_nan);

@@ -60,6 +60,8 @@ void lower_iota(Lowering *l, Op op) {
     iota->at[i] = (Element){position, .offset = digits_point(&iota->layout.reg, i).at[axis]};
 }
 
+void lower_transpose(Lowering *l, Op op) { lanes_for(l, result(op, 0))->at = lanes_of(l, operand(op, 0))->at; }
+
 Val lane_any(Lowering *l, Op op) {
   const Lanes *flags = lanes_of(l, operand(op, 0));
   Val any = ir_bool(l->b, false);
@@ -111,14 +113,24 @@ static Val round_bits(Builder *b, Val value, const char *rounding, bool ignore_n
   return ignore_nan ? rounded : ir_select(b, ir_compare(b, value, CMP_NE, value), ir_i32(b, 0x7fff0000), rounded);
 }
 
+static void widen(Lowering *l, const Lanes *from, Type narrow, Lanes *to) {
+  for (int i = 0; i < from->count; i++)
+    lanes_set(to, i, VAL(l->b, "llvm.fpext", l->b->f32, IN(ll_bitcast(l->b, lanes_get(l, from, i), narrow))));
+}
+
 void lower_cast(Lowering *l, Op op) {
   Builder *b = l->b;
   const Lanes *from = lanes_of(l, operand(op, 0));
   Lanes *to = lanes_for(l, result(op, 0));
-  Type narrow = element_of(result(op, 0));
+  bool widens = mlirTypeIsAF32(to->type);
+  Type narrow = element_of(widens ? operand(op, 0) : result(op, 0));
   const char *rounding = text_attribute(op, "rounding");
   if (bits_of(narrow) != 16)
     ir_fail(b, "%s has no conversion to this type", l->target->name);
+  if (widens) {
+    widen(l, from, narrow, to);
+    return;
+  }
   bool by_hand = mlirTypeIsABF16(narrow) && !(l->rounds_bf16 && !strcmp(rounding, "nearest-even"));
   for (int i = 0, count = from->count % 2 ? 1 : 2; i < from->count; i += count) {
     Val packed;

@@ -168,22 +168,12 @@ static void lower_constant(Lowering *l, Op op) {
 static void lower_nothing(Lowering *l, Op op) { (void)l, (void)op; }
 
 static const OpLowering shared_lowerings[] = {
-    {"arith.constant", lower_constant},
-    {"scf.for", lower_for},
-    {"scf.if", lower_if},
-    {"scf.yield", lower_nothing},
-    {"tile.yield", lower_nothing},
-    {"tile.param", lower_param},
-    {"tile.tensor", lower_nothing},
-    {"tile.view", lower_view},
-    {"tile.load", lower_load},
-    {"tile.store", lower_store},
-    {"tile.read", lower_read},
-    {"tile.map", lower_map},
-    {"tile.iota", lower_iota},
-    {"tile.reduce", lower_reduce},
-    {"tile.cast", lower_cast},
-    {0},
+    {"arith.constant", lower_constant},  {"scf.for", lower_for},        {"scf.if", lower_if},
+    {"scf.yield", lower_nothing},        {"tile.yield", lower_nothing}, {"tile.param", lower_param},
+    {"tile.tensor", lower_nothing},      {"tile.view", lower_view},     {"tile.load", lower_load},
+    {"tile.store", lower_store},         {"tile.read", lower_read},     {"tile.stash", lower_stash},
+    {"tile.transpose", lower_transpose}, {"tile.map", lower_map},       {"tile.iota", lower_iota},
+    {"tile.reduce", lower_reduce},       {"tile.cast", lower_cast},     {0},
 };
 
 static const OpLowering *find_lowering(const OpLowering *table, const char *name) {
@@ -217,6 +207,8 @@ static const char *lower_kernel(Builder *b, const Target *target, Op kernel) {
                    ATTRS({"sym_name", attribute(kernel, "sym_name")}, {"function_type", function_type(b, NULL, 0)},
                          {"schedule", attribute(kernel, "schedule")}));
   ir_enter(b, ir_add_block(b, l->function, 0, NULL, 0));
+  if (has(kernel, "stash_bytes"))
+    reserve_shared(l, int_attribute(kernel, "stash_bytes"), 1); /* so stashes start at offset 0 */
   target->vendor->lower_kernel(l, kernel);
   OP(b, "llvm.return");
 

@@ -48,6 +48,7 @@ struct Lowering {
   int accumulator_width; /* how many of a product's elements should stay in one vector across loops and branches */
   bool rounds_bf16;      /* the chip converts to bf16, to nearest even */
   const char *launch;    /* the recipe's lines from `block` to `grid` */
+  void (*mark_access)(Lowering *, Op); /* if set, sees each load and store of shared memory */
   void *vendor_data;
 
   int shared_bytes;
@@ -107,6 +108,7 @@ Val thread_is_first_copy(Lowering *l, const Layout *layout);
 
 void lower_map(Lowering *l, Op op);
 void lower_iota(Lowering *l, Op op);
+void lower_transpose(Lowering *l, Op op);
 void lower_reduce(Lowering *l, Op op);
 void lower_cast(Lowering *l, Op op);
 
@@ -136,9 +138,9 @@ void lower_store(Lowering *l, Op op);
 Val slot_thread_offset(Lowering *l, const SlotLayout *slot, const Layout *layout);
 Val slot_address(Lowering *l, const SlotLayout *slot, const Layout *layout, Val start, Val thread_offset, int index);
 
-/* `mark`, if given, is called on each load. */
-void read_slot(Lowering *l, const SlotLayout *slot, Val start, Lanes *lanes, void (*mark)(Lowering *, Op));
-void write_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes, void (*mark)(Lowering *, Op));
+void read_slot(Lowering *l, const SlotLayout *slot, Val start, Lanes *lanes);
+void write_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes);
 void lower_read(Lowering *l, Op op);
+void lower_stash(Lowering *l, Op op);
 
 #endif

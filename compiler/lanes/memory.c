@@ -165,8 +165,7 @@ Val slot_address(Lowering *l, const SlotLayout *slot, const Layout *layout, Val 
 }
 
 /* Reads into `read`, or else writes `lanes`. */
-static void access_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes, Lanes *read,
-                        void (*mark)(Lowering *, Op)) {
+static void access_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes, Lanes *read) {
   Builder *b = l->b;
   SlotAccess access = slot_access(b, slot, &lanes->layout);
   Val offset = slot_thread_offset(l, slot, &lanes->layout);
@@ -177,21 +176,30 @@ static void access_slot(Lowering *l, const SlotLayout *slot, Val start, const La
                  : store(b, lanes_pack(l, lanes, access.registers, i, access.run), address, bytes);
     if (read)
       lanes_unpack(read, access.registers, i, access.run, result(op, 0));
-    if (mark)
-      mark(l, op);
+    if (l->mark_access)
+      l->mark_access(l, op);
   }
 }
 
-void read_slot(Lowering *l, const SlotLayout *slot, Val start, Lanes *lanes, void (*mark)(Lowering *, Op)) {
-  access_slot(l, slot, start, lanes, lanes, mark);
+void read_slot(Lowering *l, const SlotLayout *slot, Val start, Lanes *lanes) {
+  access_slot(l, slot, start, lanes, lanes);
 }
 
-void write_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes, void (*mark)(Lowering *, Op)) {
+void write_slot(Lowering *l, const SlotLayout *slot, Val start, const Lanes *lanes) {
   IR_IF(l->b, thread_is_first_copy(l, &lanes->layout), NULL, 0)
-    access_slot(l, slot, start, lanes, NULL, mark);
+    access_slot(l, slot, start, lanes, NULL);
 }
 
 void lower_read(Lowering *l, Op op) {
   SlotLayout slot = slot_layout_of(l->b, operand(op, 0));
-  read_slot(l, &slot, scalar_of(l, operand(op, 0)), lanes_for(l, result(op, 0)), NULL);
+  read_slot(l, &slot, scalar_of(l, operand(op, 0)), lanes_for(l, result(op, 0)));
+}
+
+void lower_stash(Lowering *l, Op op) {
+  if (!has(op, "offset"))
+    ir_fail(l->b, "a stash has no offset: run tile-place-stashes first");
+  SlotLayout slot = slot_layout_of(l->b, result(op, 0));
+  Val start = ir_i32(l->b, int_attribute(op, "offset"));
+  write_slot(l, &slot, start, lanes_of(l, operand(op, 0)));
+  set_scalar(l, result(op, 0), start);
 }

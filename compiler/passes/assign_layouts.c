@@ -1,98 +1,212 @@
-/* The target fixes the layouts around each product. Every other tile takes its layout from its neighbours, so that no
- * element ever changes lanes; then the target lays out each slot to suit its readers. */
+/* The target fixes the layouts around each product, and every other tile takes its layout from its neighbours. A tile
+ * that is needed in a second layout is computed again if that is cheap, and else goes through shared memory. Then the
+ * target lays out each slot to suit its readers. */
 #include "compiler/ir/tile.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target.h"
 
 typedef struct {
   Builder *b;
-  bool changed;
-} Propagation;
+  const Target *target;
+  Schedule schedule;
+  Map products; /* tile.mma -> MmaLayouts */
+  Map stashes;  /* tile -> the slot that holds it */
+} Assignment;
 
-static void demand(Propagation *p, Val tile, Layout layout) {
-  Type wanted = with_layout(p->b, tile, layout);
-  if (!has_layout(tile)) {
-    mlirValueSetType(tile, wanted);
-    p->changed = true;
-  } else if (!same_type(type_of(tile), wanted)) {
-    ir_fail(p->b, "a %d x %d tile is needed both as %s and as %s, and moving it between lanes is not offered",
-            rows_of(tile), columns_of(tile), text_of(mlirRankedTensorTypeGetEncoding(type_of(tile))),
-            text_of(mlirRankedTensorTypeGetEncoding(wanted)));
+static bool is_open(Val value) { return is_tile(value) && !has_layout(value); }
+static bool is_laid_out(Val value) { return is_tile(value) && has_layout(value); }
+static bool is_elementwise(Op op) { return op_is(op, "tile.map") || op_is(op, "tile.cast"); }
+
+/* A loop's variable has one layout inside the loop and after it. */
+static void set_layout(Builder *b, Val tile, Layout layout) {
+  Type type = with_layout(b, tile, layout);
+  Op op = definition(tile);
+  if (!op.ptr) {
+    op = mlirBlockGetParentOperation(mlirBlockArgumentGetOwner(tile));
+    tile = result(op, (int)mlirBlockArgumentGetArgNumber(tile) - 1);
   }
+  mlirValueSetType(tile, type);
+  if (op_is(op, "scf.for"))
+    mlirValueSetType(argument(body(op, 0), 1 + (int)mlirOpResultGetResultNumber(tile)), type);
 }
 
-/* `part` is `whole` itself, or a tile that is broadcast against it or reduced from it. */
-static void tie(Propagation *p, Val whole, Val part) {
-  if (!is_tile(whole))
-    return;
-  if (has_layout(whole))
-    demand(p, part, layout_project(layout_of(p->b, whole), rows_of(part), columns_of(part)));
-  else if (has_layout(part) && rows_of(part) == rows_of(whole) && columns_of(part) == columns_of(whole))
-    demand(p, whole, layout_of(p->b, part));
+/* The value whose layout an operand must follow, or null. */
+static Val leader_of(Op op, int index) {
+  if (op_is(op, "scf.yield"))
+    return result(mlirOperationGetParentOperation(op), index);
+  if (op_is(op, "scf.for"))
+    return result(op, index - 3);
+  bool follows = is_elementwise(op) || op_is(op, "tile.transpose") || (op_is(op, "tile.reduce") && index == 1) ||
+                 (op_is(op, "tile.mma") && index == 2);
+  return follows ? result(op, 0) : (Val){0};
 }
 
-static void propagate(Propagation *p, Op op) {
-  if (op_is(op, "tile.map") || op_is(op, "tile.cast")) {
-    for (int i = 0; i < operand_count(op); i++)
-      tie(p, result(op, 0), operand(op, i));
-  } else if (op_is(op, "tile.reduce")) {
-    tie(p, operand(op, 0), result(op, 0));
-    if (operand_count(op) == 2)
-      tie(p, result(op, 0), operand(op, 1));
-  } else if (op_is(op, "scf.yield")) {
-    for (int i = 0; i < operand_count(op); i++)
-      tie(p, result(mlirOperationGetParentOperation(op), i), operand(op, i));
-  } else if (op_is(op, "scf.for")) {
-    for (int i = 0; i < result_count(op); i++) {
-      tie(p, result(op, i), operand(op, 3 + i));
-      tie(p, result(op, i), argument(body(op, 0), 1 + i));
-    }
+/* The layout that an op needs a tile operand in, if that is decided. */
+static bool is_required(Assignment *a, Op op, int index, Layout *layout) {
+  Val tile = operand(op, index), leader = leader_of(op, index);
+  if (op_is(op, "tile.mma") && index < 2) {
+    const Factor *factor = &((const MmaLayouts *)map_get(&a->products, op.ptr))->factors[index];
+    *layout = factor->layout;
+    return !factor->from_slot;
   }
+  if (!leader.ptr || !has_layout(leader))
+    return false;
+  *layout = op_is(op, "tile.transpose") ? layout_transpose(layout_of(a->b, leader))
+                                        : layout_project(layout_of(a->b, leader), rows_of(tile), columns_of(tile));
+  return true;
 }
 
-static void anchor(Propagation *p, Op mma, MmaLayouts layouts) {
-  Builder *b = p->b;
-  demand(p, result(mma, 0), layouts.result);
-  if (operand_count(mma) == 3)
-    demand(p, operand(mma, 2), layouts.result);
-  for (int i = 0; i < 2; i++) {
-    Val factor = operand(mma, i);
-    if (layouts.factors[i].from_slot) {
-      if (is_tile(factor))
-        ir_fail(b, "the target takes a factor of this product only from a slot");
+/* ---- Propagation ---- */
+
+static bool flow_forward(Builder *b, Op op) {
+  for (int i = 0; i < operand_count(op); i++) {
+    Val tile = operand(op, i);
+    if (!is_laid_out(tile))
       continue;
+    bool reduces = op_is(op, "tile.reduce"), transposes = op_is(op, "tile.transpose");
+    Val next = reduces ? (i ? (Val){0} : result(op, 0)) : leader_of(op, i);
+    if (!next.ptr || has_layout(next) ||
+        !(reduces || transposes || (rows_of(next) == rows_of(tile) && columns_of(next) == columns_of(tile))))
+      continue;
+    Layout layout = layout_of(b, tile);
+    set_layout(b, next,
+               transposes ? layout_transpose(layout) : layout_project(layout, rows_of(next), columns_of(next)));
+    return true;
+  }
+  return false;
+}
+
+static bool flow_backward(Assignment *a, Op op) {
+  bool changed = false;
+  for (int i = 0; i < operand_count(op); i++) {
+    Val tile = operand(op, i);
+    Layout layout;
+    if (is_open(tile) && !op_is(definition(tile), "tile.reduce") && is_required(a, op, i, &layout)) {
+      set_layout(a->b, tile, layout);
+      changed = true;
     }
-    if (!is_tile(factor)) {
-      ir_before(b, mma);
-      factor = VAL(b, "tile.read", t_tile_type(element_of(factor), rows_of(factor), columns_of(factor)), IN(factor),
-                   ATTRS({"step", attribute(mma, "step")}));
-      mlirOperationSetOperand(mma, i, factor);
+  }
+  return changed;
+}
+
+/* Where no product decides, the largest tile is laid out for wide accesses, with each row inside one wave. */
+static bool anchor_largest(Assignment *a, Ops ops) {
+  Val largest = {0};
+  for (int i = 0; i < ops.count; i++) {
+    for (int j = 0; j < result_count(ops.at[i]); j++) {
+      Val tile = result(ops.at[i], j);
+      if (is_open(tile) && (!largest.ptr || rows_of(tile) * columns_of(tile) > rows_of(largest) * columns_of(largest)))
+        largest = tile;
     }
-    demand(p, factor, layouts.factors[i].layout);
+  }
+  if (largest.ptr)
+    set_layout(a->b, largest,
+               layout_by_rows(rows_of(largest), columns_of(largest), a->target->vendor->wave_size, a->schedule.waves));
+  return largest.ptr != NULL;
+}
+
+static void propagate(Assignment *a, Ops ops) {
+  for (bool changed = true; changed;) {
+    changed = false;
+    for (int i = 0; i < ops.count; i++)
+      while (flow_forward(a->b, ops.at[i]))
+        changed = true;
+    if (changed)
+      continue;
+    for (int i = ops.count - 1; i >= 0; i--)
+      changed |= flow_backward(a, ops.at[i]);
+    changed = changed || anchor_largest(a, ops);
+  }
+}
+
+/* ---- Second layouts ---- */
+
+static bool is_cheap_to_repeat(Val tile) {
+  Op op = definition(tile);
+  if (op_is(op, "tile.iota") || op_is(op, "tile.load"))
+    return true;
+  if (!is_elementwise(op) && !op_is(op, "tile.transpose"))
+    return false;
+  for (int i = 0; i < operand_count(op); i++)
+    if (!is_cheap_to_repeat(operand(op, i)))
+      return false;
+  return true;
+}
+
+/* Each new op belongs to the step of `owner`. */
+static Val with_step_of(Op owner, Val value) {
+  if (has(owner, "step"))
+    ir_set(definition(value), "step", attribute(owner, "step"));
+  return value;
+}
+
+static Val stash(Assignment *a, Val tile, Op user) {
+  Builder *b = a->b;
+  if (map_get(&a->stashes, tile.ptr))
+    return mapped(&a->stashes, tile);
+  if (bits_of(element_of(tile)) < 8)
+    ir_fail(b, "a tile of flags cannot move between lanes");
+  Op maker = definition(tile);
+  ir_before(b, maker.ptr ? op_after(maker) : user);
+  Val slot = with_step_of(maker.ptr ? maker : user, t_stash(b, tile));
+  if (maker.ptr)
+    map_value(b, &a->stashes, tile, slot);
+  return slot;
+}
+
+static Val read_as(Builder *b, Val slot, Layout layout, Op user) {
+  ir_before(b, user);
+  return with_step_of(user, VAL(b, "tile.read", with_layout(b, slot, layout), IN(slot)));
+}
+
+static void satisfy_operands(Assignment *a, Op op);
+
+static Val convert(Assignment *a, Val tile, Layout layout, Op user) {
+  Builder *b = a->b;
+  if (!is_cheap_to_repeat(tile))
+    return read_as(b, stash(a, tile, user), layout, user);
+  ir_before(b, definition(tile));
+  Op copy = ir_clone(b, definition(tile), &(Map){0});
+  set_layout(b, result(copy, 0), layout);
+  satisfy_operands(a, copy);
+  return result(copy, 0);
+}
+
+static void satisfy_operands(Assignment *a, Op op) {
+  for (int i = 0; i < operand_count(op); i++) {
+    Val value = operand(op, i);
+    bool is_factor = op_is(op, "tile.mma") && i < 2;
+    Layout layout;
+    if (!is_tile(value) && !is_factor)
+      continue;
+    if (!is_required(a, op, i, &layout))
+      value = is_factor && is_tile(value) ? stash(a, value, op) : value;
+    else if (!is_tile(value))
+      value = read_as(a->b, value, layout, op);
+    else if (!same_type(type_of(value), with_layout(a->b, value, layout)))
+      value = convert(a, value, layout, op);
+    mlirOperationSetOperand(op, i, value);
   }
 }
 
 static void assign(Builder *b, const Target *target, Op kernel) {
-  Schedule schedule = schedule_of(b, kernel);
-  Propagation p = {b};
-  Ops products = ir_find(b, kernel, "tile.mma");
-  for (int i = 0; i < products.count; i++)
-    anchor(&p, products.at[i], target->vendor->mma_layouts(b, target, &schedule, products.at[i]));
-
+  Assignment a = {b, target, schedule_of(b, kernel)};
   Ops ops = ir_find(b, kernel, NULL);
-  while (p.changed) {
-    p.changed = false;
-    for (int i = 0; i < 2 * ops.count; i++)
-      propagate(&p, ops.at[i < ops.count ? i : 2 * ops.count - 1 - i]);
-  }
   for (int i = 0; i < ops.count; i++) {
-    Op op = ops.at[i];
-    if (op_is(op, "tile.fetch"))
-      target->vendor->place_slot(b, target, &schedule, op);
-    for (int j = 0; j < result_count(op); j++)
-      if (is_tile(result(op, j)) && !has_layout(result(op, j)))
-        ir_fail(b, "no product decides the layout of a %s", op_name(op));
+    if (!op_is(ops.at[i], "tile.mma"))
+      continue;
+    MmaLayouts *layouts = NEW(b, MmaLayouts, 1);
+    *layouts = target->vendor->mma_layouts(b, target, &a.schedule, ops.at[i]);
+    map_put(b, &a.products, ops.at[i].ptr, layouts);
+    set_layout(b, result(ops.at[i], 0), layouts->result);
   }
+  propagate(&a, ops);
+  for (int i = 0; i < ops.count; i++)
+    satisfy_operands(&a, ops.at[i]);
+  ops = ir_find(b, kernel, NULL);
+  for (int i = 0; i < ops.count; i++)
+    if (op_is(ops.at[i], "tile.fetch") || op_is(ops.at[i], "tile.stash"))
+      target->vendor->place_slot(b, target, &a.schedule, ops.at[i]);
 }
 
 void assign_layouts(Builder *b, Op module) {

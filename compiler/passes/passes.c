@@ -24,6 +24,7 @@ static const PassInfo passes[] = {
     {"attn-to-tile", "Replace the graph by its algorithms' kernels", attn_to_tile},
     {"tile-assign-layouts", "Decide where each element of each tile and slot lives", assign_layouts},
     {"tile-pipeline", "Overlap the steps of each sweep as the schedule orders", pipeline_sweeps},
+    {"tile-place-stashes", "Give each stash its offset and its syncs", place_stashes},
     {"tile-to-lanes", "Lower kernels to the code of one lane, and write the launch recipe", tile_to_lanes},
     {"amd-interleave", "Spread other instructions evenly between matrix instructions", amd_interleave},
     {"mark-rare-branches", "Tell LLVM which branches belong off the hot path", mark_rare_branches},

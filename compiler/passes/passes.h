@@ -9,6 +9,7 @@ void choose_schedules(Builder *b, Op module);
 void attn_to_tile(Builder *b, Op module);
 void assign_layouts(Builder *b, Op module);
 void pipeline_sweeps(Builder *b, Op module);
+void place_stashes(Builder *b, Op module);
 void tile_to_lanes(Builder *b, Op module);
 void amd_interleave(Builder *b, Op module);
 void mark_rare_branches(Builder *b, Op module);

@@ -338,13 +338,6 @@ static void pipeline(Builder *b, const Schedule *schedule, Op sweep) {
   mlirOperationDestroy(sweep);
 }
 
-/* The op of `block` that is `op` or holds it. */
-static Op ancestor_in(MlirBlock block, Op op) {
-  while (mlirOperationGetBlock(op).ptr != block.ptr)
-    op = mlirOperationGetParentOperation(op);
-  return op;
-}
-
 /* A fetch outside any sweep has a ring of one slot. */
 static void expand_fetch(Builder *b, const Schedule *schedule, Op fetch) {
   Val slot = result(fetch, 0);
