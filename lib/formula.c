@@ -78,7 +78,7 @@ static bool find_function(const ExprNode *call, FormulaNode *node) {
 }
 
 /* False if the operation takes only integers and has a real operand. */
-static bool infer_type(FormulaNode *node) {
+static bool infer_type(FormulaNode *node, bool has_real_choice) {
   switch (node->operation) {
   case EXPR_NEGATE:
   case EXPR_MULTIPLY:
@@ -89,7 +89,7 @@ static bool infer_type(FormulaNode *node) {
   case CALL_MAX:
   case CALL_ABS: node->is_real = node->has_real_operand; return true;
   case CALL_LOG2: node->is_real = true; return true;
-  case EXPR_SELECT: node->is_real = node->operands[1]->is_real || node->operands[2]->is_real; return true;
+  case EXPR_SELECT: node->is_real = has_real_choice; return true;
   case EXPR_NOT:
   case EXPR_AND:
   case EXPR_OR:
@@ -119,11 +119,14 @@ static attnc_status resolve_node(const Expr *expr, int index, const Problem *pro
     break;
   default: break;
   }
+  bool has_real_choice = false; /* the condition of ?: has no say in its type */
   for (int i = 0; i < parsed->operand_count; i++) {
     node->operands[i] = &nodes[parsed->operands[i] - expr->nodes];
     node->has_real_operand |= node->operands[i]->is_real;
+    has_real_choice |= i > 0 && node->operands[i]->is_real;
   }
-  return infer_type(node) ? ATTNC_OK : expr_fail(expr, parsed->position, error, "this takes only integers");
+  return infer_type(node, has_real_choice) ? ATTNC_OK
+                                           : expr_fail(expr, parsed->position, error, "this takes only integers");
 }
 
 attnc_status formula_parse(const char *source, const Problem *problem, Formula *formula, attnc_error *error) {

@@ -76,6 +76,10 @@ static attnc_status read_line(Reader *reader, char *line, attnc_error *error) {
   line = text_cut(&line, '#');
   if (!*line)
     return ATTNC_OK;
+  for (const char *c = line; *c; c++)
+    if ((unsigned char)*c < ' ' && *c != '\t')
+      return fail(error, ATTNC_INVALID, "found the control character 0x%02x%s", *c,
+                  *c == '\033' ? ", which starts a terminal's colour code" : "");
   char *key = line + (strncmp(line, "--", 2) ? 0 : 2); /* a flag pasted from a command */
   char *key_end = key + strcspn(key, " \t=:");
   if (key_end == key)

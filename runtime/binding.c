@@ -98,10 +98,13 @@ static attnc_status bind_strides(const Binder *binder, const TensorSpec *spec, c
                                  BoundTensor *bound) {
   const int64_t max_reach = (int64_t)1 << 56;
   int64_t contiguous = 1;
-  for (int i = spec->rank - 1; i >= 0; i--) {
-    int64_t size = bound->sizes[i], stride = tensor->strided ? tensor->strides[i] : contiguous, reach;
-    if (size == 1)
+  for (int i = ATTNC_MAX_RANK - 1; i >= 0; i--) {
+    if (i >= spec->rank || bound->sizes[i] == 1)
       continue;
+    int64_t size = bound->sizes[i], stride = tensor->strided ? tensor->strides[i] : contiguous, reach;
+    if (spec->is_matrix && i == spec->rank - 1 && stride != 1)
+      return fail(binder->error, ATTNC_INVALID, "the last stride of %s is %" PRId64 ", but must be 1", spec->name,
+                  stride);
     if (__builtin_mul_overflow(stride, size, &reach) || reach > max_reach || reach < -max_reach)
       return fail(binder->error, ATTNC_INVALID, "axis %d of %s spans more than 2^56 elements", i, spec->name);
     if (stride == 0 && spec->is_output)
@@ -110,10 +113,6 @@ static attnc_status bind_strides(const Binder *binder, const TensorSpec *spec, c
     bound->strides[i] = stride;
     contiguous = reach;
   }
-  int last = spec->rank - 1;
-  if (spec->is_matrix && bound->sizes[last] > 1 && bound->strides[last] != 1)
-    return fail(binder->error, ATTNC_INVALID, "the last stride of %s is %" PRId64 ", but must be 1", spec->name,
-                bound->strides[last]);
   return ATTNC_OK;
 }
 

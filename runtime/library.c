@@ -35,6 +35,7 @@ attnc_status library_open_own(const char *file, attnc_status status, void **libr
     snprintf(path, sizeof path, "%s/%s%s", folder, places[i], file);
     if (access(path, F_OK) != 0)
       continue;
+    // NOLINTNEXTLINE(clang-analyzer-optin.taint.GenericTaint): the folder is attnc's own
     *library = dlopen(path, RTLD_NOW | RTLD_LOCAL);
     return *library ? ATTNC_OK : fail(error, status, "cannot open %s: %s", file, dlerror());
   }

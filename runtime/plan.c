@@ -78,7 +78,7 @@ static attnc_status compile(attnc_plan *plan, const char *schedule, const char *
   CompileRequest request = {&plan->problem, device->info.target, schedule, EMIT_OBJECT};
   CompileResult result = {0};
   attnc_status status = compiler.compile(&request, &result, error);
-  *refused = status != ATTNC_OK && status != ATTNC_OUT_OF_MEMORY;
+  *refused = status != ATTNC_OK && status != ATTNC_OUT_OF_MEMORY && status != ATTNC_IO_FAILED;
   if (status != ATTNC_OK)
     return status;
   status = assemble(device, &result, error);

@@ -40,7 +40,7 @@ int scratch_setup(void **state) {
   if (!mkdtemp(scratch_folder))
     return -1;
   snprintf(cache_folder, sizeof cache_folder, "%s/some/cache", scratch_folder);
-  return setenv("ATTNC_CACHE_DIR", cache_folder, 1);
+  return setenv("ATTNC_CACHE_DIR", cache_folder, 1) || setenv("ATTNC_SIM_STRICT", "1", 1);
 }
 
 static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk) {

@@ -34,7 +34,7 @@ typedef struct {
   int cuda_capabilities[MOCK_DEVICES];         /* such as 90; ends at the first zero */
   int driver_version;
   size_t cuda_argument_sizes[16];
-  bool capturing, reject_ptx;
+  bool capturing, reject_ptx, disk_full;
   int failing_call; /* the driver call with this number fails */
   /* Current on the thread. CUDA's context n + 1 is device n's primary one, and MOCK_OWN_CONTEXT is on device 0. */
   int hip_device;

@@ -63,6 +63,7 @@ TEST(faults_get_their_line_and_cause) {
       {"operand = out:f32:9", "NAME:TYPE:RANK"},
       {"operand = out:f32:4:4", "NAME:TYPE:RANK"},
       {"operand = :f32", "NAME:TYPE:RANK"},
+      {"\033[32mheads = 8", "line 1: found the control character 0x1b, which starts a terminal's colour code"},
       {"= 3", "expected 'key = value'"},
       {"// heads", "a comment starts with #"},
       {"\xff\xfeh", "a.attn is UTF-16"},

@@ -164,6 +164,9 @@ static void tune(const char *schedule) {
 TEST(a_tuning_result_replaces_the_shipped_schedule) {
   start("hip:0", mock.recipe);
   tune("rows=64 depth=2\n");
+  mock.disk_full = true; /* which must not be remembered as a refusal */
+  assert_fails(make_plan(), ATTNC_IO_FAILED, "no room");
+  mock.disk_full = false;
   assert_ok(make_plan());
   assert_string_equal(mock.loaded_image, "code for gfx942, rows=64 depth=2");
   assert_ok(make_plan());

@@ -11,4 +11,5 @@ def environment(tmp_path_factory):
             patch.setenv("ATTNC_LIBRARY_DIR", os.path.join(os.environ["ATTNC_BUILD_DIR"], "lib"))
         patch.setenv("ATTNC_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("ATTNC_DEVICE", "sim:gfx942")
+        patch.setenv("ATTNC_SIM_STRICT", "1")
         yield

@@ -61,6 +61,14 @@ def test_views_are_used_in_place():
     assert (buffer[:, :5] == 7).all() and (buffer[:, 55:] == 7).all()
 
 
+@pytest.mark.parametrize("row_stride", [0, 8, 3])
+@pytest.mark.parametrize("name", ["q", "k", "v"])
+def test_an_inputs_rows_may_repeat_or_overlap(name, row_stride):
+    tensors = dict(zip("qkv", inputs(), strict=True))
+    tensors[name] = normal(4096).as_strided(tensors[name].shape, (1024, row_stride, 64, 1))
+    assert_right(ours.attention(**tensors), **tensors)
+
+
 def test_a_contiguous_but_offset_view_gets_the_unaligned_plan():
     q, k, v = inputs()
     for offset in (0, 1, 0):
