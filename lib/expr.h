@@ -35,7 +35,7 @@ typedef enum {
   EXPR_AND,
   EXPR_OR,
   EXPR_SELECT, /* operands[0] ? operands[1] : operands[2] */
-  EXPR_KIND_COUNT,
+  EXPR_KIND_END,
 } ExprKind;
 
 typedef struct ExprNode ExprNode;

@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* A node's operation is one of these or an ExprKind. */
-enum { CALL_CEIL_DIV = EXPR_KIND_COUNT, CALL_MIN, CALL_MAX, CALL_ABS, CALL_LOG2 };
+enum { CALL_CEIL_DIV = EXPR_KIND_END, CALL_MIN, CALL_MAX, CALL_ABS, CALL_LOG2 };
 
 struct FormulaNode {
   int operation;
