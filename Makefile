@@ -13,7 +13,7 @@ build: configure
 	cmake --build $(BUILD)
 
 # Llama 3 8B's attention on a prompt that the simulator finishes in seconds, with an empty cache of its own.
-DEMO = ATTNC_LOG=1 ATTNC_CACHE_DIR=$(BUILD)/demo-cache $(BUILD)/bin/attnc run examples/llama.attn \
+DEMO = ATTNC_CACHE_DIR=$(BUILD)/demo-cache $(BUILD)/bin/attnc run examples/llama.attn \
        --seq-q 256 --seq-k 256 --check
 demo: build
 	@rm -rf $(BUILD)/demo-cache
@@ -23,7 +23,7 @@ demo: build
 	$(DEMO)
 
 test: .venv/installed build
-	ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 
 # clang-tidy needs the headers that the build generates.
 lint: lint-packages .venv/installed build

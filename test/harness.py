@@ -70,7 +70,7 @@ def find_device(name):
         return name
     if name == "gpu" and gpus():
         return gpus()[0]
-    pytest.skip(f"no GPU for {name}")
+    pytest.skip("no GPU" if name == "gpu" else f"no device {name}")
 
 
 # ---- Tensors ----

@@ -4,6 +4,7 @@
 #include "runtime/plan.h"
 
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static attnc_status open_context(const char *device, Runner *runner, attnc_error *error) {
@@ -25,6 +26,7 @@ static attnc_status open_named(const char *device, Runner *runner, attnc_error *
 
 attnc_status runner_open(const char *device, Runner *runner, attnc_error *error) {
   *runner = (Runner){0};
+  setenv("ATTNC_SIM_STRICT", "1", false); /* only other people's kernels may bend a rule, and `tune` must pick none */
   if (device && !same_word(device, "auto"))
     return open_named(device, runner, error);
   attnc_status status = open_context(NULL, runner, error);
