@@ -1,7 +1,7 @@
 # CMake is the build. These targets install what it lacks on Debian 12, and then call it.
 BUILD ?= build
 PACKAGES = clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools liblld-22-dev cmake ninja-build \
-           zlib1g-dev libzstd-dev libjansson-dev libxxhash-dev libcmocka-dev pkgconf python3 python3-venv
+           zlib1g-dev libzstd-dev libjansson-dev libxxhash-dev libcmocka-dev pkgconf pkgconf python3 python3-venv
 LINT_PACKAGES = clang-format-22 clang-tidy-22 git
 SOURCES = git ls-files --cached --others --exclude-standard --
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)

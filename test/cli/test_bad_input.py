@@ -52,6 +52,7 @@ def refusal(*words, **options):
         (f"{RUN} --output /no/such/folder/out", ["/no/such/folder/out"]),
         (f"{RUN} --output .", ["directory"]),
         (f"{RUN} --input missing.safetensors", ["missing.safetensors", "No such file"]),
+        (f"{RUN} --input data --data-seed 3", ["--data-seed", "--input"]),
         (f"{RUN} --input .", ["regular file"]),
         ("check --head-dim 64", ["--input"]),
         ("bench --head-dim 64 --device sim:gfx90a", ["no timing model", "sim:gfx942"]),

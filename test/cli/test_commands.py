@@ -73,8 +73,9 @@ def test_inspect_takes_a_code_object_or_its_problem(tmp_path):
     attnc("compile", LLAMA, target="gfx950", cwd=tmp_path)
     (path,) = tmp_path.iterdir()
     assert path.name == "llama.gfx950.hsaco" and path.read_bytes().startswith(b"\x7fELF")
-    for text in attnc("inspect", path).stdout, attnc("inspect", LLAMA, target="gfx950").stdout:
-        assert all(word in text.lower() for word in ("gfx950", "vgpr", "lds", "mfma"))
+    text = attnc("inspect", path).stdout
+    assert text == attnc("inspect", LLAMA, target="gfx950").stdout
+    assert all(word in text.lower() for word in ("gfx950", "registers", "lds", "occupancy", "mfma"))
 
 
 def test_output_is_written_whole_or_not_at_all(tmp_path):

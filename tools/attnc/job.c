@@ -16,6 +16,8 @@ attnc_status on_device(const Invocation *invocation, attnc_status (*act)(const I
 }
 
 attnc_status job_load(const Invocation *invocation, Purpose purpose, Job *job, attnc_error *error) {
+  if (invocation->data_seed && invocation->inputs.count)
+    return fail(error, ATTNC_INVALID, "--data-seed is for random data, but --input gives all the data");
   TRY(workload_read(invocation, job->runner.device->target, &job->workload, error));
   TRY(launcher_open(&job->runner, &job->workload, invocation->layout, &job->launcher, error));
   report_device(&job->report, &job->runner);
