@@ -54,6 +54,9 @@ typedef struct {
   void (*lower_kernel)(Lowering *, Op kernel);
   /* The value of the lane whose number differs from this one's by the bit `distance`, joined with this lane's own. */
   Val (*join_lanes)(Lowering *, Val value, int distance, Val (*join)(Builder *, Val, Val));
+  /* Between a word of four FP8 values and f32. What is too large saturates, unless it is promised `in_range`. */
+  void (*widen_fp8)(Lowering *, Val word, Val values[4]);
+  Val (*narrow_fp8)(Lowering *, const Val values[4], bool in_range);
   /* Ends with a null name, and comes before the shared lowerings. It may hold scalar ops too. */
   const OpLowering *lowerings;
 } Vendor;
@@ -65,6 +68,7 @@ struct Target {
   int shared_bytes;
   const ScheduleRow *schedules;  /* ends with a null op */
   const char *const *variations; /* changes to a schedule that a tuner should try; ends with NULL */
+  const char *fp8;               /* the MLIR type of its FP8, or NULL */
 };
 
 extern const Target gfx90a_target, gfx942_target, gfx950_target;

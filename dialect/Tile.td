@@ -80,6 +80,30 @@ def Tile_StoreOp : VerifiedOp<Tile_Dialect, "store", [MemoryEffects<[MemWrite]>]
   let assemblyFormat = "$view `[` $row `]` `,` $value attr-dict `:` type($view) `,` type($value)";
 }
 
+def Tile_Index : AnyTypeOf<[I32, Tile_Tile]>;
+
+def Tile_GatherOp : VerifiedOp<Tile_Dialect, "gather", [MemoryEffects<[MemRead]>]> {
+  let summary = "Reads a tensor at one index for each axis: an i32, or a tile of them that is broadcast to the result";
+  let description = [{
+    An element outside the tensor is zero and touches no memory. `run`, a power of two, promises that in each such
+    group of columns only the last index changes, counting up from a multiple of `run`. With `doubled`, the last index
+    is halved, so that each element fills two columns.
+  }];
+  let arguments = (ins AnyMemRef:$tensor, Variadic<Tile_Index>:$indices, I32Attr:$run, UnitAttr:$doubled);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $tensor `[` $indices `]` attr-dict `:` type($tensor) `[` type($indices) `]` `->` type($result)
+  }];
+}
+
+def Tile_ScatterOp : VerifiedOp<Tile_Dialect, "scatter", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Writes a tile to the elements that a gather would read, apart from those outside the tensor";
+  let arguments = (ins AnyMemRef:$tensor, Tile_Tile:$value, Variadic<Tile_Index>:$indices, I32Attr:$run);
+  let assemblyFormat = [{
+    $tensor `[` $indices `]` `,` $value attr-dict `:` type($tensor) `[` type($indices) `]` `,` type($value)
+  }];
+}
+
 def Tile_FetchOp : VerifiedOp<Tile_Dialect, "fetch", [MemoryEffects<[MemRead]>]> {
   let summary = "Reads a view from `row` on into a slot; a `direct` copy bypasses the registers";
   let arguments = (ins Tile_View:$view, I32:$row, UnitAttr:$direct);
@@ -134,8 +158,19 @@ def Tile_TransposeOp : VerifiedOp<Tile_Dialect, "transpose", [Pure]> {
   let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
 }
 
+def Tile_SwapOp : VerifiedOp<Tile_Dialect, "swap", [Pure]> {
+  let summary = "Exchanges each even column with the next";
+  let arguments = (ins Tile_Tile:$tile);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
+}
+
 def Tile_CastOp : VerifiedOp<Tile_Dialect, "cast", [Pure]> {
   let summary = "Converts to or from f32; with `ignore_nan`, what a NaN becomes does not matter";
+  let description = [{
+    FP8 rounds to nearest even whatever `rounding` says, and saturates; with `ignore_nan`, what a value beyond its range
+    becomes does not matter either.
+  }];
   let arguments = (ins Tile_Tile:$tile, StrAttr:$rounding, UnitAttr:$ignore_nan);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$rounding $tile attr-dict `:` type($tile) `->` type($result)";

@@ -86,4 +86,7 @@ static inline int bits_of(Type scalar) {
 static inline int bytes_of(Type scalar) { return (bits_of(scalar) + 7) / 8; }
 static inline bool is_integer(Type type, int bits) { return mlirTypeIsAInteger(type) && bits_of(type) == bits; }
 
+/* The largest finite value of an FP8 type. */
+static inline double fp8_largest(Type fp8) { return mlirTypeIsAFloat8E4M3FNUZ(fp8) ? 240 : 448; }
+
 #endif

@@ -36,6 +36,34 @@ const char *verify_tile_load(Op op) { return verify_copy(operand(op, 0), result(
 const char *verify_tile_fetch(Op op) { return verify_copy(operand(op, 0), result(op, 0)); }
 const char *verify_tile_store(Op op) { return verify_copy(operand(op, 0), operand(op, 2)); }
 
+static const char *verify_indexing(Op op, int first_index, Val tile) {
+  Val tensor = operand(op, 0);
+  int run = int_attribute(op, "run");
+  REQUIRE(op_is(definition(tensor), "tile.tensor"), "must look into a tile.tensor");
+  REQUIRE(operand_count(op) == first_index + rank_of(tensor), "needs an index on each of the tensor's axes");
+  REQUIRE(same_element(tensor, tile), "must keep the tensor's element type");
+  REQUIRE(run > 0 && !(run & (run - 1)) && columns_of(tile) % run == 0,
+          "needs a run that is a power of two and divides the columns");
+  for (int i = first_index; i < operand_count(op); i++) {
+    Val index = operand(op, i);
+    for (int axis = 0; is_tile(index) && axis < 2; axis++)
+      REQUIRE(is_integer(element_of(index), 32) &&
+                  (size_of(index, axis) == 1 || size_of(index, axis) == size_of(tile, axis)),
+              "needs indices of i32 that broadcast to the tile's shape");
+  }
+  return NULL;
+}
+
+const char *verify_tile_gather(Op op) { return verify_indexing(op, 1, result(op, 0)); }
+const char *verify_tile_scatter(Op op) { return verify_indexing(op, 2, operand(op, 1)); }
+
+const char *verify_tile_swap(Op op) {
+  Val from = operand(op, 0), to = result(op, 0);
+  REQUIRE(same_shape(from, to) && same_element(from, to) && columns_of(to) % 2 == 0,
+          "must keep the tile's shape and element type, with an even number of columns");
+  return NULL;
+}
+
 const char *verify_tile_read(Op op) {
   Val slot = operand(op, 0), tile = result(op, 0);
   REQUIRE(same_shape(slot, tile) && same_element(slot, tile), "must keep the slot's shape and element type");

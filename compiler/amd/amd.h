@@ -44,6 +44,11 @@ void amd_lower_kernel(Lowering *l, Op kernel);
 Val amd_join_lanes(Lowering *l, Val value, int distance, Val (*join)(Builder *, Val, Val));
 extern const OpLowering amd_lowerings[];
 
+/* ---- fp8.c ---- */
+
+void amd_widen_fp8(Lowering *l, Val word, Val values[4]);
+Val amd_narrow_fp8(Lowering *l, const Val values[4], bool in_range);
+
 /* ---- copies.c ---- */
 
 typedef struct {

@@ -23,12 +23,14 @@ static const Vendor amd = {
     .place_slot = amd_place_slot,
     .lower_kernel = amd_lower_kernel,
     .join_lanes = amd_join_lanes,
+    .widen_fp8 = amd_widen_fp8,
+    .narrow_fp8 = amd_narrow_fp8,
     .lowerings = amd_lowerings,
 };
 
 #define BOTH_HALVES(mask) (mask), (uint64_t)(mask) << 32
 
-/* gfx90a and gfx942 differ in nothing that these kernels use. */
+/* gfx90a and gfx942 differ in nothing that these kernels use but FP8. */
 static const Chip cdna3 = {
     .mma_depth = 4,
     .direct_bytes = 4,
@@ -50,5 +52,7 @@ static const Chip cdna4 = {
 #define FEATURES "-packed-fp32-ops"
 
 const Target gfx90a_target = {"gfx90a", "gfx90a", FEATURES, &amd, &cdna3, 64 << 10, cdna3_schedules, amd_variations};
-const Target gfx942_target = {"gfx942", "gfx942", FEATURES, &amd, &cdna3, 64 << 10, cdna3_schedules, amd_variations};
-const Target gfx950_target = {"gfx950", "gfx950", FEATURES, &amd, &cdna4, 160 << 10, cdna4_schedules, amd_variations};
+const Target gfx942_target = {"gfx942", "gfx942",        FEATURES,       &amd,        &cdna3,
+                              64 << 10, cdna3_schedules, amd_variations, "f8E4M3FNUZ"};
+const Target gfx950_target = {"gfx950",  "gfx950",        FEATURES,       &amd,      &cdna4,
+                              160 << 10, cdna4_schedules, amd_variations, "f8E4M3FN"};

@@ -103,6 +103,27 @@ Val t_read(Builder *b, Val slot) {
 
 void t_store(Builder *b, Val view, Val row, Val tile) { OP(b, "tile.store", IN(view, row, tile)); }
 
+static Op indexed(Builder *b, const char *name, OpSpec spec, const Val *indices, int rank, int run) {
+  Val *in = NEW(b, Val, spec.in_count + rank);
+  memcpy(in, spec.in, sizeof *in * (size_t)spec.in_count);
+  memcpy(in + spec.in_count, indices, sizeof *in * (size_t)rank);
+  return OP(b, name, .in = in, .in_count = spec.in_count + rank, .out = spec.out, .out_count = spec.out_count,
+            ATTRS({"run", attr_i32(b, run)}));
+}
+
+Val t_gather(Builder *b, Val tensor, const Val *indices, int rank, int run) {
+  int shape[] = {1, 1};
+  for (int i = 0; i < rank; i++)
+    for (int axis = 0; is_tile(indices[i]) && axis < 2; axis++)
+      shape[axis] = size_of(indices[i], axis) > 1 ? size_of(indices[i], axis) : shape[axis];
+  Type type = t_tile_type(element_of(tensor), shape[0], shape[1]);
+  return result(indexed(b, "tile.gather", (OpSpec){IN(tensor), OUT(type)}, indices, rank, run), 0);
+}
+
+void t_scatter(Builder *b, Val tensor, const Val *indices, int rank, int run, Val tile) {
+  indexed(b, "tile.scatter", (OpSpec){IN(tensor, tile)}, indices, rank, run);
+}
+
 static Val mma(Builder *b, Val left, Val right, Val addend, bool left_transposed, bool transposed) {
   return VAL(b, "tile.mma", t_tile_type(b->f32, size_of(left, left_transposed), size_of(right, !transposed)),
              .in = (Val[]){left, right, addend}, .in_count = addend.ptr ? 3 : 2,
@@ -117,6 +138,7 @@ Val t_transpose(Builder *b, Val tile) {
   return VAL(b, "tile.transpose", t_tile_type(element_of(tile), columns_of(tile), rows_of(tile)), IN(tile));
 }
 
+Val t_swap(Builder *b, Val tile) { return VAL(b, "tile.swap", type_of(tile), IN(tile)); }
 Val t_widen(Builder *b, Val tile) { return t_cast(b, tile, b->f32, "nearest-even", false); }
 Val t_iota(Builder *b, int rows, int columns) { return VAL(b, "tile.iota", t_tile_type(b->i32, rows, columns)); }
 

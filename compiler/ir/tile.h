@@ -33,10 +33,15 @@ Val t_stash(Builder *b, Val tile);
 Val t_read(Builder *b, Val slot);
 void t_store(Builder *b, Val view, Val row, Val tile);
 
+/* One index for each of the tensor's axes: an i32, or a tile of them. tile.gather explains `run`. */
+Val t_gather(Builder *b, Val tensor, const Val *indices, int rank, int run);
+void t_scatter(Builder *b, Val tensor, const Val *indices, int rank, int run, Val tile);
+
 Val t_mma(Builder *b, Val left, Val right, Val addend);
 Val t_mma_transposed(Builder *b, Val left, Val right, Val addend);
 Val t_transposed_mma(Builder *b, Val left, Val right, Val addend);
 Val t_transpose(Builder *b, Val tile);
+Val t_swap(Builder *b, Val tile);
 Val t_widen(Builder *b, Val tile); /* to f32 */
 Val t_iota(Builder *b, int rows, int columns);
 Val t_fill(Builder *b, Val scalar, int rows, int columns);

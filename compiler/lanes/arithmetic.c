@@ -125,8 +125,10 @@ void lower_cast(Lowering *l, Op op) {
   bool widens = mlirTypeIsAF32(to->type);
   Type narrow = element_of(widens ? operand(op, 0) : result(op, 0));
   const char *rounding = text_attribute(op, "rounding");
-  if (bits_of(narrow) != 16)
-    ir_fail(b, "%s has no conversion to this type", l->target->name);
+  if (bits_of(narrow) != 16) {
+    convert_fp8(l, op, from, to);
+    return;
+  }
   if (widens) {
     widen(l, from, narrow, to);
     return;

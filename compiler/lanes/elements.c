@@ -61,6 +61,8 @@ Val lanes_get(Lowering *l, const Lanes *lanes, int index) {
   Element element = lanes->at[index];
   if (!element.in_vector)
     return element.offset ? ir_plus(b, element.base, element.offset) : element.base;
+  if (mlirTypeIsAVector(type_of(element.base)) && same_type(element_of(element.base), lanes->type))
+    return item(b, element.base, element.index); /* less than a word was packed */
   Val word = item(b, element.base, element.index / per_word(lanes));
   return item(b, ll_bitcast(b, word, ir_vector_type(lanes->type, per_word(lanes))), element.index % per_word(lanes));
 }

@@ -173,7 +173,8 @@ static const OpLowering shared_lowerings[] = {
     {"tile.tensor", lower_nothing},      {"tile.view", lower_view},     {"tile.load", lower_load},
     {"tile.store", lower_store},         {"tile.read", lower_read},     {"tile.stash", lower_stash},
     {"tile.transpose", lower_transpose}, {"tile.map", lower_map},       {"tile.iota", lower_iota},
-    {"tile.reduce", lower_reduce},       {"tile.cast", lower_cast},     {0},
+    {"tile.reduce", lower_reduce},       {"tile.cast", lower_cast},     {"tile.gather", lower_gather},
+    {"tile.scatter", lower_scatter},     {"tile.swap", lower_swap},     {0},
 };
 
 static const OpLowering *find_lowering(const OpLowering *table, const char *name) {

@@ -115,6 +115,16 @@ void lower_cast(Lowering *l, Op op);
 /* Whether any of this lane's flags of a tile.any is set. */
 Val lane_any(Lowering *l, Op op);
 
+/* ---- fp8.c ---- */
+
+void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to);
+
+/* ---- gather.c ---- */
+
+void lower_gather(Lowering *l, Op op);
+void lower_scatter(Lowering *l, Op op);
+void lower_swap(Lowering *l, Op op);
+
 /* ---- memory.c ---- */
 
 void lower_view(Lowering *l, Op op);

@@ -15,7 +15,9 @@ typedef struct {
 
 static bool is_open(Val value) { return is_tile(value) && !has_layout(value); }
 static bool is_laid_out(Val value) { return is_tile(value) && has_layout(value); }
-static bool is_elementwise(Op op) { return op_is(op, "tile.map") || op_is(op, "tile.cast"); }
+static bool is_elementwise(Op op) {
+  return op_is(op, "tile.map") || op_is(op, "tile.cast") || op_is(op, "tile.gather") || op_is(op, "tile.swap");
+}
 
 /* A loop's variable has one layout inside the loop and after it. */
 static void set_layout(Builder *b, Val tile, Layout layout) {
@@ -36,6 +38,8 @@ static Val leader_of(Op op, int index) {
     return result(mlirOperationGetParentOperation(op), index);
   if (op_is(op, "scf.for"))
     return result(op, index - 3);
+  if (op_is(op, "tile.scatter") && index > 1)
+    return operand(op, 1);
   bool follows = is_elementwise(op) || op_is(op, "tile.transpose") || (op_is(op, "tile.reduce") && index == 1) ||
                  (op_is(op, "tile.mma") && index == 2);
   return follows ? result(op, 0) : (Val){0};
@@ -128,7 +132,7 @@ static bool is_cheap_to_repeat(Val tile) {
   if (!is_elementwise(op) && !op_is(op, "tile.transpose"))
     return false;
   for (int i = 0; i < operand_count(op); i++)
-    if (!is_cheap_to_repeat(operand(op, i)))
+    if (is_tile(operand(op, i)) && !is_cheap_to_repeat(operand(op, i)))
       return false;
   return true;
 }

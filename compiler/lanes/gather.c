@@ -1,0 +1,122 @@
+/* Reading and writing a tensor at indices that differ from row to row. */
+#include "compiler/lanes/lowering.h"
+
+#include "mlir-c/Dialect/LLVM.h"
+
+enum { WIDEST_ACCESS = 16 };
+
+typedef struct {
+  Lowering *l;
+  Op op, tensor;
+  int rank, element_bytes;
+  int repeat; /* registers that hold one element of the tensor */
+  int group;  /* consecutive elements of the tensor that are all inside it or all outside */
+  int width;  /* those of one access */
+} Indexing;
+
+static Val index_operand(const Indexing *in, int axis) {
+  return operand(in->op, operand_count(in->op) - in->rank + axis);
+}
+
+static Indexing indexing_of(Lowering *l, Op op, const Lanes *lanes) {
+  Val tensor = operand(op, 0);
+  Indexing in = {l, op, definition(tensor), rank_of(tensor), bytes_of(element_of(tensor))};
+  int run = int_attribute(op, "run");
+  while (layout_run(&lanes->layout) % run)
+    run /= 2;
+  in.repeat = has(op, "doubled") && run > 1 ? 2 : 1;
+  in.group = run / in.repeat;
+  while (in.group > 1 && (columns_of(tensor) < 0 || columns_of(tensor) % in.group))
+    in.group /= 2;
+  in.width = has(in.tensor, "aligned") ? WIDEST_ACCESS / in.element_bytes : 1;
+  in.width = in.width < in.group ? in.width : in.group;
+  return in;
+}
+
+static Val index_at(const Indexing *in, int axis, Point point) {
+  Val old = index_operand(in, axis);
+  if (!is_tile(old))
+    return scalar_of(in->l, old);
+  const Lanes *indices = lanes_of(in->l, old);
+  Val index = lanes_get(in->l, indices, digits_index(&indices->layout.reg, point));
+  return axis == in->rank - 1 && has(in->op, "doubled") ? ir_shift_right(in->l->b, index, 1) : index;
+}
+
+static Val stride_bytes(const Indexing *in, int axis) {
+  Builder *b = in->l->b;
+  if (axis == in->rank - 1 && has(in->tensor, "aligned"))
+    return ir_int(b, b->i64, in->element_bytes);
+  return kernel_param(in->l, b->i64,
+                      ir_format(b, "%s * %d", list_text(in->tensor, "strides", axis), in->element_bytes));
+}
+
+/* The address of the element at `point`, and whether the tensor has it. */
+static Val locate(const Indexing *in, Point point, Val *inside) {
+  enum { UNSIGNED_LESS = 6 };
+  Builder *b = in->l->b;
+  Val address =
+      kernel_param(in->l, mlirLLVMPointerTypeGet(b->context, GLOBAL_SPACE), text_attribute(in->tensor, "address"));
+  for (int axis = 0; axis < in->rank; axis++) {
+    int fixed = size_of(operand(in->op, 0), axis);
+    Val index = index_at(in, axis, point);
+    Val size = fixed < 0 ? kernel_param(in->l, b->i32, list_text(in->tensor, "sizes", axis)) : ir_i32(b, fixed);
+    Val fits = VAL(b, "arith.cmpi", b->i1, IN(index, size), ATTRS({"predicate", attr_i64(b, UNSIGNED_LESS)}));
+    *inside = ir_and(b, *inside, fits);
+    Val wide = VAL(b, "arith.extui", b->i64, IN(index));
+    address = ll_offset(b, address, ir_mul(b, wide, stride_bytes(in, axis)));
+  }
+  return address;
+}
+
+static Val access_address(const Indexing *in, Val first, int access) {
+  return ll_offset(in->l->b, first, ir_times(in->l->b, stride_bytes(in, in->rank - 1), access * in->width));
+}
+
+static Attr alignment(const Indexing *in) {
+  return (Attr){"alignment", attr_i64(in->l->b, in->width * in->element_bytes)};
+}
+
+void lower_gather(Lowering *l, Op op) {
+  Builder *b = l->b;
+  Lanes *lanes = lanes_for(l, result(op, 0));
+  Indexing in = indexing_of(l, op, lanes);
+  int accesses = in.group / in.width;
+  Type type = packed_type(l, lanes, in.width);
+  for (int first = 0; first < lanes->count; first += in.group * in.repeat) {
+    Val inside = ir_bool(b, true), address = locate(&in, digits_point(&lanes->layout.reg, first), &inside);
+    Val *values = NEW(b, Val, accesses);
+    for (int i = 0; i < accesses; i++)
+      values[i] = ll_zero(b, type);
+    IR_IF(b, inside, ir_variables(b, values, accesses), accesses)
+      for (int i = 0; i < accesses; i++) {
+        Val from = access_address(&in, address, i);
+        values[i] = VAL(b, "llvm.load", type, IN(from), ATTRS(alignment(&in)));
+      }
+    for (int i = 0; i < in.group * in.repeat; i++)
+      lanes->at[first + i] = (Element){values[i / in.repeat / in.width], in.width > 1, i / in.repeat % in.width};
+  }
+}
+
+void lower_scatter(Lowering *l, Op op) {
+  Builder *b = l->b;
+  const Lanes *lanes = lanes_of(l, operand(op, 1));
+  Indexing in = indexing_of(l, op, lanes);
+  for (int first = 0; first < lanes->count; first += in.group) {
+    Val inside = thread_is_first_copy(l, &lanes->layout);
+    Val address = locate(&in, digits_point(&lanes->layout.reg, first), &inside);
+    IR_IF(b, inside, NULL, 0)
+      for (int i = 0; i < in.group / in.width; i++) {
+        Val value = lanes_pack(l, lanes, NULL, first + i * in.width, in.width), to = access_address(&in, address, i);
+        OP(b, "llvm.store", IN(value, to), ATTRS(alignment(&in)));
+      }
+  }
+}
+
+void lower_swap(Lowering *l, Op op) {
+  const Lanes *from = lanes_of(l, operand(op, 0));
+  if (layout_run(&from->layout) % 2)
+    ir_fail(l->b, "a tile.swap needs each pair of columns in one lane");
+  Lanes *to = lanes_for(l, result(op, 0));
+  for (int i = 0; i < to->count; i++)
+    to->at[i] = from->at[i ^ 1];
+}
