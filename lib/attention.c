@@ -4,9 +4,6 @@
 
 #include <math.h>
 
-#define HALF_TYPES (DTYPE_BIT(ATTNC_BF16) | DTYPE_BIT(ATTNC_FP16))
-#define F32_TYPE DTYPE_BIT(ATTNC_F32)
-
 static const TensorRow tensor_rows[] = {
     {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", HALF_TYPES},
     {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", HALF_TYPES},

@@ -8,6 +8,10 @@
 /* A set of types. */
 typedef uint32_t DtypeSet;
 #define DTYPE_BIT(dtype) ((DtypeSet)1 << (dtype))
+#define HALF_TYPES (DTYPE_BIT(ATTNC_BF16) | DTYPE_BIT(ATTNC_FP16))
+#define F32_TYPE DTYPE_BIT(ATTNC_F32)
+#define FP8_TYPES (DTYPE_BIT(ATTNC_FP8_E4M3FN) | DTYPE_BIT(ATTNC_FP8_E4M3FNUZ))
+#define INDEX_TYPES (DTYPE_BIT(ATTNC_I32) | DTYPE_BIT(ATTNC_I64))
 #define ALL_DTYPES (~(DtypeSet)0)
 
 /* In bytes; zero if there is no such type. */

@@ -20,18 +20,20 @@ enum {
   TENSOR_OUTPUT = 1,
   TENSOR_OPTIONAL = 2,   /* in every plan, but a launch may leave it out */
   TENSOR_WHEN_NAMED = 4, /* only in plans whose operands name it */
+  TENSOR_UPDATED = 8,    /* an output that is also read, or written only in part */
 };
 
 /* Several rows may share a name. The first that applies, and has the rank that the caller asked for, is taken. */
-typedef struct {
+typedef struct TensorRow {
   const char *name;
-  /* "head_dim" and "v_head_dim" are sizes that the plan fixes. Any other name is an extent. */
+  /* "head_dim", "v_head_dim" and "1" are sizes that the plan fixes. Any other name is an extent. */
   const char *axes[ATTNC_MAX_RANK];
   const char *row_axis; /* makes it a matrix */
   DtypeSet dtypes;
   attnc_dtype usual_dtype; /* default: the problem's */
   unsigned flags;
   bool (*applies)(const Request *request); /* default: always */
+  const struct TensorRow *next;            /* in the row that ends a table: another table that continues it */
 } TensorRow;
 
 /* Adds the tensors of a table that ends with a NULL name, and refuses operands that it has no row for. */

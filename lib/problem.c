@@ -17,6 +17,7 @@ const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate"
 
 const char *const target_names[] = {"gfx90a", "gfx942", "gfx950", "sm_90", NULL};
 static const int target_units[] = {104, 304, 256, 132}; /* MI210, MI300X, MI355X, H100 SXM */
+static const attnc_dtype target_fp8[] = {ATTNC_DTYPE_DEFAULT, ATTNC_FP8_E4M3FNUZ, ATTNC_FP8_E4M3FN, ATTNC_FP8_E4M3FN};
 
 static Choices choices_of(const char *const *words) {
   Choices choices = {0};
@@ -133,6 +134,8 @@ static Axis resolve_axis(Problem *problem, const char *name) {
     return (Axis){.size = problem->head_dim};
   if (!strcmp(name, "v_head_dim"))
     return (Axis){.size = problem->v_head_dim};
+  if (!strcmp(name, "1"))
+    return (Axis){.size = 1};
   if (problem_extent(problem, name) < 0)
     problem->extents[problem->extent_count++] = name;
   return (Axis){.extent = name, .extent_index = problem_extent(problem, name)};
@@ -147,6 +150,21 @@ static int row_rank(const TensorRow *row) {
 
 static bool row_applies(const TensorRow *row, const Request *request) { return !row->applies || row->applies(request); }
 
+/* Passes from the end of a table to the one that continues it. */
+static const TensorRow *row_from(const TensorRow *row) { return !row->name && row->next ? row_from(row->next) : row; }
+
+/* The same byte is another number in the other encoding, so that one is never taken. */
+static attnc_status resolve_fp8(const char *target, const char *tensor, attnc_dtype *dtype, attnc_error *error) {
+  if (*dtype != ATTNC_FP8 && !(FP8_TYPES & DTYPE_BIT(*dtype)))
+    return ATTNC_OK;
+  attnc_dtype own = target_fp8[target_index(target)];
+  if (!own || (*dtype != ATTNC_FP8 && *dtype != own))
+    return fail(error, ATTNC_UNSUPPORTED, "the dtype of %s is %s, but %s has %s%s", tensor, attnc_dtype_name(*dtype),
+                target, own ? "only " : "no FP8", own ? attnc_dtype_name(own) : "");
+  *dtype = own;
+  return ATTNC_OK;
+}
+
 static attnc_status add_tensor(Problem *problem, const TensorRow *row, attnc_dtype dtype, attnc_error *error) {
   if (!(row->dtypes & DTYPE_BIT(dtype)))
     return fail(error, ATTNC_UNSUPPORTED, "the dtype of %s is %s, but must be %s", row->name, attnc_dtype_name(dtype),
@@ -156,7 +174,8 @@ static attnc_status add_tensor(Problem *problem, const TensorRow *row, attnc_dty
   TensorSpec *tensor = &problem->tensors[problem->tensor_count++];
   *tensor = (TensorSpec){.dtype = dtype,
                          .rank = row_rank(row),
-                         .is_output = row->flags & TENSOR_OUTPUT,
+                         .is_output = row->flags & (TENSOR_OUTPUT | TENSOR_UPDATED),
+                         .is_updated = row->flags & TENSOR_UPDATED,
                          .optional = row->flags & TENSOR_OPTIONAL,
                          .is_matrix = row->row_axis};
   snprintf(tensor->name, sizeof tensor->name, "%s", row->name);
@@ -173,7 +192,7 @@ static attnc_status refuse_operand(const Request *request, const attnc_operand *
                                    attnc_error *error) {
   Choices names = {0}, ranks = {0};
   const char *previous = "";
-  for (const TensorRow *row = rows; row->name; row++) {
+  for (const TensorRow *row = row_from(rows); row->name; row = row_from(row + 1)) {
     if (!row_applies(row, request))
       continue;
     if (strcmp(row->name, previous) != 0)
@@ -190,13 +209,16 @@ static attnc_status refuse_operand(const Request *request, const attnc_operand *
 
 attnc_status problem_add_tensors(Problem *problem, const Request *request, const TensorRow *rows, attnc_error *error) {
   bool taken[MAX_TENSORS] = {false};
-  for (const TensorRow *row = rows; row->name; row++) {
+  for (const TensorRow *row = row_from(rows); row->name; row = row_from(row + 1)) {
     const attnc_operand *operand = request_operand(request, row->name);
     bool wanted = operand ? !operand->rank || operand->rank == row_rank(row) : !(row->flags & TENSOR_WHEN_NAMED);
     if (!wanted || !row_applies(row, request) || problem_tensor(problem, row->name))
       continue;
     attnc_dtype usual = row->usual_dtype ? row->usual_dtype : request->problem.dtype;
-    TRY(add_tensor(problem, row, operand && operand->dtype ? operand->dtype : usual, error));
+    attnc_dtype dtype = operand && operand->dtype ? operand->dtype : usual;
+    if (row->dtypes & FP8_TYPES)
+      TRY(resolve_fp8(request->target, row->name, &dtype, error));
+    TRY(add_tensor(problem, row, dtype, error));
     if (operand)
       taken[operand - request->operands] = true;
   }

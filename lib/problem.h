@@ -41,9 +41,10 @@ typedef struct {
   int rank;
   Axis axes[ATTNC_MAX_RANK];
   bool is_output;
-  bool optional;  /* a launch may leave it out, and its address is then zero */
-  bool is_matrix; /* its last stride is 1, and the alignment promise covers it */
-  int row_axis;   /* of a matrix: the axis that a tile's rows run along */
+  bool is_updated; /* an output whose earlier contents matter, so that the caller must bring it */
+  bool optional;   /* a launch may leave it out, and its address is then zero */
+  bool is_matrix;  /* its last stride is 1, and the alignment promise covers it */
+  int row_axis;    /* of a matrix: the axis that a tile's rows run along */
 } TensorSpec;
 
 typedef struct {

@@ -208,6 +208,7 @@ attnc_status attnc_plan_tensor(const attnc_plan *plan, uint32_t index, const att
                             .name = spec->name,
                             .is_output = spec->is_output,
                             .optional = spec->optional,
+                            .is_updated = spec->is_updated,
                             .rank = spec->rank};
   for (int axis = 0; axis < spec->rank; axis++)
     ours.shape[axis] = axis_size(&spec->axes[axis], &bindings);

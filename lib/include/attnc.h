@@ -216,7 +216,7 @@ typedef struct attnc_tensor_info {
   int32_t is_output;
   int32_t optional; /* a launch may leave it out */
   int32_t rank;
-  int32_t reserved;
+  int32_t is_updated;            /* an output that changes in place, such as a cache */
   int64_t shape[ATTNC_MAX_RANK]; /* -1 where the plan and `args` leave a size open */
 } attnc_tensor_info;
 

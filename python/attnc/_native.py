@@ -83,7 +83,7 @@ class TensorInfo(Sized):
         ("is_output", c_int32),
         ("optional", c_int32),
         ("rank", c_int32),
-        ("reserved", c_int32),
+        ("is_updated", c_int32),
         ("shape", Sizes),
     )
 

@@ -13,6 +13,10 @@ static bool is_output(const Launcher *launcher, int index) {
   return launcher->workload->problem.tensors[index].is_output;
 }
 
+static bool is_read(const Launcher *launcher, int index) {
+  return !is_output(launcher, index) || launcher->workload->problem.tensors[index].is_updated;
+}
+
 attnc_status launcher_open(Runner *runner, Workload *workload, const char *layouts, Launcher *launcher,
                            attnc_error *error) {
   launcher->runner = runner;
@@ -52,7 +56,9 @@ attnc_status launcher_write_inputs(const Launcher *launcher, int64_t seed, attnc
   const attnc_context *context = launcher->runner->context;
   for (int i = 0; i < launcher->workload->tensors.count; i++) {
     const Placement *placement = &launcher->placements[i];
-    if (!is_output(launcher, i))
+    if (placement->host->before)
+      memcpy(placement->host->data, placement->host->before, tensor_bytes(placement->host));
+    if (is_read(launcher, i))
       TRY(placement->host->data ? placement_write(context, placement, error)
                                 : write_pattern(context, placement, seed, error));
   }
@@ -92,7 +98,7 @@ attnc_status launcher_run(Launcher *launcher, attnc_error *error) {
   TRY(launcher_prepare(launcher, error));
   TRY(launcher_write_inputs(launcher, 0, error));
   for (int i = 0; i < tensors->count; i++)
-    if (is_output(launcher, i))
+    if (!is_read(launcher, i))
       TRY(placement_poison(context, &launcher->placements[i], error));
   TRY(launcher_enqueue(launcher, error));
   TRY(attnc_stream_synchronize(context, NULL, error));

@@ -64,7 +64,7 @@ static void order_axes(const TensorSpec *spec, int rank, AxisOrder order, int ax
   int row_axis = spec->is_matrix ? spec->row_axis : rank - 1, place = row_axis;
   if (order == ORDER_ROWS_FIRST)
     place = 0;
-  else if (order == ORDER_HEADS_BEFORE_ROWS && spec->is_matrix)
+  else if (order == ORDER_HEADS_BEFORE_ROWS && spec->is_matrix && rank > 1)
     place = rank - 2;
   for (int i = 0, next = 0; i < ATTNC_MAX_RANK; i++) {
     next += next == row_axis;
@@ -80,7 +80,7 @@ static void arrange(const TensorSpec *spec, const Layout *layout, Placement *pla
   for (int i = host->rank - 1; i >= 0; i--) {
     int axis = axes[i];
     strides[axis] = span;
-    if (i == 0 && layout->outer_stride > span * width && (spec->is_matrix || axis == 0)) {
+    if (i == 0 && layout->outer_stride > span * width && (spec->is_matrix ? host->rank > 1 : axis == 0)) {
       strides[axis] = layout->outer_stride / width;
       placement->piece_axis = axis;
       placement->piece_count = host->shape[axis];
@@ -93,7 +93,7 @@ static void arrange(const TensorSpec *spec, const Layout *layout, Placement *pla
   /* A layout without gaps gets no guard, so that the simulator or a sanitizer sees a read just outside the tensor. */
   placement->origin = layout->gaps == GAPS_NONE ? 0 : GUARD_BYTES + (layout->gaps == GAPS_ODD ? width : 0);
   placement->piece_bytes = placement->origin + span * width;
-  if (layout->backwards && spec->is_matrix && span > 0) {
+  if (layout->backwards && spec->is_matrix && host->rank > 1 && span > 0) {
     placement->origin += (host->shape[spec->row_axis] - 1) * strides[spec->row_axis] * width;
     strides[spec->row_axis] *= -1;
   }

@@ -166,11 +166,14 @@ attnc_status workload_fill(Workload *workload, Purpose purpose, int64_t seed, at
   for (int i = 0; i < workload->tensors.count; i++) {
     const TensorSpec *spec = &workload->problem.tensors[i];
     HostTensor *tensor = &workload->tensors.items[i];
-    if (tensor->data || (purpose == FOR_TIMING && (spec->is_output || spec->is_matrix)))
-      continue;
-    TRY(tensor_allocate(tensor, error));
-    if (!spec->is_output)
-      TRY(random_input(workload, tensor, seed, error));
+    bool is_read = !spec->is_output || spec->is_updated;
+    if (!tensor->data && (purpose == FOR_RESULTS || (is_read && !spec->is_matrix))) {
+      TRY(tensor_allocate(tensor, error));
+      if (is_read)
+        TRY(random_input(workload, tensor, seed, error));
+    }
+    if (spec->is_updated && purpose == FOR_RESULTS)
+      TRY(tensor_remember(tensor, error));
   }
   return ATTNC_OK;
 }
@@ -181,7 +184,7 @@ void workload_describe(const Workload *workload, Text *text) {
   const char *separator = "";
   for (int i = 0; i < workload->tensors.count; i++) {
     const HostTensor *tensor = &workload->tensors.items[i];
-    if (workload->problem.tensors[i].is_output)
+    if (workload->problem.tensors[i].is_output && !workload->problem.tensors[i].is_updated)
       continue;
     text_append(text, "%s%s %s [", separator, tensor->name, attnc_dtype_name(tensor->dtype));
     for (int axis = 0; axis < tensor->rank; axis++)

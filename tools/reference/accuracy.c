@@ -41,7 +41,7 @@ static double row_norm(const Expected *expected, int64_t row) {
   const double *values = &expected->values[row * expected->width];
   double squares = 0;
   for (int64_t i = 0; i < expected->width; i++)
-    squares += values[i] * values[i];
+    squares += isfinite(values[i]) ? values[i] * values[i] : 0;
   return fmax(sqrt(squares), expected->rows[row].least_norm);
 }
 
@@ -50,7 +50,8 @@ static double row_distance(const Expected *expected, int64_t row, const HostTens
   for (int64_t i = 0; i < expected->width; i++) {
     double got, wanted = expected->values[row * expected->width + i];
     tensor_load(result, expected->rows[row].index * expected->width + i, 1, &got);
-    if (got != wanted) /* equal infinities are no distance apart */
+    bool kept_nan = isnan(got) && isnan(wanted) && result->before;
+    if (got != wanted && !kept_nan) /* equal infinities are no distance apart */
       squares += (got - wanted) * (got - wanted);
   }
   return sqrt(squares);
@@ -83,15 +84,19 @@ static void measure_lse(const Expected *expected, const HostTensor *result, Verd
   verdict->error = verdict->row_error;
 }
 
-/* Outputs start as NaN, so this also finds what a kernel never wrote, in rows that a sample leaves out. */
+/* Outputs start as NaN, so this also finds what a kernel never wrote, in rows that a sample leaves out. A tensor that
+ * changes in place may keep those that it had. */
 static void count_nans(const HostTensor *result, Verdict *verdict) {
-  double values[CHUNK];
+  double values[CHUNK], earlier[CHUNK] = {0};
+  HostTensor before = tensor_before(result);
   int64_t elements = tensor_elements(result);
   for (int64_t first = 0; first < elements; first += CHUNK) {
     int64_t count = elements - first < CHUNK ? elements - first : CHUNK;
     tensor_load(result, first, count, values);
+    if (result->before)
+      tensor_load(&before, first, count, earlier);
     for (int64_t i = 0; i < count; i++)
-      if (isnan(values[i]) && verdict->nan_count++ == 0)
+      if (isnan(values[i]) && !isnan(earlier[i]) && verdict->nan_count++ == 0)
         verdict->first_nan = first + i;
   }
 }
@@ -104,7 +109,7 @@ Verdict accuracy_judge(const Expected *expected, const HostTensor *result) {
     measure_rows(expected, result, &verdict);
   count_nans(result, &verdict);
   for (int64_t i = 0; i < expected->row_count * expected->width; i++)
-    verdict.nan_is_correct |= isnan(expected->values[i]);
+    verdict.nan_is_correct |= isnan(expected->values[i]) && !expected->rows[i / expected->width].exact;
   verdict.passed = verdict.nan_count == 0 && verdict.error <= expected->limit &&
                    verdict.row_error <= ROW_LIMIT_FACTOR * expected->limit;
   return verdict;

@@ -115,6 +115,19 @@ attnc_status tensor_allocate(HostTensor *tensor, attnc_error *error) {
   return ATTNC_OK;
 }
 
+attnc_status tensor_remember(HostTensor *tensor, attnc_error *error) {
+  HostTensor copy = *tensor;
+  TRY(tensor_allocate(&copy, error));
+  tensor->before = memcpy(copy.data, tensor->data, tensor_bytes(tensor));
+  return ATTNC_OK;
+}
+
+HostTensor tensor_before(const HostTensor *tensor) {
+  HostTensor view = *tensor;
+  view.data = tensor->before ? tensor->before : tensor->data;
+  return view;
+}
+
 const HostTensor *tensors_find(const TensorSet *set, const char *name) {
   for (int i = 0; i < set->count; i++)
     if (strcmp(set->items[i].name, name) == 0)
@@ -123,7 +136,9 @@ const HostTensor *tensors_find(const TensorSet *set, const char *name) {
 }
 
 void tensors_free(TensorSet *set) {
-  for (int i = 0; i < set->count; i++)
+  for (int i = 0; i < set->count; i++) {
     free(set->items[i].data);
+    free(set->items[i].before);
+  }
   set->count = 0;
 }

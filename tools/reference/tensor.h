@@ -9,7 +9,8 @@ typedef struct {
   attnc_dtype dtype;
   int rank;
   int64_t shape[ATTNC_MAX_RANK];
-  void *data; /* owned; NULL while only the shape is known */
+  void *data;   /* owned; NULL while only the shape is known */
+  void *before; /* owned; what a tensor that changes in place holds before a launch, else NULL */
 } HostTensor;
 
 typedef struct {
@@ -25,6 +26,12 @@ attnc_status tensor_check_size(const HostTensor *tensor, attnc_error *error);
 
 /* Gives the tensor zeroed storage. */
 attnc_status tensor_allocate(HostTensor *tensor, attnc_error *error);
+
+/* Keeps a copy of the data in `before`. */
+attnc_status tensor_remember(HostTensor *tensor, attnc_error *error);
+
+/* The tensor as a launch finds it. It owns nothing. */
+HostTensor tensor_before(const HostTensor *tensor);
 
 /* Converts `count` elements, from the flat index `first` on. Storing rounds to nearest even and saturates. */
 void tensor_load(const HostTensor *tensor, int64_t first, int64_t count, double *values);
