@@ -31,7 +31,8 @@ void emit_initialize(void) {
       "attnc",
       "-amdgpu-codegenprepare-break-large-phis=false", /* accumulators stay in whole register tuples */
       "-structurizecfg-skip-uniform-regions",          /* scalar branches stay plain branches */
-      "-disable-machine-sink",                         /* instructions stay where the passes put them */
+      "-disable-lsr",
+      "-disable-machine-sink", /* instructions stay where the passes put them */
   };
   LLVMParseCommandLineOptions(COUNT(options), options, NULL);
 }
@@ -103,12 +104,33 @@ typedef struct {
   LLVMModuleRef module;
   LLVMTargetMachineRef machine;
   char *fault; /* the first error that code generation reported */
+  bool *again; /* set if a function spilled and may now use more registers */
+  Op source;
 } Emission;
+
+typedef struct {
+  Emission *emission;
+  const char *warning;
+} Spill;
+
+static void relieve_spill(Builder *b, Op module, const void *data) {
+  const Spill *spill = data;
+  FOR_EACH_OP(op, body(module, 0))
+    if (op_is(op, "llvm.func") && strstr(spill->warning, ir_format(b, "'%s'", text_attribute(op, "sym_name"))))
+      *spill->emission->again |= spill->emission->target->vendor->grant_registers(b, op);
+}
 
 static void note_diagnostic(LLVMDiagnosticInfoRef diagnostic, void *data) {
   Emission *emission = data;
-  if (LLVMGetDiagInfoSeverity(diagnostic) == LLVMDSError && !emission->fault)
+  LLVMDiagnosticSeverity severity = LLVMGetDiagInfoSeverity(diagnostic);
+  if (severity == LLVMDSError && !emission->fault) {
     emission->fault = LLVMGetDiagInfoDescription(diagnostic);
+  } else if (severity == LLVMDSWarning && emission->target->vendor->grant_registers) {
+    char *warning = LLVMGetDiagInfoDescription(diagnostic);
+    if (strstr(warning, "stack frame size"))
+      ir_run(emission->source, relieve_spill, &(Spill){emission, warning});
+    LLVMDisposeMessage(warning);
+  }
 }
 
 static attnc_status optimise(Emission *emission, attnc_error *error) {
@@ -151,12 +173,13 @@ static attnc_status generate(Emission *emission, EmitStage stage, CompileResult 
   return status;
 }
 
-attnc_status emit_code(const Target *target, Op module, EmitStage stage, CompileResult *result, attnc_error *error) {
+static attnc_status emit_once(const Target *target, Op module, EmitStage stage, CompileResult *result, bool *again,
+                              attnc_error *error) {
   LLVMTargetRef backend;
   char *fault;
   if (LLVMGetTargetFromTriple(target->vendor->triple, &backend, &fault))
     return fail_with(error, fault);
-  Emission emission = {target};
+  Emission emission = {target, .again = again, .source = module};
   LLVMTargetMachineOptionsRef options = LLVMCreateTargetMachineOptions();
   LLVMTargetMachineOptionsSetCPU(options, target->cpu);
   LLVMTargetMachineOptionsSetFeatures(options, target->features);
@@ -171,4 +194,14 @@ attnc_status emit_code(const Target *target, Op module, EmitStage stage, Compile
   LLVMContextDispose(context);
   LLVMDisposeTargetMachine(emission.machine);
   return status;
+}
+
+/* Fewer waves on a SIMD cost less than scratch memory does. */
+attnc_status emit_code(const Target *target, Op module, EmitStage stage, CompileResult *result, attnc_error *error) {
+  for (bool again = true; again;) {
+    again = false;
+    result->code_size = 0;
+    TRY(emit_once(target, module, stage, result, &again, error));
+  }
+  return ATTNC_OK;
 }

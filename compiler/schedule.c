@@ -22,6 +22,9 @@ static const struct {
     KEY(direct, 0, 1),     /* copy to shared memory without passing through registers, where possible */
     KEY(shared_q, 0, 1),   /* keep the queries in shared memory */
     KEY(lookahead, 0, 32), /* matrix instructions between a shared-memory read and its use */
+    KEY(keep_pace, 0, 1),  /* a wave lowers its priority as it nears the next sync, so that all arrive together */
+    KEY(stagger, 0, 1),    /* half of the waves run one sync behind the others */
+    KEY(resident, 0, 8),   /* waves that must fit on one SIMD, which bounds their registers; by default 2 */
 };
 
 static int *value_of(const Schedule *schedule, int key) { return (int *)((char *)schedule + keys[key].offset); }

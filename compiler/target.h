@@ -41,6 +41,8 @@ typedef struct {
   const char *lane_passes; /* an MLIR pipeline, from per-lane ops to those that translate to LLVM IR */
   const char *llvm_passes;
   void (*prepare_module)(LLVMModuleRef);
+  /* If set, lets a function that spilled use more registers. False if it has them all already. */
+  bool (*grant_registers)(Builder *, Op function);
   bool needs_linking; /* its object is machine code for LLD, and not the assembly text itself */
 
   /* How many lanes share a row of a product. */

@@ -237,5 +237,7 @@ def Tile_FlushOp : Tile_RingStep<"flush", "Drops the copies that were not wanted
 
 def Tile_SyncOp : Op<Tile_Dialect, "sync"> {
   let summary = "Waits for all waves: what they have landed becomes visible, and what they have released free";
+  let description = [{ With `half`, only that half of the waves takes part, and the other meets it at its next sync. }];
+  let arguments = (ins OptionalAttr<ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<1>]>>:$half);
   let assemblyFormat = "attr-dict";
 }

@@ -33,14 +33,14 @@ static attnc_status check_types(const Problem *problem, attnc_error *error) {
   return ATTNC_OK;
 }
 
-/* Short: the largest tiles would leave compute units idle, or would be half empty. */
+/* Short: even the smallest tiles give each compute unit at most one, or larger ones would be half empty. */
 static SizeClass size_class(const Problem *problem, int units) {
-  enum { TILE_ROWS = 256 };
+  enum { TILE_ROWS = 64 };
   if (!problem->seq_q)
     return SIZE_LONG;
   int64_t tiles_per_head = (problem->seq_q + TILE_ROWS - 1) / TILE_ROWS;
   double tiles = (double)tiles_per_head * problem->heads * (double)(problem->batch ? problem->batch : 1);
-  return tiles < units || problem->seq_q <= TILE_ROWS / 2 ? SIZE_SHORT : SIZE_LONG;
+  return tiles <= units || problem->seq_q <= TILE_ROWS ? SIZE_SHORT : SIZE_LONG;
 }
 
 static attnc_status resolve(const Request *request, Problem *problem, attnc_error *error) {

@@ -134,6 +134,9 @@ static attnc_status check_promise(const TensorSpec *spec, const BoundTensor *bou
       return fail(error, ATTNC_MISALIGNED,
                   "the rows of %s are %" PRId64 " bytes apart, but this plan needs less than %d" USE_UNALIGNED,
                   spec->name, bytes, MAX_ROW_STRIDE);
+    if (i == spec->row_axis && bytes && bound->strides[i] < bound->sizes[spec->rank - 1])
+      return fail(error, ATTNC_MISALIGNED,
+                  "the rows of %s overlap in part, which this plan does not allow" USE_UNALIGNED, spec->name);
   }
   return ATTNC_OK;
 }

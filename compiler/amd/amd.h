@@ -4,7 +4,7 @@
 
 #include "compiler/lanes/lowering.h"
 
-enum { WAVE_SIZE = 64 };
+enum { WAVE_SIZE = 64, SIMDS = 4 };
 
 /* Lanes that reach the LDS in the same cycle, as masks that end with 0. Only they can conflict. */
 typedef struct {
@@ -41,6 +41,7 @@ bool amd_transposes(const Chip *chip, const SlotLayout *slot, const Layout *tile
 /* ---- kernel.c ---- */
 
 void amd_lower_kernel(Lowering *l, Op kernel);
+bool amd_grant_registers(Builder *b, Op function);
 Val amd_join_lanes(Lowering *l, Val value, int distance, Val (*join)(Builder *, Val, Val));
 extern const OpLowering amd_lowerings[];
 

@@ -17,6 +17,7 @@ static const Vendor amd = {
     /* No instcombine: it would move instructions out of their places. The attributor drops unused kernel inputs. */
     .llvm_passes = "function(lower-expect,early-cse,instsimplify,adce,loop(loop-rotate)),amdgpu-attributor",
     .prepare_module = prepare_module,
+    .grant_registers = amd_grant_registers,
     .needs_linking = true,
     .row_lanes = amd_row_lanes,
     .mma_layouts = amd_mma_layouts,

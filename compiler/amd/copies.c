@@ -25,10 +25,10 @@ static Buffer open_buffer(Lowering *l, const View *view, Val row, Val wanted, co
   int tile_rows = digits_size_along(&layout->reg, ROW) * digits_size_along(&layout->lane, ROW) *
                   digits_size_along(&layout->wave, ROW);
   Val zero = ir_i32(b, 0), row_bytes = view_row_bytes(l, view, b->i32);
-  Val rows = ir_min(b, ir_sub(b, view->rows, row), ir_i32(b, tile_rows));
-  Val bytes =
-      ir_add(b, ir_mul(b, rows, row_bytes), ir_sub(b, ir_i32(b, view->columns * view->element_bytes), row_bytes));
-  bytes = ir_select(b, ir_and(b, wanted, ir_compare(b, rows, CMP_GT, zero)), bytes, zero);
+  /* Not a clamp: LLVM would make that v_med3, and then loop over the lanes for the descriptor. */
+  Val rows = ir_min(b, ir_sub(b, ir_max(b, ir_select(b, wanted, view->rows, zero), row), row), ir_i32(b, tile_rows));
+  /* Aligned rows either follow one another or all coincide. */
+  Val bytes = ir_mul(b, rows, ir_max(b, row_bytes, ir_i32(b, view->columns * view->element_bytes)));
   Val resource = VAL(b, "rocdl.make.buffer.rsrc", mlirLLVMPointerTypeGet(b->context, BUFFER_SPACE),
                      IN(view_address(l, view, row), ir_int(b, b->i16, 0), VAL(b, "arith.extui", b->i64, IN(bytes)),
                         ir_i32(b, BUFFER_FLAGS)));
@@ -125,9 +125,13 @@ static void wait_for(Lowering *l, int loads, int lds_accesses) {
 }
 
 void amd_lower_sync(Lowering *l, Op op) {
-  (void)op;
+  Builder *b = l->b;
+  Val takes_part = ir_bool(b, true);
+  if (has(op, "half"))
+    takes_part = ir_compare(b, l->wave, int_attribute(op, "half") ? CMP_GE : CMP_LT, ir_i32(b, l->schedule.waves / 2));
   wait_for(l, MOST_LOADS, 0);
-  OP(l->b, "rocdl.s.barrier");
+  IR_IF(b, takes_part, NULL, 0)
+    OP(b, "rocdl.s.barrier");
 }
 
 /* ---- Rings ---- */

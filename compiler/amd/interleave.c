@@ -12,9 +12,14 @@
 
 typedef enum { MATRIX, READ, TRANSFER, FENCE, WORK } Kind;
 
+enum { PLAIN = 4, TRANSCENDENTAL = 16 }; /* cycles of vector instructions */
+
+/* Distances, in matrix instructions. */
 enum {
-  MATRIX_LATENCY = 2, /* matrix instructions after which a result is ready without a stall */
-  READ_LATENCY = 2,
+  MATRIX_LATENCY = 2, /* until a result is ready without a stall */
+  READ_LATENCY = 2,   /* of an LDS read when the LDS is idle */
+  BARRIER_LEAD = 6,   /* from a barrier to the first use of a read behind it */
+  NEARLY_AS_URGENT = 4,
 };
 
 typedef struct Node {
@@ -30,12 +35,15 @@ typedef struct Node {
 
 typedef struct {
   Builder *b;
-  int lookahead;
+  const Schedule *schedule;
   Op end; /* placed ops go before it */
   Node *nodes;
   int count, matrix_count;
   Map node_of;
-  int slot, last_read_slot, spent;
+  Node **queue; /* by due slot; ends with NULL */
+  int slot, spent;
+  int reads_until;  /* reads that are due by this slot may go now */
+  const Node *last; /* that takes an instruction */
 } Stretch;
 
 /* ---- The graph ---- */
@@ -46,15 +54,20 @@ static bool is_free(Op op) {
          op_is(op, "llvm.getelementptr");
 }
 
-/* In quarters of the time that an ordinary vector instruction takes. */
+static bool feeds_only(Op op, const char *name) {
+  MlirOpOperand use = mlirValueGetFirstUse(result(op, 0));
+  return use.ptr && !mlirOpOperandGetNextUse(use).ptr && op_is(mlirOpOperandGetOwner(use), name);
+}
+
+/* Ops that LLVM will fuse into their user, as in v_bfe and v_add3, cost nothing. Pairs become v_perm and v_max3. */
 static int cost_of(Op op) {
-  if (op_is(op, "llvm.insertelement") && bits_of(type_of(operand(op, 1))) < 32)
-    return 2;
-  if (op_is(op, "arith.maxnumf"))
-    return 2; /* pairs become v_max3 */
+  if ((op_is(op, "llvm.insertelement") && bits_of(type_of(operand(op, 1))) < 32) || op_is(op, "arith.maxnumf"))
+    return PLAIN / 2;
   if (op_is(op, "rocdl.exp2") || op_is(op, "rocdl.log") || op_is(op, "rocdl.rcp"))
-    return 16;
-  return is_free(op) ? 0 : 4;
+    return TRANSCENDENTAL;
+  bool fuses = (op_is(op, "arith.shrui") && feeds_only(op, "arith.andi")) ||
+               (op_is(op, "arith.addi") && feeds_only(op, "arith.addi"));
+  return is_free(op) || fuses ? 0 : PLAIN;
 }
 
 static Kind kind_of(Builder *b, Op op) {
@@ -113,7 +126,7 @@ static void link_nodes(Stretch *s) {
     for (int i = 0; i < node->need_count; i++)
       node->after_matrix |= node->needs[i]->kind == MATRIX || node->needs[i]->after_matrix;
     node->is_vector = is_vector(node);
-    node->cost = node->kind != WORK ? 0 : node->is_vector ? cost_of(node->op) : !is_free(node->op);
+    node->cost = node->kind != WORK ? 0 : node->is_vector || region_count(node->op) ? cost_of(node->op) : 0;
     fence = node->kind == FENCE ? node : fence;
     transfer = node->kind == TRANSFER ? node : transfer;
   }
@@ -137,6 +150,12 @@ static void find_due_slots(Stretch *s) {
 
 /* ---- Placing ---- */
 
+static void hold_order(Builder *b) { OP(b, "rocdl.sched.barrier", ATTRS({"mask", attr_i32(b, 0)})); }
+
+static bool is_scalar(const Node *node) {
+  return node->kind == WORK && !node->cost && !node->is_vector && !is_free(node->op);
+}
+
 static void place(Stretch *s, Node *node) {
   if (node->placed)
     return;
@@ -146,59 +165,103 @@ static void place(Stretch *s, Node *node) {
   node->placed = true;
   node->slot = s->slot;
   s->spent += node->cost;
-  if (node->kind == READ)
-    s->last_read_slot = s->slot;
+  if (node->kind != WORK || node->cost || is_scalar(node)) {
+    hold_order(s->b);
+    s->last = node;
+  }
 }
 
-/* Whether placing it now would neither stall nor pull along anything but work. */
+/* Whether placing it now would neither stall nor pull along anything that takes vector time. */
 static bool is_ready(const Stretch *s, const Node *node) {
   for (int i = 0; i < node->need_count; i++) {
     const Node *need = node->needs[i];
-    if (need->placed ? need->kind == MATRIX && s->slot < need->slot + MATRIX_LATENCY
-                     : need->kind != WORK || !is_ready(s, need))
+    if (need->placed ? (need->kind == MATRIX && s->slot < need->slot + MATRIX_LATENCY) ||
+                           (need == s->last && need->cost == TRANSCENDENTAL)
+                     : need->kind != WORK || (need->cost && node->kind == WORK) || !is_ready(s, need))
       return false;
   }
   return true;
 }
 
-static bool has_placed_needs(const Stretch *s, const Node *node) {
+static bool follows_fence(const Node *node) {
   for (int i = 0; i < node->need_count; i++)
-    if (!node->needs[i]->placed)
-      return false;
-  return is_ready(s, node);
+    if (node->needs[i]->kind == FENCE && !node->needs[i]->placed)
+      return true;
+  return false;
 }
 
-/* A fence waits for the reads before it, so it gives them time to finish unless the reads behind it are overdue. */
-static void place_reads(Stretch *s, Node **queue, int next) {
-  for (; *queue && (*queue)->due <= next + s->lookahead; queue++) {
-    Node *read = *queue;
-    if (read->placed || read->kind != READ)
-      continue;
-    if (!is_ready(s, read) && read->due > next + 1 && s->slot < s->last_read_slot + READ_LATENCY)
-      return;
-    place(s, read);
-  }
+static Node *next_of_kind(const Stretch *s, Kind kind) {
+  Node **next = s->queue;
+  while (*next && ((*next)->placed || (*next)->kind != kind))
+    next++;
+  return *next;
 }
 
-static void place_transfer(Stretch *s) {
+static Node *first_unplaced(const Stretch *s, Kind kind) {
+  for (Node *node = s->nodes; node < s->nodes + s->count; node++)
+    if (!node->placed && node->kind == kind)
+      return node;
+  return NULL;
+}
+
+static bool place_read(Stretch *s) {
+  Node *read = next_of_kind(s, READ);
+  if (!read || read->due > s->reads_until || follows_fence(read))
+    return false;
+  place(s, read);
+  return true;
+}
+
+static bool place_scalar(Stretch *s) {
   for (Node *node = s->nodes; node < s->nodes + s->count; node++) {
-    if (node->kind == TRANSFER && !node->placed) {
-      if (is_ready(s, node))
-        place(s, node);
-      return;
+    if (!node->placed && is_scalar(node) && !node->after_matrix && is_ready(s, node)) {
+      place(s, node);
+      return true;
     }
   }
+  return false;
 }
 
-static void place_work(Stretch *s, Node **queue, int budget) {
-  for (; *queue; queue++) {
-    Node *node = *queue;
-    if (node->placed || node->kind != WORK || !has_placed_needs(s, node))
+/* The most urgent vector work; or work nearly as urgent, if that is of the kind asked for. */
+static Node *pick_work(const Stretch *s, bool transcendental) {
+  Node *first = NULL;
+  for (Node **next = s->queue; *next && (!first || (*next)->due <= first->due + NEARLY_AS_URGENT); next++) {
+    if ((*next)->placed || !(*next)->cost || !is_ready(s, *next))
       continue;
-    if (node->cost && s->spent + node->cost / 2 > budget)
-      return;
-    place(s, node);
+    if (((*next)->cost == TRANSCENDENTAL) == transcendental)
+      return *next;
+    first = first ? first : *next;
   }
+  return first;
+}
+
+/* Fills the gap after a matrix instruction. While a transcendental runs, the wave is free to issue reads and scalar
+ * work. */
+static void fill_gap(Stretch *s, int budget) {
+  if (!place_read(s))
+    place_scalar(s);
+  for (Node *work = pick_work(s, true); work && s->spent + work->cost / 2 <= budget; work = pick_work(s, false)) {
+    place(s, work);
+    for (int i = 0; work->cost == TRANSCENDENTAL && i < 2; i++)
+      if (!place_read(s))
+        place_scalar(s);
+  }
+  while (place_read(s)) {
+  }
+  Node *transfer = first_unplaced(s, TRANSFER);
+  if (transfer && is_ready(s, transfer))
+    place(s, transfer);
+}
+
+/* A fence goes as late as the reads behind it allow, by when those before it have finished. */
+static void place_due_fences(Stretch *s) {
+  Node *read = next_of_kind(s, READ), *transfer = first_unplaced(s, TRANSFER);
+  Node *waiting = read                                        ? (read->due <= s->slot + BARRIER_LEAD ? read : NULL)
+                  : s->slot + BARRIER_LEAD >= s->matrix_count ? transfer
+                                                              : NULL;
+  for (int i = 0; waiting && i < waiting->need_count; i++)
+    if (waiting->needs[i]->kind == FENCE)
+      place(s, waiting->needs[i]);
 }
 
 static int by_due_slot(const void *x, const void *y) {
@@ -206,41 +269,58 @@ static int by_due_slot(const void *x, const void *y) {
   return a->due != b->due ? a->due - b->due : (int)(a - b);
 }
 
-static void hold_order(Builder *b) { OP(b, "rocdl.sched.barrier", ATTRS({"mask", attr_i32(b, 0)})); }
-
 static void order_stretch(Stretch *s) {
   link_nodes(s);
   find_due_slots(s);
-  Node **queue = NEW(s->b, Node *, s->count + 1);
+  s->queue = NEW(s->b, Node *, s->count + 1);
   int total = 0;
   for (int i = 0; i < s->count; i++) {
-    queue[i] = &s->nodes[i];
+    s->queue[i] = &s->nodes[i];
     total += s->nodes[i].cost;
   }
-  qsort((void *)queue, (size_t)s->count, sizeof *queue, by_due_slot);
+  qsort((void *)s->queue, (size_t)s->count, sizeof *s->queue, by_due_slot);
 
-  /* The first reads have nothing ahead of them, so a share of the work covers their wait. */
+  /* Reads draw ahead gradually, since a burst from every wave would queue in the LDS. The first ones have nothing to
+   * hide behind but a share of the vector work. */
   ir_before(s->b, s->end);
   s->slot = -1;
-  s->last_read_slot = -1 - READ_LATENCY;
-  for (Node *matrix = s->nodes; matrix <= s->nodes + s->count; matrix++) {
-    bool done = matrix == s->nodes + s->count;
-    if (!done && matrix->kind != MATRIX)
+  s->reads_until = READ_LATENCY + 1;
+  place_due_fences(s);
+  while (place_read(s)) {
+  }
+  fill_gap(s, total * READ_LATENCY / (s->matrix_count + READ_LATENCY));
+  for (Node *matrix = s->nodes; matrix < s->nodes + s->count; matrix++) {
+    if (matrix->kind != MATRIX)
       continue;
-    place_reads(s, queue, s->slot + 1);
-    place_transfer(s);
-    place_work(s, queue, total * (s->slot + 1 + READ_LATENCY) / (s->matrix_count + READ_LATENCY));
-    if (done)
-      break;
     for (int i = 0; i < matrix->need_count; i++)
       place(s, matrix->needs[i]);
-    hold_order(s->b);
     s->slot++;
     place(s, matrix);
-    hold_order(s->b);
+    place_due_fences(s);
+    int furthest = s->slot + 1 + s->schedule->lookahead;
+    s->reads_until = s->reads_until + 2 < furthest ? s->reads_until + 2 : furthest;
+    fill_gap(s, total * (s->slot + 1 + READ_LATENCY) / (s->matrix_count + READ_LATENCY));
   }
   for (int i = 0; i < s->count; i++)
     place(s, &s->nodes[i]);
+}
+
+/* Left alone, the older of a SIMD's waves runs ahead to the barrier, and the other then has no one to fill its gaps.
+ * With a priority that falls along the way, whichever is behind goes first. */
+static void set_priorities(const Stretch *s) {
+  static const int percent_done[] = {90, 70, 40, 0}; /* by priority */
+  const Node *barrier = NULL;
+  for (const Node *node = s->nodes; node < s->nodes + s->count; node++)
+    barrier = op_is(node->op, "rocdl.s.barrier") ? node : barrier;
+  for (int priority = 0; barrier && priority < COUNT(percent_done); priority++) {
+    int slot = (barrier->slot + 1 + s->matrix_count * percent_done[priority] / 100) % s->matrix_count;
+    for (const Node *node = s->nodes; node < s->nodes + s->count; node++) {
+      if (node->kind == MATRIX && node->slot == slot) {
+        ir_before(s->b, percent_done[priority] ? node->op : barrier->op);
+        OP(s->b, "rocdl.s.setprio", ATTRS({"priority", mlirIntegerAttrGet(s->b->i16, priority)}));
+      }
+    }
+  }
 }
 
 /* ---- Stretches ---- */
@@ -253,8 +333,8 @@ static bool ends_stretch(Builder *b, Op op) {
   return op_is(op, "scf.for") || !op_after(op).ptr;
 }
 
-static void order_ops(Builder *b, int lookahead, Op first, Op end) {
-  Stretch s = {b, lookahead, end};
+static void order_ops(Builder *b, const Schedule *schedule, Op first, Op end) {
+  Stretch s = {b, schedule, end};
   for (Op op = first; op.ptr != end.ptr; op = op_after(op)) {
     s.count++;
     s.matrix_count += op_starts(op, "rocdl.mfma");
@@ -269,22 +349,26 @@ static void order_ops(Builder *b, int lookahead, Op first, Op end) {
     map_put(b, &s.node_of, op.ptr, &s.nodes[i]);
   }
   order_stretch(&s);
+  if (schedule->keep_pace && op_is(mlirOperationGetParentOperation(end), "scf.for"))
+    set_priorities(&s);
 }
 
-static void order_block(Builder *b, int lookahead, MlirBlock block) {
+static void order_block(Builder *b, const Schedule *schedule, MlirBlock block) {
   Op first = mlirBlockGetFirstOperation(block);
   FOR_EACH_OP(op, block) {
     if (!ends_stretch(b, op))
       continue;
-    order_ops(b, lookahead, first, op);
+    order_ops(b, schedule, first, op);
     first = op_after(op);
     if (region_count(op))
-      order_block(b, lookahead, body(op, 0));
+      order_block(b, schedule, body(op, 0));
   }
 }
 
 void amd_interleave(Builder *b, Op module) {
   Ops functions = ir_find(b, module, "llvm.func");
-  for (int i = 0; i < functions.count; i++)
-    order_block(b, schedule_of(b, functions.at[i]).lookahead, body(functions.at[i], 0));
+  for (int i = 0; i < functions.count; i++) {
+    Schedule schedule = schedule_of(b, functions.at[i]);
+    order_block(b, &schedule, body(functions.at[i], 0));
+  }
 }

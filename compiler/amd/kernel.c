@@ -124,17 +124,29 @@ static void declare_lds(Lowering *l, const char *name) {
   b->place = inside;
 }
 
-static void set_attributes(Lowering *l, int threads) {
-  Builder *b = l->b;
-  /* Two waves on a SIMD, with 256 registers each, unless one wave's rows need the accumulation registers too. */
-  bool alone = l->schedule.rows / l->schedule.waves > 32;
+static int resident_waves(const Schedule *schedule) { return schedule->resident ? schedule->resident : 2; }
+
+/* With warn-stack-size, LLVM reports any spill. */
+static void set_attributes(Builder *b, Op function, const Schedule *schedule) {
+  int threads = WAVE_SIZE * schedule->waves;
   const char *settings =
       ir_format(b,
                 "[[\"amdgpu-flat-work-group-size\", \"%d,%d\"], [\"amdgpu-waves-per-eu\", \"%d\"], "
+                "[\"warn-stack-size\", \"0\"], "
                 "[\"amdgpu-ieee\", \"false\"], [\"denormal-fp-math-f32\", \"preserve-sign,preserve-sign\"]]",
-                threads, threads, alone ? 1 : 2);
-  ir_set(l->function, "CConv", attr_parse(b, "#llvm.cconv<amdgpu_kernelcc>"));
-  ir_set(l->function, "passthrough", attr_parse(b, settings));
+                threads, threads, resident_waves(schedule));
+  ir_set(function, "CConv", attr_parse(b, "#llvm.cconv<amdgpu_kernelcc>"));
+  ir_set(function, "passthrough", attr_parse(b, settings));
+}
+
+bool amd_grant_registers(Builder *b, Op function) {
+  Schedule schedule = schedule_of(b, function);
+  schedule.resident = resident_waves(&schedule) - 1;
+  if (schedule.resident < 1 || SIMDS * schedule.resident < schedule.waves)
+    return false;
+  ir_set(function, "schedule", attr_text(b, schedule_text(b, &schedule)));
+  set_attributes(b, function, &schedule);
+  return true;
 }
 
 void amd_lower_kernel(Lowering *l, Op kernel) {
@@ -155,5 +167,5 @@ void amd_lower_kernel(Lowering *l, Op kernel) {
     declare_lds(l, lds);
   else
     mlirOperationDestroy(definition(l->shared));
-  set_attributes(l, threads);
+  set_attributes(b, l->function, &l->schedule);
 }

@@ -125,7 +125,8 @@ typedef struct {
   const LaneGroups *groups;
 } Traffic;
 
-static int bank_cycles(const Traffic *traffic, const SlotLayout *slot) {
+/* Mostly the cycles taken. Each colliding pair adds a little, so that a search sees progress before it saves one. */
+static int bank_cost(const Traffic *traffic, const SlotLayout *slot) {
   int offsets[WAVE_SIZE] = {0}, cycles = 0, units = 4 * traffic->groups->banks / traffic->bytes;
   for (int lane = 1; lane < WAVE_SIZE; lane++) {
     int lowest = lane & -lane;
@@ -138,8 +139,9 @@ static int bank_cycles(const Traffic *traffic, const SlotLayout *slot) {
       int *count = &hits[offsets[lane] / traffic->bytes % units];
       *count += (int)(*group >> lane & 1);
       most = *count > most ? *count : most;
+      cycles += *group >> lane & 1 ? *count : 0;
     }
-    cycles += most;
+    cycles += 16 * most;
   }
   return cycles * traffic->count;
 }
@@ -173,7 +175,7 @@ static int cost_of(Arrangement *a, const Traffic *traffic, int count) {
   arrange(a);
   int cycles = 0;
   for (int i = 0; i < count; i++)
-    cycles += bank_cycles(&traffic[i], &a->slot);
+    cycles += bank_cost(&traffic[i], &a->slot);
   return cycles;
 }
 

@@ -1,28 +1,47 @@
-/* The shipped schedules. docs/performance.md has the figures behind them. */
+/* The shipped schedules. docs/performance.md has the figures behind them.
+ *
+ * Two workgroups of four waves share a compute unit. Each one's loads, barriers, start and end then hide behind the
+ * other's arithmetic, which the model rates above one workgroup of eight waves, staggered or not. */
 #include "compiler/amd/amd.h"
 
-/* One block's second product runs beside the next block's first, with one sync between them. */
-#define SECOND_HALF "exp,sum,round,pv,mask@1,max@1,shift@1,rescale@1"
-#define TWO_SLOTS "order=qk@1,k.land@2,v.land,sync,k@3,v@1," SECOND_HALF
-
 #define FORWARD "attn.attention"
+#define FORWARD_BASE "rows=128 waves=4 mma=32 lazy=8 spread=8 lookahead=6 "
+
+/* In every order, one block's softmax and second product run beside the next block's first product. */
+#define SECOND_HALF "exp,sum,round,pv,mask@1,max@1,shift@1,rescale@1"
+#define ONE_SLOT "order=v.land,v@1,qk@1,sync,k.land@2,k@3," SECOND_HALF ",sync"
+#define TWO_SLOTS "order=qk@1,k.land@2,v.land,sync,k@3,v@1," SECOND_HALF
+#define STAGGERED "stagger=1 order=qk@1,k.land@3,v.land@1,sync,k@4,v@2," SECOND_HALF ",sync"
 
 const ScheduleRow cdna3_schedules[] = {
-    {FORWARD, 0, 0, NULL, "rows=256 keys=32 waves=8 mma=32 lazy=8 spread=8 lookahead=8 " TWO_SLOTS},
-    {FORWARD, 0, 64, NULL, "keys=64"},
-    {FORWARD, 0, 0, "short", "rows=128 waves=4"},
-    {FORWARD, 129, 0, NULL,
-     "rows=128 keys=32 waves=8 mma=16 order=k.land@1,sync,k@2,qk@1,v.land,sync,v@1," SECOND_HALF},
+    {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=32 " ONE_SLOT},
+    {FORWARD, 129, 0, NULL, "resident=1"},
+    {FORWARD, 0, 0, "short", "rows=64 mma=16"},
     {0},
 };
 
 const ScheduleRow cdna4_schedules[] = {
-    {FORWARD, 0, 0, NULL, "rows=256 keys=64 waves=8 mma=32 lazy=8 spread=8 direct=1 lookahead=6 " TWO_SLOTS},
-    {FORWARD, 0, 0, "short", "rows=128 waves=4"},
-    {FORWARD, 129, 0, NULL, "rows=128 keys=32 waves=8 mma=16"},
+    {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=64 direct=1 " TWO_SLOTS},
+    {FORWARD, 0, 0, "unaligned", "keys=32"},
+    {FORWARD, 129, 0, NULL, "resident=1"},
+    {FORWARD, 0, 0, "short", "rows=64 mma=16"},
     {0},
 };
 
 const char *const amd_variations[] = {
-    "rows=128 waves=4", "keys=32", "keys=64", "direct=0", "direct=1", "lookahead=4", "lookahead=12", NULL,
+    "keys=32",
+    "keys=64",
+    "direct=0",
+    "direct=1",
+    "lookahead=4",
+    "lookahead=10",
+    "rows=128 mma=32",
+    "rows=64 mma=16",
+    "rows=128 waves=8 mma=16 resident=2",
+    "direct=0 " ONE_SLOT,
+    TWO_SLOTS,
+    "rows=256 waves=8 mma=32 resident=2 " TWO_SLOTS,
+    "rows=256 waves=8 mma=32 resident=2 keep_pace=1 " TWO_SLOTS,
+    "rows=256 waves=8 mma=32 resident=2 " STAGGERED,
+    NULL,
 };

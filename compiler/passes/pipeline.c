@@ -166,12 +166,12 @@ static void plan_values(Pipeline *p) {
     plan_use(p, argument(sweep_body(p), 1 + i), 1, NULL);
 }
 
+/* Staggered waves are a sync apart, so it takes two to be sure of the order. */
 static bool syncs_between(const Pipeline *p, int after, int before) {
-  int period = p->schedule.step_count;
+  int period = p->schedule.step_count, syncs = 0;
   for (int time = after + 1; time < before; time++)
-    if (!strcmp(p->schedule.order[(time % period + period) % period].name, "sync"))
-      return true;
-  return false;
+    syncs += !strcmp(p->schedule.order[(time % period + period) % period].name, "sync");
+  return syncs > p->schedule.stagger;
 }
 
 /* A sync must part a slot's landing from its first use, and its last use from the next write to it. */
@@ -187,7 +187,8 @@ static int slots_needed(const Pipeline *p, const Copy *copy) {
   }
   const Step *landing = find_step(p, landing_name(p, copy));
   if (time_of(p, landing) < time_of(p, issue) || !syncs_between(p, time_of(p, landing), first_use))
-    ir_fail(p->b, "schedule: '%s' must be followed by '%s', then a sync, then its use", issue->name, landing->name);
+    ir_fail(p->b, "schedule: '%s' must be followed by '%s', then %s, then its use", issue->name, landing->name,
+            p->schedule.stagger ? "two syncs" : "a sync");
   int write = time_of(p, has(copy->fetch, "direct") ? issue : landing), slots = 1;
   while (!syncs_between(p, last_use, write + slots * p->schedule.step_count))
     slots++;
@@ -247,8 +248,9 @@ static void emit_op(Pipeline *p, Op op, int block) {
 
 /* Emits the steps whose lead lies in [least, most]. Blocks up to t + `known` are known to exist. */
 static void emit_turn(Pipeline *p, int least, int most, int known, bool *unsynced) {
+  bool is_steady = least == 0 && most > 0;
   for (const Step *step = p->schedule.order; step < p->schedule.order + p->schedule.step_count; step++) {
-    if (!strcmp(step->name, "sync") && *unsynced) {
+    if (!strcmp(step->name, "sync") && (*unsynced || is_steady)) {
       OP(p->b, "tile.sync");
       *unsynced = false;
     }
@@ -287,6 +289,12 @@ static void begin_turn(Pipeline *p, Val turn, const Val *values) {
     map_value(p->b, block_values(p, p->carried[i].block), p->carried[i].value, values[i]);
 }
 
+/* An extra sync sets the second half of the waves back, and one for the first half lets them catch up. */
+static void emit_stagger(Pipeline *p, int half) {
+  if (p->schedule.stagger)
+    OP(p->b, "tile.sync", ATTRS({"half", attr_i32(p->b, half)}));
+}
+
 static void emit_pipeline(Pipeline *p, Val *results) {
   Builder *b = p->b;
   Val first = operand(p->sweep, 0), last_block = ir_plus(b, operand(p->sweep, 1), -1);
@@ -300,13 +308,14 @@ static void emit_pipeline(Pipeline *p, Val *results) {
 
   Val *carried = NEW(b, Val, p->carried_count);
   collect_carried(p, carried);
+  emit_stagger(p, 1);
   IR_SCOPE(b, loop, ir_for_begin(b, first, last_block, ir_variables(b, carried, p->carried_count), p->carried_count)) {
     begin_turn(p, loop.index, carried);
-    unsynced = true;
     emit_turn(p, 0, NEWEST, 1, &unsynced);
     collect_carried(p, carried);
   }
 
+  emit_stagger(p, 0);
   begin_turn(p, last_block, carried);
   unsynced = true;
   emit_turn(p, 0, 0, 0, &unsynced);
@@ -319,6 +328,8 @@ static void emit_pipeline(Pipeline *p, Val *results) {
 static void pipeline(Builder *b, const Schedule *schedule, Op sweep) {
   Pipeline *p = NEW(b, Pipeline, 1);
   *p = (Pipeline){b, *schedule, schedule_find(schedule, "sync") >= 0, sweep};
+  if (schedule->stagger && (!p->synced || ir_find(b, sweep, "tile.stash").count))
+    ir_fail(b, "schedule: stagger needs syncs in the order, and a sweep that stashes nothing");
   gather_steps(p);
   find_slot_users(p);
   b->place = (Place){b->entry, mlirBlockGetFirstOperation(b->entry)};

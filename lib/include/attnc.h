@@ -97,7 +97,8 @@ typedef struct attnc_problem {
   int32_t v_head_dim; /* default: head_dim */
   int32_t causal;     /* anchored bottom-right */
   /* Zero promises that every row of a matrix operand starts at a multiple of 16 bytes, that its rows are under 8 MiB
-   * apart, and that it has no negative stride. Nonzero gives a slower plan that needs only a last stride of 1. */
+   * apart and do not partly overlap, and that it has no negative stride. Nonzero gives a slower plan that needs only a
+   * last stride of 1. */
   int32_t unaligned;
   int64_t batch, seq_q, seq_k; /* typical sizes: optional hints that affect speed only */
   double scale;                /* of the scores; read only if `has_scale`, else 1 / sqrt(head_dim) */

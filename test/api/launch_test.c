@@ -93,6 +93,7 @@ TEST(a_broken_alignment_promise_has_its_own_status) {
   start("hip:0", mock.recipe);
   REFUSED(tensors[Q].data = (void *)0x1002, ATTNC_MISALIGNED, "q starts at 0x1002");
   REFUSED(tensors[OUT].strides[2] = 68, ATTNC_MISALIGNED, "stride 2 of out is 136 bytes");
+  REFUSED(tensors[K].strides[1] = 8, ATTNC_MISALIGNED, "the rows of k overlap in part");
   REFUSED(tensors[K].strides[0] = -64000, ATTNC_MISALIGNED, "not negative");
   REFUSED(tensors[V].strides[1] = 4 << 20, ATTNC_MISALIGNED, "use a plan with unaligned set");
   tensors[V].strides[1] -= 8;

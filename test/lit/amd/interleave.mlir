@@ -3,14 +3,14 @@
 !factor = vector<4xf16>
 !sum = vector<16xf32>
 
-// Reads run one product ahead of their use, and the exponentials spread between the products.
+// Reads run ahead of their use, and the exponentials spread between the products.
 // CHECK-LABEL: @spread
+// CHECK-NEXT: llvm.load
 // CHECK-NEXT: llvm.load
 // CHECK-NEXT: llvm.load
 // CHECK-NEXT: rocdl.exp2
 // CHECK-NEXT: rocdl.exp2
 // CHECK-NEXT: rocdl.mfma
-// CHECK-NEXT: llvm.load
 // CHECK-NEXT: rocdl.exp2
 // CHECK-NEXT: rocdl.mfma
 // CHECK-NEXT: rocdl.exp2

@@ -34,6 +34,15 @@
 // RUN: %{run} | FileCheck %s --check-prefix DEEPER
 // DEEPER: tile.ring {direct} : memref<3x32x32xbf16
 
+// Staggered halves are a sync apart during the loop, so every order needs two.
+// REDEFINE: %{order} = first@1,k.land@3,sync,k@4,second,sync stagger=1
+// RUN: %{run} | FileCheck %s --check-prefix STAGGERED
+// STAGGERED: tile.ring {direct} : memref<4x32x32xbf16
+// STAGGERED: tile.sync {half = 1
+// STAGGERED-NEXT: scf.for
+// STAGGERED: scf.yield
+// STAGGERED: tile.sync {half = 0
+
 // Without syncs, the target orders the copies itself.
 // REDEFINE: %{order} = k@1,first@1,second buffers=4
 // RUN: %{run} | FileCheck %s --check-prefix UNSYNCED --implicit-check-not tile.sync --implicit-check-not tile.land
