@@ -45,9 +45,10 @@ typedef enum {
 
 // The timing model's only fitted parameters.
 typedef struct {
-  double gigahertz;             // the clock that the chip sustains
+  double gigahertz;             // the clock that the chip sustains with every compute unit busy
   double launch_microseconds;   // added to each launch
   double dispatch_microseconds; // from one workgroup's end to the start of the one that takes its place
+  double idle_boost;            // idle units leave power over: the clock is divided by the busy share to this power
 } attnc_sim_fit;
 
 ATTNC_SIM_API int attnc_sim_set_mode(attnc_sim_mode mode);

@@ -157,10 +157,11 @@ static bool parse(const Kernel *kernel, char *text, Syntax *syntax) {
   bool operand_follows =
       strcmp(name, "s_waitcnt") != 0 && strcmp(name, "buffer_inv") != 0 && strcmp(name, "buffer_wbl2") != 0;
   for (char *token; (token = next_token(&text, &comma)); operand_follows = comma) {
-    if (!operand_follows && syntax->modifier_count < MAX_MODIFIERS)
+    if (syntax->modifier_count == MAX_MODIFIERS || (operand_follows && syntax->operand_count == MAX_OPERANDS))
+      return false;
+    if (!operand_follows)
       syntax->modifiers[syntax->modifier_count++] = token;
-    else if (syntax->operand_count == MAX_OPERANDS ||
-             !parse_operand(kernel, token, &syntax->operands[syntax->operand_count++]))
+    else if (!parse_operand(kernel, token, &syntax->operands[syntax->operand_count++]))
       return false;
   }
   return true;
@@ -236,6 +237,9 @@ static bool decode_all(Kernel *kernel, LLVMDisasmContextRef disassembler) {
       return false;
     offset += size;
   }
+  for (Instruction *in = kernel->instructions; in < kernel->instructions + kernel->instruction_count; in++)
+    if (in->unit == UNIT_BRANCH)
+      in->target = instruction_at(kernel, in->offset + 4 + 4 * (int64_t)(int16_t)in->immediate);
   return append(kernel, (Instruction){.run = run_past_end}, strdup("(end of code)"), offset, 0);
 }
 
@@ -246,17 +250,28 @@ static void initialise(void) {
   small_floats_initialise();
 }
 
+void forget_instructions(Kernel *kernel) {
+  while (kernel->instruction_count)
+    free(kernel->instructions[--kernel->instruction_count].text);
+  free(kernel->instructions);
+  kernel->instructions = NULL;
+}
+
 hipError_t decode_kernel(Kernel *kernel) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
   pthread_once(&once, initialise);
-  kernel->instructions = calloc(kernel->code_bytes / 4 + 1, sizeof(Instruction));
-  if (!kernel->instructions)
-    return out_of_memory();
-  LLVMDisasmContextRef disassembler = LLVMCreateDisasmCPU("amdgcn-amd-amdhsa", kernel->chip->arch, NULL, 0, NULL, NULL);
-  bool decoded = decode_all(kernel, disassembler);
-  LLVMDisasmDispose(disassembler);
-  for (Instruction *in = kernel->instructions; in < kernel->instructions + kernel->instruction_count; in++)
-    if (in->unit == UNIT_BRANCH)
-      in->target = instruction_at(kernel, in->offset + 4 + 4 * (int64_t)(int16_t)in->immediate);
+  pthread_mutex_lock(&lock);
+  bool decoded = kernel->instructions;
+  if (!decoded) {
+    kernel->instructions = calloc(kernel->code_bytes / 4 + 1, sizeof(Instruction));
+    LLVMDisasmContextRef disassembler =
+        LLVMCreateDisasmCPU("amdgcn-amd-amdhsa", kernel->chip->arch, NULL, 0, NULL, NULL);
+    decoded = kernel->instructions && decode_all(kernel, disassembler);
+    LLVMDisasmDispose(disassembler);
+  }
+  if (!decoded)
+    forget_instructions(kernel);
+  pthread_mutex_unlock(&lock);
   return decoded ? hipSuccess : out_of_memory();
 }

@@ -123,7 +123,7 @@ ATTNC_SIM_API hipError_t hipGetDevicePropertiesR0600(DeviceProperties *propertie
   hipError_t status = check_device(device);
   if (status)
     return status;
-  const Chip *chip = devices[device];
+  const Chip *chip = devices[device]; // NOLINT(clang-analyzer-security.ArrayBound): check_device passed
   *properties = (DeviceProperties){.totalGlobalMem = (size_t)chip->memory_gibibytes << 30,
                                    .sharedMemPerBlock = chip->lds_bytes,
                                    .regsPerBlock = 65536,
@@ -221,12 +221,13 @@ ATTNC_SIM_API hipError_t hipModuleGetFunction(Kernel **function, Module *module,
   return fail(hipErrorNotFound, "the code object has no kernel named %s", name);
 }
 
-ATTNC_SIM_API hipError_t hipModuleLaunchKernel(const Kernel *function, unsigned grid_x, unsigned grid_y,
-                                               unsigned grid_z, unsigned block_x, unsigned block_y, unsigned block_z,
+ATTNC_SIM_API hipError_t hipModuleLaunchKernel(Kernel *function, unsigned grid_x, unsigned grid_y, unsigned grid_z,
+                                               unsigned block_x, unsigned block_y, unsigned block_z,
                                                unsigned dynamic_lds, void *stream, void **parameters, void **extra) {
   (void)stream;
   REQUIRE(function);
   hipError_t status = check_chip(function->chip);
+  status = status ? status : decode_kernel(function);
   if (status)
     return status;
   Launch launch;

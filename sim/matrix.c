@@ -35,8 +35,10 @@ static void unpack_item(float *restrict to, RegisterFile *file, const Operand *o
       to[lane] = as_float(format == FORMAT_XF32 ? row[lane] & ~0x1fffu : row[lane]);
   } else {
     const uint32_t *next = shift + bits > 32 ? row + LANES : row;
+    // NOLINTBEGIN(clang-analyzer-security.ArrayBound): the other formats are dealt with above
     EACH_LANE(lane)
       to[lane] = small_floats[format].values[bit_field(row[lane] | (uint64_t)next[lane] << 32, shift, bits)];
+    // NOLINTEND(clang-analyzer-security.ArrayBound)
   }
 }
 
@@ -68,9 +70,10 @@ static void apply_scales(Factor *factor, RegisterFile *file, const Instruction *
 
 // Adds four rows and sixteen columns of the product, which lie in four consecutive registers.
 static inline void multiply_tile(const Factor *a, const Factor *b, unsigned depth, unsigned row, unsigned column,
-                                 const uint32_t *from, uint32_t *to) {
+                                 uint32_t *to) {
   Floats sums[4][2] = {0};
   for (unsigned k = 0; k < depth; k++) {
+    // NOLINTNEXTLINE(clang-analyzer-core.UndefinedBinaryOperatorResult): unpack fills every k
     const Floats *columns = (const Floats *)(b->at[k] + column);
     for (unsigned i = 0; i < 4; i++) {
       float x = a->at[k][row + i];
@@ -80,7 +83,7 @@ static inline void multiply_tile(const Factor *a, const Factor *b, unsigned dept
   }
   for (unsigned i = 0; i < 4; i++)
     for (unsigned j = 0; j < 2; j++)
-      ((Floats *)(to + i * LANES))[j] = sums[i][j] + ((const Floats *)(from + i * LANES))[j];
+      ((Floats *)(to + i * LANES))[j] += sums[i][j];
 }
 
 // Ignores the EXEC mask, as the hardware does.
@@ -106,7 +109,7 @@ static void run_matrix(Wave *wave, RegisterFile *file, const Instruction *in) {
     for (unsigned column = 0; column < side; column += 16) {
       // Groups of four rows fill the lanes first, then the registers.
       unsigned place = row / 4 * side + column, at = place / LANES * 4 * LANES + place % LANES;
-      multiply_tile(&factors[0], &factors[1], in->immediate, row, column, to + at, to + at);
+      multiply_tile(&factors[0], &factors[1], in->immediate, row, column, to + at);
     }
 }
 

@@ -31,8 +31,10 @@ static void *device_bytes(Wave *wave, uint64_t address, unsigned size, bool writ
   return (void *)address;
 }
 
-static uint32_t lane_dword(RegisterFile *file, const Operand *operand, unsigned dword, unsigned lane) {
-  return dword < operand->count ? row_of(file, operand->first + dword)[lane] : 0;
+static const Row zeros;
+
+static const uint32_t *address_row(RegisterFile *file, const Operand *operand, unsigned dword) {
+  return dword < operand->count ? row_of(file, operand->first + dword) : zeros;
 }
 
 // Wide loads and stores are cut at the bound dword by dword.
@@ -55,17 +57,25 @@ static void find_buffer_targets(Wave *wave, const Instruction *in, Targets *targ
     fault(wave, "the simulator has swizzled and lane-indexed buffers only as scratch memory");
   if (!targets->in_scratch && records && !bit_field(resource[3], 15, 4))
     fault(wave, "the buffer resource's data format is 0, which hardware takes as an unbound buffer");
-  EACH_SET_BIT(lane, active_lanes(file)) {
-    const Operand *address = &in->sources[VECTOR_ADDRESS];
-    uint32_t index = in->access.indexed ? lane_dword(file, address, 0, lane) : 0, offset = in->access.offsets[0];
-    offset += in->access.offset_in_register ? lane_dword(file, address, in->access.indexed, lane) : 0;
-    targets->addresses[lane] = base + scalar_offset + index * stride + offset;
-    if (targets->in_scratch) {
-      targets->addresses[lane] = (uint32_t)((base + scalar_offset) / LANES + offset);
-      targets->bytes[lane] = in->access.bytes;
-    } else if (in->access.indexed && stride) {
-      targets->bytes[lane] = index < records ? in->access.bytes : 0;
-    } else {
+  const Operand *address = &in->sources[VECTOR_ADDRESS];
+  const uint32_t *indices = in->access.indexed ? address_row(file, address, 0) : zeros;
+  const uint32_t *offsets = in->access.offset_in_register ? address_row(file, address, in->access.indexed) : zeros;
+  uint32_t constant = in->access.offsets[0], largest = 0;
+  if (targets->in_scratch) {
+    EACH_LANE(lane)
+      targets->addresses[lane] = (uint32_t)((base + scalar_offset) / LANES + offsets[lane] + constant);
+    return;
+  }
+  EACH_LANE(lane) {
+    targets->addresses[lane] = base + scalar_offset + indices[lane] * stride + (offsets[lane] + constant);
+    largest = MAX(largest, offsets[lane] + constant);
+  }
+  if (in->access.indexed && stride) {
+    EACH_LANE(lane)
+      targets->bytes[lane] = indices[lane] < records ? targets->bytes[lane] : 0;
+  } else if (scalar_offset + largest + in->access.bytes > records) {
+    EACH_SET_BIT(lane, active_lanes(file)) {
+      uint32_t offset = offsets[lane] + constant;
       targets->bytes[lane] = bytes_within(in, scalar_offset + offset, records);
       if (targets->bytes[lane] != bytes_within(in, offset, records))
         warn(wave, "the access is out of the buffer's range only if soffset counts, on which sources disagree");
@@ -78,18 +88,19 @@ static void find_targets(Wave *wave, const Instruction *in, Targets *targets) {
   uint64_t active = active_lanes(file);
   for (int i = VECTOR_ADDRESS; i < in->source_count; i++)
     require_defined(wave, &in->sources[i], active, "the address");
-  memset(targets->bytes, 0, sizeof targets->bytes);
   targets->in_scratch = in->immediate;
+  memset(targets->bytes, in->access.bytes, sizeof targets->bytes);
+  EACH_SET_BIT(lane, ~active)
+    targets->bytes[lane] = 0;
   if (in->traits & BUFFER) {
     find_buffer_targets(wave, in, targets);
   } else {
-    const Operand *vector = &in->sources[VECTOR_ADDRESS];
+    const uint32_t *low = address_row(file, &in->sources[VECTOR_ADDRESS], 0),
+                   *high = address_row(file, &in->sources[VECTOR_ADDRESS], 1);
     uint64_t base = read_scalar(file, &in->sources[SCALAR_BASE]) + in->access.offsets[0];
-    EACH_SET_BIT(lane, active) {
-      uint64_t address = base + (lane_dword(file, vector, 0, lane) | (uint64_t)lane_dword(file, vector, 1, lane) << 32);
-      targets->addresses[lane] = targets->in_scratch ? (uint32_t)address : address;
-      targets->bytes[lane] = in->access.bytes;
-    }
+    uint64_t kept = targets->in_scratch ? UINT32_MAX : UINT64_MAX;
+    EACH_LANE(lane)
+      targets->addresses[lane] = (base + (low[lane] | (uint64_t)high[lane] << 32)) & kept;
   }
   if (wave->recording)
     record_memory_access(wave, targets->addresses, targets->bytes, targets->in_scratch);

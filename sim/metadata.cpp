@@ -2,20 +2,34 @@
 #include "sim/metadata.h"
 
 #include <llvm/BinaryFormat/MsgPackDocument.h>
+#include <llvm/BinaryFormat/MsgPackReader.h>
 
-using llvm::msgpack::DocNode;
+using namespace llvm::msgpack;
 
 static DocNode field(DocNode map, const char *key) { return map.isMap() ? map.getMap()[key] : DocNode(); }
-static bool is(DocNode node, llvm::msgpack::Type type) { return !node.isEmpty() && node.getKind() == type; }
-static unsigned number(DocNode node) { return is(node, llvm::msgpack::Type::UInt) ? node.getUInt() : 0; }
-static llvm::StringRef text(DocNode node) { return is(node, llvm::msgpack::Type::String) ? node.getString() : ""; }
+static bool is(DocNode node, Type type) { return !node.isEmpty() && node.getKind() == type; }
+static unsigned number(DocNode node) { return is(node, Type::UInt) ? node.getUInt() : 0; }
+static llvm::StringRef text(DocNode node) { return is(node, Type::String) ? node.getString() : ""; }
+
+// Document traps on a map or an array used as a key.
+static bool well_formed(Reader &reader, bool is_key, int depth) {
+  Object object;
+  if (!llvm::expectedToOptional(reader.read(object)).value_or(false) || depth > 8)
+    return false;
+  size_t children = object.Kind == Type::Map ? 2 * object.Length : object.Kind == Type::Array ? object.Length : 0;
+  for (size_t i = 0; i < children; i++)
+    if (!well_formed(reader, object.Kind == Type::Map && i % 2 == 0, depth + 1))
+      return false;
+  return !is_key || object.Kind == Type::String;
+}
 
 bool metadata_read(const char *note, size_t size, const char *symbol, Metadata *metadata) {
-  llvm::msgpack::Document document;
-  if (!document.readFromBlob({note, size}, false))
+  Document document;
+  Reader reader(llvm::StringRef(note, size));
+  if (!well_formed(reader, false, 0) || !document.readFromBlob({note, size}, false))
     return false;
   DocNode kernels = field(document.getRoot(), "amdhsa.kernels");
-  if (!is(kernels, llvm::msgpack::Type::Array))
+  if (!is(kernels, Type::Array))
     return false;
   for (DocNode kernel : kernels.getArray()) {
     if (text(field(kernel, ".symbol")) != symbol)
@@ -26,7 +40,7 @@ bool metadata_read(const char *note, size_t size, const char *symbol, Metadata *
                  count(".agpr_count"),           count(".sgpr_spill_count"),
                  count(".vgpr_spill_count")};
     DocNode arguments = field(kernel, ".args");
-    if (!is(arguments, llvm::msgpack::Type::Array))
+    if (!is(arguments, Type::Array))
       return true;
     for (DocNode source : arguments.getArray()) {
       if (metadata->argument_count == MAX_ARGUMENTS)

@@ -9,7 +9,7 @@
 extern "C" {
 #endif
 
-enum { MAX_ARGUMENTS = 256 };
+#define MAX_ARGUMENTS 256
 
 typedef struct {
   char kind[40]; // "by_value", "global_buffer", "hidden_block_count_x", ...

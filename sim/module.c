@@ -112,7 +112,7 @@ static hipError_t add_kernel(const File *file, const Elf64_Shdr *symbols, const 
   kernel->code_bytes = end - entry;
   kernel->vector_registers = (bit_field(kernel->descriptor.rsrc1, 0, 6) + 1) * 8;
   kernel->first_agpr = (bit_field(kernel->descriptor.rsrc3, 0, 6) + 1) * 4;
-  return decode_kernel(kernel);
+  return hipSuccess;
 }
 
 static hipError_t add_kernels(const File *file, const Elf64_Shdr *symbols, Module *module) {
@@ -162,9 +162,7 @@ static hipError_t load(File *file, Module *module) {
 static void release(Module *module) {
   for (size_t i = 0; i < module->kernel_count; i++) {
     Kernel *kernel = &module->kernels[i];
-    for (size_t j = 0; j < kernel->instruction_count; j++)
-      free(kernel->instructions[j].text);
-    free(kernel->instructions);
+    forget_instructions(kernel);
     free(kernel->name);
   }
   free(module->kernels);

@@ -40,8 +40,10 @@ typedef struct Module {
 hipError_t module_load(const void *file, size_t size, Module **module);
 void module_free(Module *module);
 
-// Fills in the kernel's instructions from its code.
+// Fills in the kernel's instructions, unless that is done. It is most of the cost of loading, so it waits for first
+// use.
 hipError_t decode_kernel(Kernel *kernel);
+void forget_instructions(Kernel *kernel);
 
 // The instruction `offset` bytes into the kernel, or NULL.
 const Instruction *instruction_at(const Kernel *kernel, uint64_t offset);

@@ -105,14 +105,14 @@ static void write_worst_stalls(FILE *out, const Kernel *kernel, const Profile *p
   }
 }
 
-void write_profile(FILE *out, const Launch *launch, const Parameters *parameters, const Timing *timing) {
+void write_profile(FILE *out, const Launch *launch, const Timing *timing) {
   const Kernel *kernel = launch->kernel;
   const Profile *profile = &timing->profile;
   fprintf(out, "%s (%s): %.4f ms modelled at %.2f GHz\n", kernel->name, kernel->chip->arch, timing->milliseconds,
-          parameters->fit.gigahertz);
+          timing->gigahertz);
   write_resources(out, kernel, launch->waves, launch->lds_bytes);
-  fprintf(out, "  grid        %lu workgroups keep %.0f%% of the chip's slots filled\n", launch_size(launch),
-          100 * timing->slots_filled);
+  fprintf(out, "  grid        %lu workgroups keep %.0f%% of the compute units busy\n", launch_size(launch),
+          100 * timing->busy_share);
   fprintf(out, "  profiled    workgroup %lu, the longest sampled, %u at a time: %.0f cycles each\n", timing->profiled,
           timing->resident, timing->workgroup_cycles);
   fprintf(out,

@@ -17,7 +17,6 @@ enum { PROFILE, ANNOTATED_CODE, TEXTS };
 typedef struct {
   char *kernel, *texts[TEXTS];
   Timing timing;
-  double gigahertz;
 } TimedKernel;
 
 typedef struct {
@@ -92,7 +91,7 @@ static void write_warnings(FILE *out, const Launch *launch) {
 }
 
 // Takes over `timing`. It replaces the same kernel's earlier one, or the last if there is no room.
-static void keep(const Launch *launch, const Parameters *parameters, const Timing *timing) {
+static void keep(const Launch *launch, const Timing *timing) {
   unsigned place = 0;
   while (place < session.timed_count && place < MAX_KERNELS - 1 &&
          strcmp(or_empty(session.timed[place].kernel), launch->kernel->name) != 0)
@@ -102,9 +101,8 @@ static void keep(const Launch *launch, const Parameters *parameters, const Timin
     forget(timed);
   else
     session.timed_count++;
-  *timed =
-      (TimedKernel){.kernel = strdup(launch->kernel->name), .timing = *timing, .gigahertz = parameters->fit.gigahertz};
-  CAPTURE(&timed->texts[PROFILE], write_profile(out, launch, parameters, timing));
+  *timed = (TimedKernel){.kernel = strdup(launch->kernel->name), .timing = *timing};
+  CAPTURE(&timed->texts[PROFILE], write_profile(out, launch, timing));
   CAPTURE(&timed->texts[ANNOTATED_CODE], write_annotated_code(out, launch->kernel, &timing->profile));
 }
 
@@ -123,7 +121,7 @@ static hipError_t time_launch(const Launch *launch, Timing *timing) {
   if (status)
     timing_free(timing);
   else
-    keep(launch, &parameters, timing);
+    keep(launch, timing);
   return status;
 }
 
@@ -156,8 +154,10 @@ int attnc_sim_set_valu_costs(attnc_sim_valu_costs costs) {
 
 int attnc_sim_set_fit(const attnc_sim_fit *fit) {
   if (fit && !(fit->gigahertz >= 0.1 && fit->gigahertz <= 10 && fit->launch_microseconds >= 0 &&
-               fit->dispatch_microseconds >= 0 && fit->launch_microseconds + fit->dispatch_microseconds <= 1e6))
-    return fail(hipErrorInvalidValue, "a fit needs a clock of 0.1 to 10 GHz, and delays of 0 to 1 second");
+               fit->dispatch_microseconds >= 0 && fit->launch_microseconds + fit->dispatch_microseconds <= 1e6 &&
+               fit->idle_boost >= 0 && fit->idle_boost <= 1))
+    return fail(hipErrorInvalidValue,
+                "a fit needs a clock of 0.1 to 10 GHz, delays of 0 to 1 second and a boost of 0 to 1");
   session.fit = fit ? *fit : (attnc_sim_fit){0};
   return hipSuccess;
 }
@@ -180,7 +180,7 @@ int attnc_sim_write_trace(const char *path) {
   hipError_t status = trace ? hipSuccess : out_of_memory();
   for (unsigned i = 0; i < session.timed_count && !status; i++) {
     const TimedKernel *timed = &session.timed[i];
-    if (!append_trace(events, (int)i + 1, or_empty(timed->kernel), &timed->timing.profile, timed->gigahertz))
+    if (!append_trace(events, (int)i + 1, or_empty(timed->kernel), &timed->timing.profile, timed->timing.gigahertz))
       status = out_of_memory();
   }
   if (!status && json_dump_file(trace, path, JSON_COMPACT | JSON_REAL_PRECISION(10)))
@@ -197,11 +197,13 @@ int attnc_sim_inspect(const void *image, size_t size, unsigned dynamic_lds, cons
   status = status ? status : module_load(image, size, &module);
   if (status)
     return status;
-  CAPTURE(&session.answer,
-          for (size_t i = 0; i < module->kernel_count; i++) write_inspection(out, &module->kernels[i], dynamic_lds));
+  for (size_t i = 0; i < module->kernel_count && !status; i++)
+    status = decode_kernel(&module->kernels[i]);
+  CAPTURE(&session.answer, for (size_t i = 0; i < module->kernel_count && !status; i++)
+                               write_inspection(out, &module->kernels[i], dynamic_lds));
   module_free(module);
   *report = session.answer;
-  return session.answer ? hipSuccess : out_of_memory();
+  return session.answer ? status : out_of_memory();
 }
 
 hipError_t session_check_host(void) {

@@ -82,7 +82,7 @@ static const uint32_t *move_across_lanes(const uint32_t *row, const Instruction 
   return spare;
 }
 
-static inline float scaled_and_clamped(float value, const Instruction *in, uint32_t mode) {
+static inline double scaled_and_clamped(double value, const Instruction *in, uint32_t mode) {
   if (in->output_scale != 0)
     value *= in->output_scale;
   if (!in->clamp)
@@ -103,6 +103,13 @@ static inline void compute(const Wave *wave, const Instruction *in, Lanes *lanes
     TRANSFORM(result, result, float_bits(scaled_and_clamped(as_float(value), in, mode)));
   else if ((in->clamp || in->output_scale != 0) && op->result == F16)
     TRANSFORM(result, result, half_bits(scaled_and_clamped(from_half(value), in, mode)));
+  else if ((in->clamp || in->output_scale != 0) && op->result == F64)
+    EACH_LANE(lane) {
+      uint64_t bits =
+          double_bits(scaled_and_clamped(as_double(result[lane] | (uint64_t)lanes->result_high[lane] << 32), in, mode));
+      result[lane] = bits;
+      lanes->result_high[lane] = bits >> 32;
+    }
   if (op->result == F32 && !(mode & MODE_F32_DENORMAL_RESULTS))
     TRANSFORM(result, result, flush_denormal(value));
   if (op->result == F16 && mode & MODE_SATURATE_NARROW)
@@ -192,19 +199,18 @@ static void run_packed(Wave *wave, RegisterFile *file, const Instruction *in) {
 
 // Where `lane` reads from under the instruction's DPP control: -1 for nowhere, -2 if it has no such control.
 static int dpp_source(const Syntax *syntax, int lane) {
-  int row = lane & ~15, column = lane & 15, n;
+  int row = lane & ~15, column = lane & 15, left = modifier_number(syntax, "row_shl", 0);
+  int right = modifier_number(syntax, "row_shr", 0), last = modifier_number(syntax, "row_bcast", 0);
   if (modifier(syntax, "quad_perm"))
     return (lane & ~3) + (int)bit_field(modifier_list(syntax, "quad_perm", 2, 0), 2 * (lane & 3), 2);
-  if (n = modifier_number(syntax, "row_shl", 0), n)
-    return column + n < 16 ? lane + n : -1;
-  if (n = modifier_number(syntax, "row_shr", 0), n)
-    return column >= n ? lane - n : -1;
-  if (n = modifier_number(syntax, "row_ror", 0), n)
-    return row + ((column - n) & 15);
-  if (n = modifier_number(syntax, "row_bcast", 0), n)
-    return lane <= n ? -1 : n == 15 ? row - 1 : 31;
-  if (n = modifier_number(syntax, "row_newbcast", -1), n >= 0)
-    return row + n;
+  if (left || right)
+    return column + left < 16 && column >= right ? lane + left - right : -1;
+  if (last)
+    return lane <= last ? -1 : last == 15 ? row - 1 : 31;
+  if (modifier(syntax, "row_ror"))
+    return row + ((column - modifier_number(syntax, "row_ror", 0)) & 15);
+  if (modifier(syntax, "row_newbcast"))
+    return row + modifier_number(syntax, "row_newbcast", 0);
   if (modifier(syntax, "wave_shl"))
     return lane < LANES - 1 ? lane + 1 : -1;
   if (modifier(syntax, "wave_shr"))
@@ -340,7 +346,6 @@ bool decode_vector(const Syntax *syntax, Instruction *in) {
   }
   in->run = run_vector;
   decode_fields(syntax, op, in);
-  bool unsupported = in->neg_lo || in->neg_hi || (op->traits & DOT && (in->op_sel || in->op_sel_hi != 7)) ||
-                     (op->result == F64 && (in->clamp || in->output_scale != 0));
+  bool unsupported = in->neg_lo || in->neg_hi || (op->traits & DOT && (in->op_sel || in->op_sel_hi != 7));
   return !unsupported && (!modifier(syntax, "row_mask") || decode_dpp(syntax, in));
 }

@@ -118,7 +118,7 @@ static inline float divide_scale(float value, float denominator, float numerator
 }
 
 static inline float divide_fmas(float a, float b, float c, bool rescale) {
-  return rescale ? (float)(fma(a, b, c) * (fabsf(c) >= 1 ? 0x1p64 : 0x1p-64)) : fmaf(a, b, c);
+  return rescale ? (float)(((double)a * b + c) * (fabsf(c) >= 1 ? 0x1p64 : 0x1p-64)) : fmaf(a, b, c);
 }
 
 static inline float divide_fixup(float quotient, float denominator, float numerator) {
@@ -161,7 +161,7 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
   OP(v_exp_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, a < -126 ? 0 : exp2f(a)) \
   OP(v_log_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, log2f(normal(a))) \
   OP(v_rcp_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, normal(1 / normal(a))) \
-  OP(v_rsq_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, 1 / sqrt(normal(a))) \
+  OP(v_rsq_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, 1 / sqrt((double)normal(a))) \
   OP(v_sqrt_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, sqrtf(normal(a))) \
   OP(v_sin_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, sinf(turns(a))) \
   OP(v_cos_##suffix, TRANSCENDENTAL, T, T, NONE, NONE, cosf(turns(a)))
@@ -175,8 +175,8 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
   OP(v_med3_##suffix, keeps, T, T, T, T, integer_median(a, b, c))
 
 #define EIGHT_BIT_OPS(OP, f8) \
-  OP(v_cvt_f32_##f8, 0, F32, U32, NONE, NONE, f8->values[a & 0xff]) \
-  OP(v_cvt_pk_f32_##f8, 0, U64, U16, NONE, NONE, floats(f8->values[a & 0xff], f8->values[a >> 8])) \
+  OP(v_cvt_f32_##f8, 0, F32, U32, NONE, NONE, (f8)->values[a & 0xff]) \
+  OP(v_cvt_pk_f32_##f8, 0, U64, U16, NONE, NONE, floats((f8)->values[a & 0xff], (f8)->values[a >> 8])) \
   OP(v_cvt_pk_##f8##_f32, KEEPS_HALF, U16, F32, F32, NONE, pack_small(f8, a, b, mode)) \
   OP(v_cvt_scalef32_pk_##f8##_f32, KEEPS_HALF, U16, F32, F32, F32, pack_small(f8, a / power_of(c), b / power_of(c), mode)) \
   OP(v_cvt_scalef32_pk_##f8##_f16, KEEPS_HALF, U16, H2, F32, NONE, \
@@ -184,11 +184,11 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
   OP(v_cvt_scalef32_pk_##f8##_bf16, KEEPS_HALF, U16, B2, F32, NONE, \
      pack_small(f8, from_bfloat(a) / power_of(b), from_bfloat(a >> 16) / power_of(b), mode)) \
   OP(v_cvt_scalef32_pk_f32_##f8, 0, U64, U16, F32, NONE, \
-     floats(f8->values[a & 0xff] * power_of(b), f8->values[a >> 8] * power_of(b))) \
+     floats((f8)->values[a & 0xff] * power_of(b), (f8)->values[a >> 8] * power_of(b))) \
   OP(v_cvt_scalef32_pk_f16_##f8, 0, U32, U16, F32, NONE, \
-     halves(half_bits(f8->values[a & 0xff] * power_of(b)), half_bits(f8->values[a >> 8] * power_of(b)))) \
+     halves(half_bits((f8)->values[a & 0xff] * power_of(b)), half_bits((f8)->values[a >> 8] * power_of(b)))) \
   OP(v_cvt_scalef32_pk_bf16_##f8, 0, U32, U16, F32, NONE, \
-     halves(bfloat_bits(f8->values[a & 0xff] * power_of(b)), bfloat_bits(f8->values[a >> 8] * power_of(b))))
+     halves(bfloat_bits((f8)->values[a & 0xff] * power_of(b)), bfloat_bits((f8)->values[a >> 8] * power_of(b))))
 
 // Name, traits, the types of the result and of the sources `a`, `b` and `c`, and the result.
 // An opcode with WRITES_MASK also assigns `flag`.
@@ -219,7 +219,7 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
   OP(v_cmp_class_f32, 0, MASK, U32, U32, NONE, b >> class_of(a, 8, 23) & 1) \
   \
   FLOAT_OPS(OP, f16, F16, KEEPS_HALF) \
-  OP(v_fma_f16, KEEPS_HALF, F16, F16, F16, F16, narrow(fma(a, b, c))) \
+  OP(v_fma_f16, KEEPS_HALF, F16, F16, F16, F16, narrow((double)a * b + c)) \
   OP(v_ldexp_f16, 0, F16, F16, I16, NONE, ldexpf(a, b)) \
   OP(v_fract_f16, 0, F16, F16, NONE, NONE, fraction(a, 0x1.ffcp-1f)) \
   OP(v_frexp_exp_i16_f16, 0, I16, F16, NONE, NONE, binary_exponent(a)) \

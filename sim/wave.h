@@ -10,7 +10,7 @@
 #include <stdatomic.h>
 #include <stdio.h>
 
-#define EACH_LANE(lane) for (unsigned lane = 0; (lane) < LANES; (lane)++)
+#define EACH_LANE(lane) for (unsigned(lane) = 0; (lane) < LANES; (lane)++)
 #define EACH_SET_BIT(bit, mask)                                                                                        \
   for (uint64_t rest = (mask), (bit) = 0; rest && ((bit) = __builtin_ctzll(rest), 1); rest &= rest - 1)
 #define ALL_LANES UINT64_MAX
@@ -138,6 +138,7 @@ void lds_note_read(Wave *wave, uint32_t address, unsigned bytes);
 // Call it before the bytes change, with their new value, or NULL for an atomic.
 void lds_note_write(Wave *wave, uint32_t address, unsigned bytes, const void *value);
 
+// NOLINTNEXTLINE(clang-analyzer-security.ArrayBound): the decoder refuses registers out of range
 static inline uint32_t *row_of(RegisterFile *file, unsigned reg) { return file->vectors[reg - V0]; }
 
 static inline const uint32_t *twin_row(Wave *wave, unsigned reg) {

@@ -83,7 +83,7 @@ class Device:
         size = math.prod(shape) * np.dtype(dtype).itemsize
         self._allocations.append(create("hipMalloc", ctypes.c_size_t(size)))
         memory = (ctypes.c_char * size).from_address(self._allocations[-1].value or 0)
-        return np.frombuffer(memory, np.uint8).view(dtype).reshape(shape)
+        return np.frombuffer(memoryview(memory), np.uint8).view(dtype).reshape(shape)
 
     def upload(self, values: Array) -> Array:
         array = self.empty(values.shape, values.dtype)
@@ -104,6 +104,7 @@ class Device:
             self._modules[image] = create("hipModuleLoadData", image)
         function = create("hipModuleGetFunction", self._modules[image], name.encode())
         parameters = extra = None
+        held: list[Array]
         if isinstance(arguments, bytes):
             held = [np.frombuffer(arguments, np.uint8), np.array(len(arguments), np.uint64)]
             extra = (ctypes.c_void_p * 5)(1, address(held[0]), 2, address(held[1]), 3)

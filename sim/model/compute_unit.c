@@ -225,7 +225,7 @@ static void issue_memory(ComputeUnit *unit, Player *player, const Step *step, do
   for (unsigned i = 0; i < step->lines; i++)
     past_l1 += writes || !cache_access(&unit->l1, player->lines[i] ^ unit->slots[player->slot].copy << 48);
   player->lines += step->lines;
-  double l1_cycles = later(bytes / chip->l1_bytes_per_cycle, step->lines);
+  double l1_cycles = later(later(bytes / chip->l1_bytes_per_cycle, step->lines), chip->address_cycles);
   double looked_up = occupy(&unit->l1_free, time, l1_cycles), done = looked_up + chip->l1_latency;
   if (past_l1) {
     double miss_rate = unit->setup->miss_rates[step->instruction], missing = past_l1 * miss_rate;

@@ -86,9 +86,9 @@ static double duration(const Tenants *unit, unsigned job, unsigned resident) {
   return unit->jobs[job].alone + fullness * (unit->jobs[job].crowded - unit->jobs[job].alone);
 }
 
-// Moves the unit on to `time`, drops what has ended and admits `added`, if any. Returns the slot-cycles used.
+// Moves the unit on to `time`, drops what has ended and admits `added`, if any. Returns the cycles it was busy.
 static double update(Tenants *unit, double time, const Sample *added, unsigned resident) {
-  double used = unit->count * (time - unit->now);
+  double used = unit->count ? time - unit->now : 0;
   for (unsigned i = 0; i < unit->count; i++)
     unit->left[i] -= (time - unit->now) / duration(unit, i, resident);
   for (unsigned i = unit->count; i--;)
@@ -108,7 +108,7 @@ static double update(Tenants *unit, double time, const Sample *added, unsigned r
 }
 
 // Workgroups go to the dies in turn, and on a die to its emptiest compute unit. Returns the die's cycles.
-static double run_die(const Model *model, unsigned die, double *slot_cycles) {
+static double run_die(const Model *model, unsigned die, double *busy_cycles) {
   const Launch *launch = model->survey->launch;
   unsigned dies = launch->kernel->chip->dies, count = launch->kernel->chip->compute_units / dies;
   unsigned resident = model->setup.resident;
@@ -122,42 +122,59 @@ static double run_die(const Model *model, unsigned die, double *slot_cycles) {
     }
     if (number < launch_size(launch) && emptiest->count < resident) {
       Sample job = estimate(model, model->survey->work[number]);
-      *slot_cycles += update(emptiest, now, &job, resident);
+      *busy_cycles += update(emptiest, now, &job, resident);
       number += dies;
     } else if (soonest) {
       now = soonest->next_end;
-      *slot_cycles += update(soonest, now, NULL, resident);
+      *busy_cycles += update(soonest, now, NULL, resident);
     } else {
       return now;
     }
   }
 }
 
-static hipError_t time_grid(const Survey *survey, const Parameters *parameters, Timing *timing) {
+// Returns the launch's cycles.
+static double run_chip(const Model *model, double *busy_share) {
+  const Chip *chip = model->survey->launch->kernel->chip;
+  double cycles = 0, busy_cycles = 0;
+  for (unsigned die = 0; die < chip->dies; die++)
+    cycles = fmax(cycles, run_die(model, die, &busy_cycles));
+  *busy_share = busy_cycles / (cycles * chip->compute_units);
+  return cycles;
+}
+
+// The replays need the clock, so the busy share that sets it is judged from the workgroups' lengths alone.
+static double boosted_clock(Model model, const attnc_sim_fit *fit) {
+  double busy_share, peak = model.survey->launch->kernel->chip->peak_megahertz / 1e3;
+  model.samples[0] = (Sample){.work = 1, .crowded = 1, .alone = 1};
+  model.sample_count = 1;
+  run_chip(&model, &busy_share);
+  return fmin(fit->gigahertz / pow(busy_share, fit->idle_boost), fmax(peak, fit->gigahertz));
+}
+
+static hipError_t time_grid(const Survey *survey, Parameters parameters, Timing *timing) {
   const Launch *launch = survey->launch;
   const Chip *chip = launch->kernel->chip;
   uint64_t size = launch_size(launch), slots = (uint64_t)survey->slots * chip->dies;
   Model model = {survey,
                  {.launch = launch,
-                  .parameters = parameters,
+                  .parameters = &parameters,
                   .miss_rates = survey->miss_rates,
                   .resident = howmany(MIN(size, slots), chip->compute_units),
                   .refills = size > slots,
                   .busy_units = MIN(size, chip->compute_units),
                   .profile = &timing->profile}};
+  timing->gigahertz = parameters.fit.gigahertz = boosted_clock(model, &parameters.fit);
   choose_samples(&model);
   hipError_t status = launch_in_parallel(launch, model.sample_count, time_sample, &model);
-  for (unsigned i = 0; i < model.sample_count && !status; i++)
+  for (unsigned i = 0; i < MAX_SAMPLES && !status; i++)
     status = model.samples[i].crowded < 0 || model.samples[i].alone < 0 ? out_of_memory() : hipSuccess;
   if (status)
     return status;
-  double cycles = 0, slot_cycles = 0;
-  for (unsigned die = 0; die < chip->dies; die++)
-    cycles = fmax(cycles, run_die(&model, die, &slot_cycles));
-  for (uint64_t i = 0; i < size; i++)
-    timing->instructions += (double)survey->work[i] * launch->waves;
-  timing->milliseconds = cycles / parameters->fit.gigahertz / 1e6 + parameters->fit.launch_microseconds / 1e3;
-  timing->slots_filled = slot_cycles / (cycles * (double)slots);
+  double cycles = run_chip(&model, &timing->busy_share);
+  timing->instructions = total_work(survey) * launch->waves;
+  timing->milliseconds = cycles / timing->gigahertz / 1e6 + parameters.fit.launch_microseconds / 1e3;
+
   timing->resident = model.setup.resident;
   timing->profiled = model.samples[model.sample_count - 1].number;
   timing->workgroup_cycles = model.samples[model.sample_count - 1].crowded;
@@ -171,7 +188,7 @@ hipError_t model_launch(const Launch *launch, const Parameters *parameters, Timi
     return out_of_memory();
   Survey survey;
   hipError_t status = survey_grid(&survey, launch);
-  status = status ? status : time_grid(&survey, parameters, timing);
+  status = status ? status : time_grid(&survey, *parameters, timing);
   survey_free(&survey);
   return status;
 }

@@ -5,9 +5,9 @@
 #include "sim/model/compute_unit.h"
 
 typedef struct {
-  double milliseconds;
+  double milliseconds, gigahertz;
   double instructions;     // that executing the whole grid would take, roughly
-  double slots_filled;     // the share of the chip's workgroup slots in use, over the launch
+  double busy_share;       // of the compute units, over the launch
   unsigned resident;       // workgroups on a compute unit in `profile`
   uint64_t profiled;       // the workgroup whose copies those are
   double workgroup_cycles; // from its dispatch to its end

@@ -41,7 +41,8 @@ const ValuCosts valu_costs[VALU_COST_SETS] = {
   .l2_latency = 288,                /* [mt4g] */ \
   .l1_bytes = 32 << 10,             /* [guide] */ \
   .l2_bytes = 4 << 20,              /* [guide] */ \
-  .l1_bytes_per_cycle = 64,         /* [profiler] */ \
+  .l1_bytes_per_cycle = 128,        /* [profiler] and one line a cycle */ \
+  .address_cycles = 4,              /* [assumed] the least that a vector memory instruction takes of L1 */ \
   .l2_bytes_per_cycle = 2048,       /* [profiler] 16 channels of 128 bytes */ \
   .l2_write_bytes_per_cycle = 1024  /* [assumed] 64 bytes a channel, for stores and atomics alike */
 
@@ -53,7 +54,7 @@ static const ChipTiming mi300x = {
                 {32, {BOTH_HALVES(0x00f0000f), BOTH_HALVES(0x000f00f0), BOTH_HALVES(0xf0000f00), BOTH_HALVES(0x0f00f000)}}},
   .memory_nanoseconds = 900 / 2.1,     // [mt4g] 900 cycles at the peak clock
   .memory_bytes_per_nanosecond = 3962, // [mt4g] 3690 GiB/s
-  .fits = {{1.19, 5, 1}, {1.15, 5, 1}}, // [fitted]
+  .fits = {{1.17, 9.5, 0, 0.95}, {1.14, 9.6, 0, 0.9}}, // [fitted]
 };
 
 static const ChipTiming mi355x = {
@@ -64,7 +65,7 @@ static const ChipTiming mi355x = {
                 {64, {BOTH_HALVES(0x0ff0f00f), BOTH_HALVES(0xf00f0ff0)}}},
   .memory_nanoseconds = 790 / 2.2,     // [tlx] 790 cycles at 2.2 GHz
   .memory_bytes_per_nanosecond = 5980, // [guide] 8 TB/s, [assumed] to be reached as closely as MI300X's 5.3
-  .fits = {{1.95, 5, 1}, {1.63, 5, 1}}, // [fitted]
+  .fits = {{1.96, 0, 4.1, 0.3}, {1.64, 0, 3.5, 0.3}}, // [fitted]
 };
 // clang-format on
 

@@ -74,15 +74,19 @@ void record_memory_access(Wave *wave, const uint64_t addresses[LANES], const uin
   to->lines = with_room(wave, to->lines, to->line_count + 2 * LANES, &to->line_capacity, sizeof(uint64_t));
   uint64_t *lines = to->lines + to->line_count;
   unsigned count = 0;
+  uint64_t latest = UINT64_MAX; // where the last line added starts
   EACH_LANE(lane) {
-    if (!bytes[lane])
+    if (!bytes[lane] ||
+        (!in_scratch && addresses[lane] >= latest && addresses[lane] + bytes[lane] <= latest + LINE_BYTES))
       continue;
     // Scratch memory interleaves the lanes, and lies apart from every allocation.
     uint64_t address = in_scratch ? 1ull << 53 | (wave->group->number * MAX_GROUP_WAVES + wave->index) << 20 |
                                         (addresses[lane] * LANES + lane * bytes[lane])
                                   : placed(wave, addresses[lane]);
     add_line(lines, &count, address / LINE_BYTES);
-    add_line(lines, &count, (address + bytes[lane] - 1) / LINE_BYTES);
+    if (address % LINE_BYTES + bytes[lane] > LINE_BYTES)
+      add_line(lines, &count, address / LINE_BYTES + 1);
+    latest = addresses[lane] - address % LINE_BYTES;
   }
   to->steps[to->step_count - 1].lines = count;
   to->line_count += count;

@@ -8,7 +8,7 @@
 
 enum {
   // Instructions that each of the two parts of a survey may sketch, and how many of those a full instruction is worth.
-  SKETCH_BUDGET = 40 << 20,
+  SKETCH_BUDGET = 12 << 20,
   FULL_RUN_COST = 16,
   STARTUP_COST = 2000, // of a wave, in sketched instructions
   FIRST_LOOK = 64,     // workgroups; if these are all alike, so is the grid taken to be
@@ -87,7 +87,9 @@ static hipError_t measure_lengths(Survey *survey) {
   const Launch *launch = survey->launch;
   uint64_t size = launch_size(launch), stride = even_stride(size), done = 0;
   Lengths lengths = {survey, calloc(MIN(size, SKETCH_BUDGET / STARTUP_COST), sizeof(uint64_t))};
-  hipError_t status = lengths.numbers ? hipSuccess : out_of_memory();
+  if (!lengths.numbers)
+    return out_of_memory();
+  hipError_t status = hipSuccess;
   uint64_t wanted = MIN(size, survey->sketches ? FIRST_LOOK : launch->kernel->chip->dies);
   for (bool first_look = true; !status && done < wanted; first_look = false) {
     for (uint64_t i = done; i < wanted; i++) {
@@ -179,15 +181,21 @@ static hipError_t find_miss_rates(Survey *survey, const Window *window) {
   return allocated ? hipSuccess : out_of_memory();
 }
 
+double total_work(const Survey *survey) {
+  double total = 0;
+  for (uint64_t i = 0; i < launch_size(survey->launch); i++)
+    total += survey->work[i];
+  return total;
+}
+
 static hipError_t measure_sharing(Survey *survey) {
   const Launch *launch = survey->launch;
-  uint64_t size = launch_size(launch), dies = launch->kernel->chip->dies, on_die = howmany(size, dies), total = 0;
-  for (uint64_t i = 0; i < size; i++)
-    total += survey->work[i];
-  uint64_t cost = (total / size + STARTUP_COST) * launch->waves * (survey->sketches ? 1 : FULL_RUN_COST);
+  uint64_t size = launch_size(launch), dies = launch->kernel->chip->dies, on_die = howmany(size, dies);
+  uint64_t cost = ((uint64_t)(total_work(survey) / (double)size) + STARTUP_COST) * launch->waves *
+                  (survey->sketches ? 1 : FULL_RUN_COST);
   // A sketch can be cut short, so every slot gets one. Full runs cannot.
   uint64_t count = MIN(MAX(SKETCH_BUDGET / cost, survey->sketches ? survey->slots : 2), 2 * survey->slots);
-  count = MIN(count, on_die);
+  count = MAX(1, MIN(count, on_die));
   Window window = {survey, (on_die - count) / 2 * dies, count, 2 * SKETCH_BUDGET / (count * launch->waves),
                    calloc(count, sizeof(GroupRecording))};
   if (!window.recordings)

@@ -19,6 +19,7 @@ typedef struct {
 
 // Follow it with survey_free, even on failure.
 hipError_t survey_grid(Survey *survey, const Launch *launch);
+double total_work(const Survey *survey);
 void survey_free(Survey *survey);
 
 #endif

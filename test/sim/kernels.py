@@ -1,0 +1,59 @@
+"""Builds small test kernels from C with clang."""
+
+import functools
+import subprocess
+import tempfile
+from pathlib import Path
+
+ARCHES = ["gfx90a", "gfx942", "gfx950"]
+
+PRELUDE = """
+typedef __INT8_TYPE__ i8; typedef __INT16_TYPE__ i16; typedef __INT32_TYPE__ i32; typedef __INT64_TYPE__ i64;
+typedef __UINT8_TYPE__ u8; typedef __UINT16_TYPE__ u16; typedef __UINT32_TYPE__ u32; typedef __UINT64_TYPE__ u64;
+typedef _Float16 f16; typedef __bf16 bf16; typedef float f32; typedef double f64;
+#define VECTOR(type, count) type __attribute__((ext_vector_type(count)))
+#define KERNEL __attribute__((amdgpu_kernel, visibility("protected"))) void
+#define GLOBAL __attribute__((address_space(1)))
+#define LDS __attribute__((address_space(3)))
+#define SHARED static LDS __attribute__((loader_uninitialized))
+#define THREAD __builtin_amdgcn_workitem_id_x()
+#define GROUP __builtin_amdgcn_workgroup_id_x()
+#define SYNC() (__builtin_amdgcn_fence(__ATOMIC_RELEASE, "workgroup"), __builtin_amdgcn_s_barrier(), \\
+                __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "workgroup"))
+"""
+
+
+def clang(source, output, *flags):
+    command = ["clang-22", "-O2", "-ffp-contract=off", "-fno-math-errno", "-fwrapv", "-w", "-fuse-ld=lld", *flags]
+    done = subprocess.run(
+        [*command, "-x", "c", "-", "-o", output], input=PRELUDE + source, text=True, capture_output=True
+    )
+    assert done.returncode == 0, done.stderr
+
+
+@functools.cache
+def build(arch, source, *flags):
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "kernel.hsaco"
+        clang(
+            source, path, "--target=amdgcn-amd-amdhsa", f"-mcpu={arch}", "-nogpulib", "-fconvergent-functions", *flags
+        )
+        return path.read_bytes()
+
+
+def assemble(arch, assembly, threads=1024):
+    """A kernel `test(buffer)` that runs the lines, which `;` separates, exactly as written.
+
+    On entry s[20:21] is the buffer, s22 the workgroup's number, v1 the thread's, and v2 four times that.
+    It has 4096 bytes of LDS, and registers up to s40 and v63.
+    """
+    lines = "\\n".join(line.strip() for line in assembly.replace("\n", ";").split(";"))
+    return build(
+        arch,
+        f"""
+        SHARED u32 lds[1024];
+        __attribute__((amdgpu_flat_work_group_size(1, {threads}))) KERNEL test(GLOBAL u32 *buffer) {{
+          __asm__ volatile("s_nop 7\\n{lines}\\ns_endpgm" :: "{{s[20:21]}}"(buffer), "{{s22}}"(GROUP), "{{v1}}"(THREAD),
+                           "{{v2}}"(4 * THREAD), "{{s23}}"(lds) : "s40", "v63", "vcc", "memory");
+        }}""",
+    )

@@ -1,0 +1,32 @@
+"""Triton's attention kernels, from another compiler with its own LLVM, match the reference and draw no warning."""
+
+import pytest
+from kernels import ARCHES
+from ml_dtypes import bfloat16
+from reference import assert_close, attention, peaked_inputs
+from simulator import Device, HipError
+from triton_amd import Config, compile_kernel, forward
+
+PIPELINED = Config(bm=256, warps=8, stages=2, heads_first=1)
+SPILLING = Config(waves_per_eu=4, mfma=16)
+CASES = [
+    *((arch, causal, Config()) for arch in ARCHES for causal in (False, True)),
+    *((arch, False, config) for arch in ARCHES for config in (PIPELINED, SPILLING)),
+    ("gfx950", True, Config(bm=256, warps=8, stages=2, async_copy=1)),
+]
+
+
+@pytest.mark.parametrize(("arch", "causal", "config"), CASES)
+def test_forward(arch, causal, config):
+    kernel, _ = compile_kernel(arch, causal, config)
+    if config == SPILLING:
+        assert "Folded Spill" in kernel.asm["amdgcn"]
+    with Device(arch) as device:
+        q, k, v = peaked_inputs(device, bfloat16, 2, 512, 512, 2, 1)
+        assert_close(forward(device, kernel, config, q, k, v), attention(q, k, v, causal)[0], 6e-3)
+
+
+def test_a_race_in_a_real_pipeline_is_found():
+    # With four stages, Triton refills a buffer of K right after reading it, with no barrier for the other waves' reads.
+    with pytest.raises(HipError, match=r"offen lds`: .*(LDS race|no barrier)"):
+        test_forward("gfx950", False, Config(bm=256, warps=8, stages=4, async_copy=1))
