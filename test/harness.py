@@ -77,9 +77,44 @@ def find_device(name):
 
 STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "I32": "<i4", "I64": "<i8", "BOOL": "?"}
 FILE_TYPES = {"bf16": "BF16", "fp16": "F16", "f32": "F32", "i32": "I32", "i64": "I64", "bool": "BOOL"}
+STORAGE |= {"F8_E4M3": "u1", "F8_E4M3FNUZ": "u1"}
+FILE_TYPES |= {"fp8-e4m3fn": "F8_E4M3", "fp8-e4m3fnuz": "F8_E4M3FNUZ"}
+
+
+def fp8_of(device):
+    """The device's FP8 type. Skips the test if it has none."""
+    target = device.removeprefix("sim:")
+    if target == device:
+        (target,) = [found["target"] for found in report("devices") if found["device"] == device]
+    if target == "gfx90a":
+        pytest.skip("gfx90a has no FP8")
+    return "fp8-e4m3fnuz" if target == "gfx942" else "fp8-e4m3fn"
+
+
+def fp8_values(file_type):
+    """What each byte stands for."""
+    fnuz = file_type.endswith("FNUZ")
+    exponent, fraction = np.divmod(np.arange(128), 8)
+    sizes = np.where(exponent, 8 + fraction, 2 * fraction) * 2.0 ** (exponent - 10 - fnuz)
+    values = np.concatenate([sizes, -sizes])
+    values[[0x80] if fnuz else [0x7F, 0xFF]] = np.nan
+    return values
+
+
+def encode_fp8(values, file_type):
+    """Rounds to nearest even, and saturates."""
+    fnuz = file_type.endswith("FNUZ")
+    sizes = fp8_values(file_type)[: 127 + fnuz]
+    middles = (sizes[:-1] + sizes[1:]) / 2
+    down, up = (np.searchsorted(middles, np.abs(values), side) for side in ("left", "right"))
+    codes = np.where(down % 2, up, down)
+    codes |= (np.signbit(values) & ((codes > 0) | (not fnuz))) * 0x80
+    return np.where(np.isnan(values), 0x7F + fnuz, codes).astype(np.uint8)
 
 
 def encode(values, file_type):
+    if file_type.startswith("F8"):
+        return encode_fp8(np.asarray(values, np.float64), file_type)
     if file_type != "BF16":
         return np.asarray(values).astype(STORAGE[file_type])
     bits = np.asarray(values, np.float32).view(np.uint32)
@@ -87,6 +122,8 @@ def encode(values, file_type):
 
 
 def decode(stored, file_type):
+    if file_type.startswith("F8"):
+        return fp8_values(file_type)[stored]
     if file_type == "BF16":
         stored = (stored.astype(np.uint32) << 16).view(np.float32)
     return stored.astype(np.float64) if stored.dtype.kind == "f" else stored
