@@ -77,9 +77,10 @@ static Rule after_slow_read(Generation chip, const Instruction *first, const Ins
   if (first->unit == UNIT_MFMA)
     return (Rule){second->unit == UNIT_VALU && (chip == CDNA2 || !(first->traits & F32_MATRIX)) ? first->passes - 1
                                                                                                 : 0};
-  if (!is_alu(second) || (first->traits & BUFFER && first->sources[3].kind == OPERAND_SCALAR))
-    return (Rule){0};
-  return (Rule){chip == CDNA2 ? 1 : 2};
+  // The manuals and LLVM 22 exempt a store whose soffset is a register, but that corrupts data (LLVM pull request
+  // 197267).
+  bool register_offset = first->traits & BUFFER && first->sources[SCALAR_OFFSET].kind == OPERAND_SCALAR;
+  return (Rule){is_alu(second) ? (chip == CDNA2 ? 1 : 2) - register_offset : 0};
 }
 
 static void enforce(Wave *wave, Rule rule, const Instruction *first, uint32_t since, unsigned reg) {

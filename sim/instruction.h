@@ -89,6 +89,9 @@ typedef void Handler(Wave *wave, RegisterFile *file, const Instruction *in);
 
 enum { MAX_SOURCES = 5, MAX_RESULTS = 3 };
 
+// The places of a vector memory instruction's sources. Those it lacks are OPERAND_NONE.
+enum { DATA, VECTOR_ADDRESS, SCALAR_BASE, SCALAR_OFFSET, LDS_BASE };
+
 struct Instruction {
   Handler *run;
   const void *opcode; // a row of the table of the unit that decoded it

@@ -6,9 +6,6 @@
 #include <stdlib.h>
 #include <sys/param.h>
 
-// The places of a vector memory instruction's sources. Those it lacks are OPERAND_NONE.
-enum { DATA, VECTOR_ADDRESS, SCALAR_BASE, SCALAR_OFFSET, LDS_BASE };
-
 typedef struct {
   uint64_t addresses[LANES];
   uint8_t bytes[LANES]; // how many lie within the buffer's bound

@@ -207,8 +207,8 @@ static void note_operands(Wave *wave, const Instruction *in, bool now_defined) {
   const Operand *slow = NULL;
   if (in->unit == UNIT_MFMA)
     slow = &in->sources[2];
-  else if (in->unit == UNIT_VMEM && in->traits & STORES && in->sources[0].count > 2)
-    slow = &in->sources[0];
+  else if (in->unit == UNIT_VMEM && in->traits & STORES && in->sources[DATA].count > 2)
+    slow = &in->sources[DATA];
   for (unsigned i = 0; slow && i < slow->count; i++) {
     wave->registers[slow->first + i].slow_reader = in;
     wave->registers[slow->first + i].read_at = wave->clock;

@@ -16,7 +16,7 @@ static inline bool any_unknown(const bool *unknown, const Instruction *in, int f
 // Returns whether the instruction's results are known.
 static bool sketch_memory(Wave *wave, const Instruction *in, const bool *unknown) {
   bool narrow_load = !(in->traits & (STORES | ATOMIC | TO_LDS)) && in->access.bytes <= 8 && !in->immediate;
-  if (!(in->traits & TOUCHES_MEMORY) || any_unknown(unknown, in, 1))
+  if (!(in->traits & TOUCHES_MEMORY) || any_unknown(unknown, in, VECTOR_ADDRESS))
     return false;
   if (wave->recording)
     record_step(wave);

@@ -105,6 +105,10 @@ FAULTS = {
         f"{ZEROS}; global_store_dwordx4 v12, v[8:11], s[20:21]; s_nop <1/0>; v_mov_b32 v9, 1",
         "v9 needs 2",
     ),
+    "wide store with soffset": (
+        f"{RESOURCE}; {ZEROS}; buffer_store_dwordx4 v[8:11], off, s[24:27], s22; <s_nop 0>; v_mov_b32 v9, 1",
+        "v9 needs 1",
+    ),
     "unwritten register stored": (f"<v_mov_b32 v3, 0>; {STORE}", "the stored value comes from v3, which nothing wrote"),
     "unwritten register times zero": (
         f"<v_mov_b32 v9, 0>; v_mul_f32 v3, 0, v9; {STORE}",
