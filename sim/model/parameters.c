@@ -9,7 +9,7 @@
 //   [mt4g]        caps-tum/mt4g, sample results for MI300X
 //   [tlx]         facebookexperimental/triton, latency microbenchmarks for gfx950
 //   [2dp]         the gfx950 microbenchmark reported with the 2DP kernels in YBouquet/brevitas
-//   [assumed]     no published figure was found
+//   [assumed]      no published figure was found
 //   [fitted]      by bench/amd/calibrate.py, on the non-causal forward rows of AITER's table
 #include "sim/model/parameters.h"
 
@@ -54,7 +54,7 @@ static const ChipTiming mi300x = {
                 {32, {BOTH_HALVES(0x00f0000f), BOTH_HALVES(0x000f00f0), BOTH_HALVES(0xf0000f00), BOTH_HALVES(0x0f00f000)}}},
   .memory_nanoseconds = 900 / 2.1,     // [mt4g] 900 cycles at the peak clock
   .memory_bytes_per_nanosecond = 3962, // [mt4g] 3690 GiB/s
-  .fits = {{1.17, 9.5, 0, 0.95}, {1.14, 9.6, 0, 0.9}}, // [fitted]
+  .fits = {{1.18, 6.56, 0, 0.75}, {1.15, 7.45, 0, 0.75}}, // [fitted]
 };
 
 static const ChipTiming mi355x = {
@@ -65,7 +65,7 @@ static const ChipTiming mi355x = {
                 {64, {BOTH_HALVES(0x0ff0f00f), BOTH_HALVES(0xf00f0ff0)}}},
   .memory_nanoseconds = 790 / 2.2,     // [tlx] 790 cycles at 2.2 GHz
   .memory_bytes_per_nanosecond = 5980, // [guide] 8 TB/s, [assumed] to be reached as closely as MI300X's 5.3
-  .fits = {{1.96, 0, 4.1, 0.3}, {1.64, 0, 3.5, 0.3}}, // [fitted]
+  .fits = {{1.96, 0.17, 4.02, 0.3}, {1.63, 0.15, 3.81, 0.3}}, // [fitted]
 };
 // clang-format on
 
