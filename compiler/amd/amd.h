@@ -14,8 +14,9 @@ typedef struct {
 
 typedef struct {
   int mma_depth;          /* 16-bit elements of a factor that each lane gives one matrix instruction */
+  int fp8_depth;          /* the same for FP8, at most */
   int direct_bytes;       /* that a lane can load straight into the LDS */
-  bool transposing_reads; /* ds_read_b64_tr_b16 */
+  bool transposing_reads; /* ds_read_b64_tr_b16 and _b8 */
   bool swaps_lanes;       /* v_permlane16_swap and v_permlane32_swap */
   bool rounds_bf16;       /* v_cvt_pk_bf16_f32 */
   LaneGroups reads[2];    /* of 8 bytes and of 16 */

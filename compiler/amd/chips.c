@@ -34,6 +34,7 @@ static const Vendor amd = {
 /* gfx90a and gfx942 differ in nothing that these kernels use but FP8. */
 static const Chip cdna3 = {
     .mma_depth = 4,
+    .fp8_depth = 8,
     .direct_bytes = 4,
     .reads = {{32, {BOTH_HALVES(0x0000ffff), BOTH_HALVES(0xffff0000)}},
               {32,
@@ -42,6 +43,7 @@ static const Chip cdna3 = {
 
 static const Chip cdna4 = {
     .mma_depth = 8,
+    .fp8_depth = 32,
     .direct_bytes = 16,
     .transposing_reads = true,
     .swaps_lanes = true,

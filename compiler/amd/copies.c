@@ -111,11 +111,13 @@ void amd_lower_read(Lowering *l, Op op) {
     return;
   }
   Val offset = slot_thread_offset(l, &slot, &addresses);
-  for (int i = 0; i < tile->count; i += 4) {
-    Op read = OP(l->b, "rocdl.ds.read.tr16.b64", OUT(ir_vector_type(l->b->i16, 4)),
+  bool halves = slot.element_bytes == 2;
+  for (int i = 0, count = 8 / slot.element_bytes; i < tile->count; i += count) {
+    Op read = OP(l->b, halves ? "rocdl.ds.read.tr16.b64" : "rocdl.ds.read.tr8.b64",
+                 OUT(halves ? ir_vector_type(l->b->i16, 4) : packed_type(l, tile, count)),
                  IN(slot_address(l, &slot, &addresses, start, offset, i)));
     mark_access(l, read);
-    lanes_unpack(tile, NULL, i, 4, ll_bitcast(l->b, result(read, 0), packed_type(l, tile, 4)));
+    lanes_unpack(tile, NULL, i, count, ll_bitcast(l->b, result(read, 0), packed_type(l, tile, count)));
   }
 }
 

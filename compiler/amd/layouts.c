@@ -1,18 +1,18 @@
 /* Layouts for the matrix instructions and the LDS.
  *
  * Products are computed transposed, so that a lane holds part of one row. The right factor's columns are dealt to the
- * lanes in an order that leaves each lane runs of 8 consecutive columns of the result. That is just how a left factor
- * is held, so one product feeds the next without leaving its lanes, and rows load and store 16 bytes at a time. */
+ * lanes in an order that leaves each lane runs of consecutive columns of the result, 16 bytes of the factors' type
+ * each. That is just how a left factor is held, so one product feeds the next without leaving its lanes, and rows load
+ * and store 16 bytes at a time. */
 #include "compiler/amd/amd.h"
-
-enum { RUN = 8 };
 
 int amd_row_lanes(const Schedule *schedule) { return WAVE_SIZE / schedule->mma; }
 
 /* The waves split a product's rows as far as they can, then its columns. Any that are left repeat the others' work. */
 typedef struct {
-  int size, lanes;   /* of the instruction: its rows, and the lanes that share one */
-  int rows, columns; /* of one wave's part */
+  int size, lanes;    /* of the instruction: its rows, and the lanes that share one */
+  int run, depth_run; /* consecutive columns in a lane: of the result, and of the left factor */
+  int rows, columns;  /* of one wave's part */
   int row_waves, column_waves, spare_waves;
 } Split;
 
@@ -24,30 +24,30 @@ static Digits wave_digits(const Split *split, Direction rows, Direction columns)
   return digits;
 }
 
-static Digits column_registers(const Split *split, int columns, Direction axis) {
+static Digits registers_along(const Split *split, Direction axis, int size, int run) {
   Digits digits = {0};
-  digits_add(&digits, RUN, axis, 1);
-  digits_add(&digits, columns / (RUN * split->lanes), axis, RUN * split->lanes);
+  digits_add(&digits, run, axis, 1);
+  digits_add(&digits, size / (run * split->lanes), axis, run * split->lanes);
   return digits;
 }
 
 /* Of the result, or of the left factor, which waves in the same rows share. */
-static Layout row_layout(const Split *split, int columns, Direction column_waves) {
-  Layout layout = {column_registers(split, columns, COLUMN), .wave = wave_digits(split, ROW, column_waves)};
+static Layout row_layout(const Split *split, int columns, int run, Direction column_waves) {
+  Layout layout = {registers_along(split, COLUMN, columns, run), .wave = wave_digits(split, ROW, column_waves)};
   digits_add(&layout.reg, split->rows / split->size, ROW, split->size);
   digits_add(&layout.lane, split->size, ROW, 1);
-  digits_add(&layout.lane, split->lanes, COLUMN, RUN);
+  digits_add(&layout.lane, split->lanes, COLUMN, run);
   return layout;
 }
 
 /* An instruction's result has column 4 x lanes x (r / 4) + 4 x g + r % 4 in register r of a row's lane g. */
 static Layout right_layout(const Split *split, int depth) {
-  Digits result_registers = column_registers(split, split->columns, COLUMN);
-  Layout layout = {column_registers(split, depth, ROW), digits_take(&result_registers, 4),
+  Digits result_registers = registers_along(split, COLUMN, split->columns, split->run);
+  Layout layout = {registers_along(split, ROW, depth, split->depth_run), digits_take(&result_registers, 4),
                    wave_digits(split, NOWHERE, COLUMN)};
-  digits_add(&layout.lane, split->lanes, COLUMN, RUN);
+  digits_add(&layout.lane, split->lanes, COLUMN, split->run);
   digits_append(&layout.lane, digits_take(&result_registers, split->size / split->lanes / 4));
-  digits_add(&layout.lane, split->lanes, ROW, RUN);
+  digits_add(&layout.lane, split->lanes, ROW, split->depth_run);
   digits_append(&layout.reg, result_registers);
   return layout;
 }
@@ -58,19 +58,23 @@ MmaLayouts amd_mma_layouts(Builder *b, const Target *target, const Schedule *sch
   bool left_transposed = has(mma, "left_transposed");
   int rows = rows_of(result(mma, 0)), columns = columns_of(result(mma, 0)), waves = schedule->waves;
   int depth = size_of(operand(mma, 0), !left_transposed);
-  if (bits_of(element_of(operand(mma, 0))) != 16)
-    ir_fail(b, "%s multiplies only bf16 and fp16", target->name);
+  Type element = element_of(operand(mma, 0));
+  if (bits_of(element) != 16 && !(target->fp8 && same_type(element, ir_type(b, target->fp8))))
+    ir_fail(b, "%s multiplies only bf16, fp16 and its own FP8, if it has one", target->name);
   if (schedule->mma != 16 && schedule->mma != 32)
     ir_fail(b, "schedule: mma must be 16 or 32 on %s", target->name);
-  if (rows % schedule->mma || columns % 32 || depth % 32 || waves & (waves - 1))
-    ir_fail(b, "schedule: rows must be a multiple of mma, keys a multiple of 32, and waves a power of two");
-  Split split = {schedule->mma, amd_row_lanes(schedule), .row_waves = waves_for(rows / schedule->mma, waves)};
-  split.column_waves = waves_for(columns / 32, waves / split.row_waves);
+  int lanes = amd_row_lanes(schedule), run = 16 / bytes_of(element), unit = run * lanes < 32 ? 32 : run * lanes;
+  if (rows % schedule->mma || columns % unit || depth % unit || waves & (waves - 1))
+    ir_fail(b, "schedule: rows must be a multiple of mma, keys a multiple of %d, and waves a power of two", unit);
+  /* A transposing read of bytes needs eight neighbouring lanes on neighbouring columns. */
+  bool plain_order = bytes_of(element) == 1 && !has(mma, "transposed") && chip_of(target)->transposing_reads;
+  Split split = {schedule->mma, lanes, plain_order ? 4 : run, run, .row_waves = waves_for(rows / schedule->mma, waves)};
+  split.column_waves = waves_for(columns / unit, waves / split.row_waves);
   split.spare_waves = waves / split.row_waves / split.column_waves;
   split.rows = rows / split.row_waves;
   split.columns = columns / split.column_waves;
-  Layout left = row_layout(&split, depth, NOWHERE), right = right_layout(&split, depth);
-  return (MmaLayouts){row_layout(&split, split.columns, COLUMN),
+  Layout left = row_layout(&split, depth, run, NOWHERE), right = right_layout(&split, depth);
+  return (MmaLayouts){row_layout(&split, split.columns, split.run, COLUMN),
                       {{.layout = left_transposed ? layout_transpose(left) : left},
                        {.layout = has(mma, "transposed") ? layout_transpose(right) : right}}};
 }
@@ -92,27 +96,29 @@ Layout amd_copy_layout(const Chip *chip, const SlotLayout *slot, int waves, bool
     digits_add(&order, rows, ROW, 1);
     return layout_deal(order, run, WAVE_SIZE, waves);
   }
-  /* A lane transposes a patch of four rows in its registers. */
-  int width = share % 16 ? 2 : 4;
+  /* A lane transposes a patch in its registers: each of its columns is 8 bytes, and each row at least 4. */
+  int height = slot->element_bytes == 1 ? 8 : 4, width = height == 4 && share % 16 ? 2 : 4;
   digits_add(&order, width, COLUMN, 1);
-  digits_add(&order, 4, ROW, 1);
+  digits_add(&order, height, ROW, 1);
   digits_add(&order, 8, COLUMN, width);
-  digits_add(&order, 2, ROW, 4);
+  digits_add(&order, 2, ROW, height);
   digits_add(&order, columns / (8 * width), COLUMN, 8 * width);
-  digits_add(&order, rows / 8, ROW, 8);
-  return layout_deal(order, 4 * width, WAVE_SIZE, waves);
+  digits_add(&order, rows / (2 * height), ROW, 2 * height);
+  return layout_deal(order, height * width, WAVE_SIZE, waves);
 }
 
-/* In each 16 lanes, item e of lane l comes from element l % 4 at the address of lane 4 x e + l / 4. */
+/* With n elements in 8 bytes: in each 16 lanes, item e of lane l is element l % n at the address of lane
+ * (16 x e + l) / n. */
 bool amd_transposes(const Chip *chip, const SlotLayout *slot, const Layout *tile, Layout *addresses) {
   Digit first_lanes = tile->lane.at[0];
-  if (!chip->transposing_reads || slot->element_bytes != 2 || is_column_major(slot) || tile->reg.at[0].axis != ROW ||
-      first_lanes.axis != COLUMN || first_lanes.step != 1 || first_lanes.size % 4)
+  int count = 8 / slot->element_bytes;
+  if (!chip->transposing_reads || slot->element_bytes > 2 || is_column_major(slot) || tile->reg.at[0].axis != ROW ||
+      tile->reg.at[0].size % count || first_lanes.axis != COLUMN || first_lanes.step != 1 || first_lanes.size % count)
     return false;
   Layout rest = *tile;
-  *addresses = (Layout){digits_take(&rest.lane, 4), .wave = tile->wave};
-  addresses->lane = digits_take(&rest.lane, 4);
-  digits_append(&addresses->lane, digits_take(&rest.reg, 4));
+  *addresses = (Layout){digits_take(&rest.lane, count), .wave = tile->wave};
+  addresses->lane = digits_take(&rest.lane, 16 / count);
+  digits_append(&addresses->lane, digits_take(&rest.reg, count));
   digits_append(&addresses->lane, rest.lane);
   digits_append(&addresses->reg, rest.reg);
   return true;
@@ -266,9 +272,10 @@ void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, 
   Traffic traffic[COUNT(readers) + 1];
   for (int i = 0; i < count; i++) {
     Layout addresses;
-    traffic[i] = amd_transposes(chip, &plain.slot, &readers[i], &addresses)
-                     ? (Traffic){addresses.lane, 8, digits_size(&addresses.reg) / 4, &chip->reads[0]}
-                     : traffic_of(b, &plain.slot, &readers[i], chip->reads);
+    traffic[i] =
+        amd_transposes(chip, &plain.slot, &readers[i], &addresses)
+            ? (Traffic){addresses.lane, 8, digits_size(&addresses.reg) * plain.slot.element_bytes / 8, &chip->reads[0]}
+            : traffic_of(b, &plain.slot, &readers[i], chip->reads);
   }
   Layout copy =
       is_fetch ? amd_copy_layout(chip, &plain.slot, schedule->waves, direct) : layout_of(b, operand(writer, 0));
