@@ -153,7 +153,9 @@ static void list_schedules(Builder *b, Op module, const void *data) {
     if (!strstr(lines, line))
       lines = ir_format(b, "%s%s", lines, line);
   }
-  if (!(*(char **)data = strdup(lines)))
+  char **result = (char **)data;
+  *result = strdup(lines);
+  if (!*result)
     ir_fail(b, "out of memory");
 }
 

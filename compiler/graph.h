@@ -4,6 +4,6 @@
 #include "compiler/ir/builder.h"
 
 /* Fills an empty module with the attn graph of a CompileRequest. */
-void build_graph(Builder *b, Op module, const void *request);
+void build_graph(Builder *b, Op module, const void *data);
 
 #endif

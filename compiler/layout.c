@@ -56,7 +56,7 @@ Point digits_point(const Digits *digits, int index) {
   for (int i = 0; i < digits->count; i++) {
     Digit digit = digits->at[i];
     if (digit.axis != NOWHERE)
-      point.at[digit.axis] += index % digit.size * digit.step;
+      point.at[digit.axis == COLUMN] += index % digit.size * digit.step;
     index /= digit.size;
   }
   return point;

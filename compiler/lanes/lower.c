@@ -186,7 +186,8 @@ static const OpLowering *find_lowering(const OpLowering *table, const char *name
 void lower_block(Lowering *l, MlirBlock block) {
   FOR_EACH_OP(op, block) {
     const OpLowering *lowering = find_lowering(l->target->vendor->lowerings, op_name(op));
-    if (lowering || (lowering = find_lowering(shared_lowerings, op_name(op))))
+    lowering = lowering ? lowering : find_lowering(shared_lowerings, op_name(op));
+    if (lowering)
       lowering->lower(l, op);
     else if (op_starts(op, "arith.") || op_starts(op, "math."))
       ir_clone(l->b, op, &l->values);
