@@ -46,6 +46,10 @@ int reserve_shared(Lowering *l, int bytes, int alignment) {
 
 /* ---- Control flow ---- */
 
+static bool is_wanted(const Lowering *l, const void *op_or_value) {
+  return !l->wanted || map_get(l->wanted, op_or_value);
+}
+
 /* Whether a variable of a loop or branch holds a product on some path. */
 static bool holds_product(Val value, int depth) {
   Op op = definition(value);
@@ -88,10 +92,13 @@ static Variables flatten(Lowering *l, Op op, Op from, int first) {
   Variables flat = {op, .state_count = works_on_ring(l->b, op) ? l->state_count : 0};
   int most = flat.state_count;
   for (int i = 0; i < result_count(op); i++)
-    most += is_tile(result(op, i)) ? lanes_of(l, operand(from, first + i))->count : 1;
+    most +=
+        is_tile(result(op, i)) && is_wanted(l, result(op, i).ptr) ? lanes_of(l, operand(from, first + i))->count : 1;
   flat.values = NEW(l->b, Val, most);
   for (int i = 0; i < result_count(op); i++) {
     Val old = operand(from, first + i);
+    if (!is_wanted(l, result(op, i).ptr))
+      continue;
     if (!is_tile(old)) {
       flat.values[flat.count++] = scalar_of(l, old);
       continue;
@@ -110,6 +117,8 @@ static void unflatten(Lowering *l, const Variables *flat, MlirBlock block) {
   const Val *next = flat->values;
   for (int i = 0; i < result_count(flat->op); i++) {
     Val old = block.ptr ? argument(block, 1 + i) : result(flat->op, i);
+    if (!is_wanted(l, result(flat->op, i).ptr))
+      continue;
     if (!is_tile(old)) {
       set_scalar(l, old, *next++);
       continue;
@@ -185,6 +194,10 @@ static const OpLowering *find_lowering(const OpLowering *table, const char *name
 
 void lower_block(Lowering *l, MlirBlock block) {
   FOR_EACH_OP(op, block) {
+    if (!is_wanted(l, op.ptr))
+      continue;
+    if (l->before_op)
+      l->before_op(l, op);
     const OpLowering *lowering = find_lowering(l->target->vendor->lowerings, op_name(op));
     lowering = lowering ? lowering : find_lowering(shared_lowerings, op_name(op));
     if (lowering)

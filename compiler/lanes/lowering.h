@@ -49,6 +49,8 @@ struct Lowering {
   bool rounds_bf16;      /* the chip converts to bf16, to nearest even */
   const char *launch;    /* the recipe's lines from `block` to `grid` */
   void (*mark_access)(Lowering *, Op); /* if set, sees each load and store of shared memory */
+  void (*before_op)(Lowering *, Op);   /* if set, sees each old op before it is lowered */
+  const Map *wanted;                   /* if set, the only ops, and variables of loops and branches, to lower */
   void *vendor_data;
 
   int shared_bytes;
