@@ -122,18 +122,17 @@ static Partial attend(const Forward *f, Val q, Val keys, Val values) {
     Val grown = ir_bool(b, true), fade = t_fill(b, ir_f32(b, 1), rows, 1);
     if (f->schedule.lazy)
       grown = t_any(b, MAP(b, ir_compare(b, ir_sub(b, x[0], x[1]), CMP_GT, ir_f32(b, f->schedule.lazy)), peak, top));
-    WHEN(b, grown, &top, &fade) {
+    WHEN(b, grown, &top, &fade, &sum) {
       Val raised = t_reduce(b, "max", peak, 1, top);
       fade = MAP(b, ir_exp2(b, ir_sub(b, x[0], x[1])), top, raised);
       top = raised;
+      sum = MAP(b, ir_mul(b, x[0], x[1]), sum, fade);
     }
     t_step(b, "shift");
     Val exponents = MAP(b, ir_fma(b, x[0], f->factor, ir_negate(b, x[1])), scores, top);
     t_step(b, "rescale");
-    WHEN(b, grown, &sum, &out) {
-      sum = MAP(b, ir_mul(b, x[0], x[1]), sum, fade);
+    WHEN(b, grown, &out)
       out = MAP(b, ir_mul(b, x[0], x[1]), out, fade);
-    }
 
     t_step(b, "exp");
     Val weights = MAP(b, ir_exp2(b, x[0]), exponents);
