@@ -11,6 +11,7 @@ add_library(attnc-runtime STATIC
   launch.c
   library.c
   plan.c
+  ptx.c
   tuning.c)
 target_include_directories(attnc-runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(attnc-runtime PUBLIC attnc-frontend ${CMAKE_DL_LIBS})

@@ -11,7 +11,6 @@
 /* cuda.h's values. */
 enum { ATTRIBUTE_MAX_GRID_X = 5, ATTRIBUTE_UNITS = 16, ATTRIBUTE_MAJOR = 75, ATTRIBUTE_MINOR = 76 };
 enum { FUNCTION_MAX_DYNAMIC_SHARED = 8 };
-enum { JIT_ERROR_LOG = 5, JIT_ERROR_LOG_SIZE = 6, JIT_TARGET = 9, JIT_TARGET_SM_90A = 0x10000 + 90, JIT_INPUT_PTX = 1 };
 enum { LAUNCH_CLUSTER_DIMENSION = 4 };
 enum { INTERLEAVE_NONE = 0, PROMOTE_128_BYTES = 2, FILL_ZERO = 0 };
 static const int map_element_codes[] = {[MAP_U8] = 0, [MAP_FP16] = 6, [MAP_F32] = 7, [MAP_BF16] = 9};
@@ -130,31 +129,6 @@ static attnc_status create_event(const Device *device, void **event, attnc_error
   return DRIVER_CALL(device, error, cuda_event_create, event, 0);
 }
 
-static attnc_status link_ptx(const Device *device, void *linker, char **code, size_t *size, attnc_error *error) {
-  void *image;
-  size_t image_size;
-  TRY(DRIVER_CALL(device, error, cuda_link_add, linker, JIT_INPUT_PTX, *code, *size + 1, "attnc.ptx", 0, NULL, NULL));
-  TRY(DRIVER_CALL(device, error, cuda_link_complete, linker, &image, &image_size));
-  char *machine_code = calloc(image_size + 1, 1);
-  if (!machine_code)
-    return out_of_memory(error);
-  free(*code);
-  *code = memcpy(machine_code, image, image_size);
-  *size = image_size;
-  return ATTNC_OK;
-}
-
-static attnc_status assemble(const Device *device, char **code, size_t *size, attnc_error *error) {
-  char log[800] = "";
-  int options[] = {JIT_ERROR_LOG, JIT_ERROR_LOG_SIZE, JIT_TARGET};
-  void *values[] = {log, (void *)sizeof log, (void *)JIT_TARGET_SM_90A}, *linker;
-  TRY(DRIVER_CALL(device, error, cuda_link_create, COUNT_OF(options), options, values, &linker));
-  attnc_error cause;
-  attnc_status status = link_ptx(device, linker, code, size, &cause);
-  DRIVER_CALL(device, NULL, cuda_link_destroy, linker);
-  return status ? fail(error, status, "%s%s%s", cause.message, *log ? "\n" : "", log) : status;
-}
-
 static attnc_status prepare(const Device *device, const RecipeKernel *kernel, void *function, attnc_error *error) {
   return DRIVER_CALL(device, error, cuda_function_attribute, function, FUNCTION_MAX_DYNAMIC_SHARED,
                      kernel->shared_bytes);
@@ -221,7 +195,7 @@ const Driver cuda_driver = {
     .copy = copy,
     .fill = fill,
     .create_event = create_event,
-    .assemble = assemble,
+    .assemble = ptx_assemble,
     .prepare = prepare,
     .encode_map = encode_map,
     .launch = launch,

@@ -50,11 +50,6 @@ typedef struct CudaLaunch CudaLaunch;
   X(cuda_read, NULL, "cuMemcpyDtoH_v2", int, (void *, const void *, size_t)) \
   X(cuda_fill, NULL, "cuMemsetD8_v2", int, (void *, unsigned char, size_t)) \
   X(cuda_event_create, NULL, "cuEventCreate", int, (void **, unsigned)) \
-  X(cuda_link_create, NULL, "cuLinkCreate_v2", int, (unsigned, int *, void **, void **)) \
-  X(cuda_link_add, NULL, "cuLinkAddData_v2", int, \
-    (void *, int, const void *, size_t, const char *, unsigned, int *, void **)) \
-  X(cuda_link_complete, NULL, "cuLinkComplete", int, (void *, void **, size_t *)) \
-  X(cuda_link_destroy, NULL, "cuLinkDestroy", int, (void *)) \
   X(cuda_function_attribute, NULL, "cuFuncSetAttribute", int, (void *, int, int)) \
   X(cuda_launch_with, NULL, "cuLaunchKernelEx", int, (const CudaLaunch *, void *, void **, void **)) \
   X(cuda_encode_map, NULL, "cuTensorMapEncodeTiled", int, \
@@ -124,6 +119,9 @@ typedef struct {
 } Driver;
 
 extern const Driver hip_driver, cuda_driver;
+
+/* The CUDA driver's `assemble`. */
+attnc_status ptx_assemble(const Device *device, char **code, size_t *size, attnc_error *error);
 
 struct Device {
   const Driver *driver;

@@ -9,6 +9,11 @@ set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
 add_library(mock-driver SHARED mock_driver.c)
 set_target_properties(mock-driver PROPERTIES OUTPUT_NAME amdhip64-mock)
 
+# It is CUDA's PTX assembler too. An old-style run path makes programs find it before a real one.
+target_link_options(mock-driver INTERFACE -Wl,--disable-new-dtags)
+add_custom_command(TARGET mock-driver POST_BUILD
+  COMMAND ${CMAKE_COMMAND} -E create_symlink $<TARGET_FILE_NAME:mock-driver> libnvidia-ptxjitcompiler.so.1)
+
 add_library(mock-compiler MODULE mock_compiler.c)
 set_target_properties(mock-compiler PROPERTIES OUTPUT_NAME attnc-compiler)
 target_link_libraries(mock-compiler PRIVATE attnc-frontend mock-driver)

@@ -72,7 +72,8 @@ static bool may_fail_with(attnc_status status) {
   bool expected =
       failing_allocation ? status == ATTNC_OUT_OF_MEMORY : status == ATTNC_DRIVER_FAILED || status == ATTNC_NO_DEVICE;
   assert_true(expected && error.status == status);
-  assert_contains(error.message, failing_allocation ? "out of host memory" : "injected fault");
+  const char *cause = strstr(error.message, "PTX assembler") ? "error 999" : "injected fault"; /* it has no texts */
+  assert_contains(error.message, failing_allocation ? "out of host memory" : cause);
   return true;
 }
 

@@ -40,8 +40,8 @@ typedef struct {
   int hip_device;
   intptr_t cuda_context;
   /* Seen. */
-  int calls, compiles, links, waits, launch_count;
-  int live; /* allocations, modules, events, linkers and holds on a primary context */
+  int calls, compiles, assemblies, waits, launch_count;
+  int live; /* allocations, modules, events, assembler jobs and holds on a primary context */
   int hip_last_error;
   char schedule[64], loaded_image[256];
   MockLaunch launches[MOCK_HISTORY];

@@ -192,7 +192,6 @@ MOCK_API int cuEventRecord(void *event, void *stream) { IN_CONTEXT(hipEventRecor
 MOCK_API int cuEventSynchronize(void *event) { return wait_for(event); }
 MOCK_API int cuEventElapsedTime(float *time, void *start, void *stop) { return hipEventElapsedTime(time, start, stop); }
 MOCK_API int cuEventDestroy_v2(void *event) { return release(event); }
-MOCK_API int cuLinkDestroy(void *linker) { return release(linker); }
 
 MOCK_API int cuGetErrorString(int error, const char **text) {
   *text = hipGetErrorString(error);
@@ -243,38 +242,41 @@ MOCK_API int cuFuncSetAttribute(void *function, int attribute, int value) {
   IN_CONTEXT(attribute == 8 ? give(&((Function *)function)->max_shared, value) : INVALID_VALUE);
 }
 
-typedef struct {
-  char *log;
-  char image[256];
-} Linker;
+/* A job of the PTX assembler is its output's text. */
+enum { JOB_BYTES = 256 };
 
-MOCK_API int cuLinkCreate_v2(unsigned count, int *options, void **values, void **linker) {
-  int result = mock.cuda_context ? acquire(linker, sizeof(Linker)) : INVALID_CONTEXT;
-  for (unsigned i = 0; !result && i < count; i++)
-    if (options[i] == 5)
-      ((Linker *)*linker)->log = values[i];
+MOCK_API int nvPTXCompilerCreate(void **job, size_t size, const char *ptx) {
+  int result = acquire(job, JOB_BYTES);
+  if (!result)
+    snprintf(*job, JOB_BYTES, "assembled %.*s", (int)size, ptx);
   return result;
 }
 
-MOCK_API int cuLinkAddData_v2(void *handle, int kind, const void *data, size_t size, const char *name, unsigned count,
-                              int *options, void **values) {
-  (void)count, (void)options, (void)values;
-  Linker *linker = handle;
-  if (kind != 1 || size != strlen(data) + 1 || mock.reject_ptx) {
-    snprintf(linker->log, 100, "%s, line 1: mock syntax error", name);
+MOCK_API int nvPTXCompilerCompile(void *job, int count, const char *const *options) {
+  if (count != 1 || strcmp(options[0], "--gpu-name=sm_90a") != 0 || mock.reject_ptx) {
+    snprintf(job, JOB_BYTES, "line 1: mock syntax error");
     return INVALID_PTX;
   }
-  snprintf(linker->image, sizeof linker->image, "assembled %s", (const char *)data);
+  mock.assemblies++;
   return outcome();
 }
 
-MOCK_API int cuLinkComplete(void *handle, void **image, size_t *size) {
-  Linker *linker = handle;
-  mock.links++;
-  *image = linker->image;
-  *size = strlen(linker->image);
+MOCK_API int nvPTXCompilerGetCompiledProgramSize(void *job, size_t *size) {
+  *size = strlen(job);
   return outcome();
 }
+
+MOCK_API int nvPTXCompilerGetCompiledProgram(void *job, void *bytes) {
+  memcpy(bytes, job, strlen(job));
+  return outcome();
+}
+
+MOCK_API int nvPTXCompilerGetErrorLogSize(void *job, size_t *size) {
+  return nvPTXCompilerGetCompiledProgramSize(job, size);
+}
+
+MOCK_API int nvPTXCompilerGetErrorLog(void *job, void *bytes) { return nvPTXCompilerGetCompiledProgram(job, bytes); }
+MOCK_API int nvPTXCompilerDestroy(void **job) { return release(*job); }
 
 static int record_cuda(Function *function, MockLaunch launch, void **pointers, void **extra) {
   bool valid = (int)launch.shared_bytes <= function->max_shared && !(launch.cluster && launch.grid[0] % launch.cluster);

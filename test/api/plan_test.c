@@ -114,7 +114,7 @@ TEST(cuda_caches_machine_code_for_each_driver_version) {
   start("cuda:0", mock.recipe);
   start("cuda:1", mock.recipe);
   assert_string_equal(mock.loaded_image, "assembled code for sm_90, shipped");
-  assert_int_equal(mock.links, 1);
+  assert_int_equal(mock.assemblies, 1);
   mock.driver_version++;
   mock.reject_ptx = true;
   assert_ok(open_context("cuda:0"));
