@@ -33,6 +33,7 @@ void emit_initialize(void) {
       "-structurizecfg-skip-uniform-regions",          /* scalar branches stay plain branches */
       "-disable-lsr",
       "-disable-machine-sink", /* instructions stay where the passes put them */
+      "-nvptx-short-ptr",      /* addresses in shared memory have 32 bits */
   };
   LLVMParseCommandLineOptions(COUNT(options), options, NULL);
 }

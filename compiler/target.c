@@ -1,7 +1,7 @@
 #include "compiler/target.h"
 
 const Target *target_named(const char *name) {
-  static const Target *const targets[] = {&gfx90a_target, &gfx942_target, &gfx950_target};
+  static const Target *const targets[] = {&gfx90a_target, &gfx942_target, &gfx950_target, &sm_90_target};
   for (int i = 0; i < COUNT(targets); i++)
     if (!strcmp(targets[i]->name, name))
       return targets[i];

@@ -73,7 +73,7 @@ struct Target {
   const char *fp8;               /* the MLIR type of its FP8, or NULL */
 };
 
-extern const Target gfx90a_target, gfx942_target, gfx950_target;
+extern const Target gfx90a_target, gfx942_target, gfx950_target, sm_90_target;
 
 /* NULL for an unknown name. */
 const Target *target_named(const char *name);

@@ -1,0 +1,237 @@
+/* Moving tiles between device memory, shared memory and registers. */
+#include "compiler/hopper/hopper.h"
+
+#include "mlir-c/Dialect/LLVM.h"
+
+enum { CHUNK_BYTES = 16, MOST_AXES = 5 };
+
+/* ---- TMA ---- */
+
+Val overruns_view(Lowering *l, const View *view, Val end_row) {
+  Builder *b = l->b;
+  Val size = kernel_param(l, b->i32, list_text(view->tensor, "sizes", view->row_axis));
+  Val end = ir_add(b, view->origin[view->row_axis], view->rows);
+  if (same(end, size))
+    return ir_bool(b, false);
+  Val hides_rows = ir_compare(b, end, CMP_LT, size);
+  return ir_and(b, hides_rows, ir_compare(b, end_row, CMP_GT, view->rows));
+}
+
+/* The descriptor of a box of `rows` rows of one panel. */
+static Val tensor_map(Lowering *l, const View *view, const SlotLayout *slot, int rows) {
+  Builder *b = l->b;
+  Type element = element_of(result(view->tensor, 0));
+  const char *type = mlirTypeIsABF16(element)  ? "bf16"
+                     : mlirTypeIsAF16(element) ? "fp16"
+                     : bits_of(element) == 8   ? "u8"
+                                               : "f32";
+  const char *sizes = ir_format(b, "%d", view->columns), *strides = "", *box = ir_format(b, "%d", panel_columns(slot));
+  for (int axis = view->rank - 2; axis >= 0; axis--) {
+    sizes = ir_format(b, "%s, %s", sizes, list_text(view->tensor, "sizes", axis));
+    strides = ir_format(b, "%s%s(%s) * %d", strides, *strides ? ", " : "", list_text(view->tensor, "strides", axis),
+                        view->element_bytes);
+    box = ir_format(b, "%s, %d", box, axis == view->row_axis ? rows : 1);
+  }
+  return kernel_argument(l, mlirLLVMPointerTypeGet(b->context, 0),
+                         ir_format(b, "tensor-map %s swizzle=%d; %s; %s; %s; %s", type, slot->swizzle,
+                                   text_attribute(view->tensor, "address"), sizes, strides, box));
+}
+
+/* Innermost first. Returns the end of the list. */
+static Val *list_coordinates(Builder *b, const View *view, Val row, int column, Val *list) {
+  for (int axis = view->rank - 1; axis >= 0; axis--)
+    *list++ =
+        ir_add(b, view->origin[axis], axis == view->row_axis ? row : ir_i32(b, axis == view->rank - 1 ? column : 0));
+  return list;
+}
+
+void load_by_tma(Lowering *l, const View *view, Val row, const SlotLayout *slot, Val start, Val barrier, int sharers) {
+  Builder *b = l->b;
+  int rows = digits_size_along(&slot->order, ROW) / sharers;
+  if (rows % 8)
+    ir_fail(b, "schedule: keys must be a multiple of 8 x cluster");
+  Val first = sharers > 1 ? ir_times(b, hopper_of(l)->rank, rows) : ir_i32(b, 0);
+  start = ir_add(b, start, ir_times(b, first, slot->swizzle));
+  row = ir_add(b, row, first);
+  for (int column = 0; column < digits_size_along(&slot->order, COLUMN); column += panel_columns(slot)) {
+    Val panel = shared_at(l, ir_plus(b, start, slot_offset(slot, (Point){{0, column}})));
+    Val address = VAL(b, "llvm.ptrtoint", b->i64, IN(panel));
+    Val arguments[8 + MOST_AXES] = {
+        VAL(b, "llvm.inttoptr", mlirLLVMPointerTypeGet(b->context, CLUSTER_SPACE), IN(address)), barrier,
+        tensor_map(l, view, slot, rows)};
+    Val *end = list_coordinates(b, view, row, column, arguments + 3);
+    *end++ = ir_int(b, b->i16, (1 << sharers) - 1); /* the workgroups that receive it */
+    *end++ = ir_int(b, b->i64, 0);                  /* a cache policy */
+    *end++ = ir_bool(b, sharers > 1);               /* which of those two apply */
+    *end++ = ir_bool(b, false);
+    *end++ = ir_i32(b, 0);
+    nvvm_call(b, ir_format(b, "cp.async.bulk.tensor.g2s.tile.%dd", view->rank), (Type){0}, arguments,
+              (int)(end - arguments));
+  }
+}
+
+static void store_by_tma(Lowering *l, const View *view, Val row, int column, const SlotLayout *panel, Val start) {
+  Builder *b = l->b;
+  Val arguments[4 + MOST_AXES] = {shared_at(l, start), tensor_map(l, view, panel, WARP_ROWS)};
+  Val *end = list_coordinates(b, view, row, column, arguments + 2);
+  *end++ = ir_int(b, b->i64, 0); /* no cache policy */
+  *end++ = ir_bool(b, false);
+  nvvm_call(b, ir_format(b, "cp.async.bulk.tensor.s2g.tile.%dd", view->rank), (Type){0}, arguments,
+            (int)(end - arguments));
+}
+
+/* ---- Copies by threads ---- */
+
+static void store_chunk(Builder *b, Val chunk, Val address) {
+  OP(b, "llvm.store", IN(chunk, address), ATTRS({"alignment", attr_i64(b, CHUNK_BYTES)}));
+}
+
+static Scope begin_strided_loop(Builder *b, Val first, Val last, int step) {
+  Scope loop = ir_for_begin(b, first, last, NULL, 0);
+  mlirOperationSetOperand(loop.op, 2, ir_i32(b, step));
+  return loop;
+}
+
+/* A swizzle keeps each chunk in its row, and a panel's rows follow each other. */
+void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_row) {
+  Builder *b = l->b;
+  int panel_bytes = digits_size_along(&slot->order, ROW) * slot->swizzle;
+  Val first = ir_times(b, first_row, slot->swizzle);
+  first = ir_add(b, first, ir_times(b, l->lane, CHUNK_BYTES));
+  IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, panel_bytes), WARP_SIZE * CHUNK_BYTES))
+  for (int panel = 0; panel < slot_bytes(slot); panel += panel_bytes) {
+    Val address = shared_at(l, ir_plus(b, ir_add(b, start, loop.index), panel));
+    store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), address);
+  }
+}
+
+static void copy_elements(Lowering *l, const View *view, Val column, Val source, Val destination) {
+  Builder *b = l->b;
+  int bytes = view->element_bytes, count = CHUNK_BYTES / bytes;
+  Type type = mlirIntegerTypeGet(b->context, 8 * (unsigned)bytes);
+  Val elements[CHUNK_BYTES];
+  for (int i = 0; i < count; i++) {
+    elements[i] = ir_int(b, type, 0);
+    Val inside = view->columns % count ? ir_compare(b, column, CMP_LT, ir_i32(b, view->columns - i)) : ir_bool(b, true);
+    IR_IF(b, inside, CHANGING(&elements[i]))
+      elements[i] = VAL(b, "llvm.load", type, IN(ll_offset(b, source, ir_i32(b, i * bytes))));
+  }
+  store_chunk(b, ll_vector(b, elements, count), destination);
+}
+
+/* Each chunk goes by cp.async if its address allows that, and else element by element. */
+void load_by_threads(Lowering *l, const View *view, Val first_row, const SlotLayout *slot, Val start) {
+  Builder *b = l->b;
+  int rows = digits_size_along(&slot->order, ROW), per_chunk = CHUNK_BYTES / view->element_bytes;
+  Val first = ir_times(b, hopper_of(l)->thread, CHUNK_BYTES), width = ir_i32(b, slot->swizzle);
+  IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, slot_bytes(slot)), GROUP_SIZE * CHUNK_BYTES)) {
+    Val line = ir_div(b, loop.index, width), row = ir_add(b, first_row, ir_rem(b, line, ir_i32(b, rows)));
+    Val column = ir_times(b, ir_div(b, line, ir_i32(b, rows)), slot->swizzle);
+    column = ir_div(b, ir_add(b, column, ir_rem(b, loop.index, width)), ir_i32(b, view->element_bytes));
+    Val twist = ir_and(b, ir_shift_right(b, loop.index, 3), ir_i32(b, slot->swizzle - CHUNK_BYTES));
+    Val destination = shared_at(l, ir_add(b, start, ir_xor(b, loop.index, twist)));
+    Val source = view_address(l, view, row);
+    source = ll_offset(b, source, ir_times(b, column, view->element_bytes));
+
+    Val inside = ir_compare(b, row, CMP_LT, view->rows);
+    inside = ir_and(b, inside, ir_compare(b, column, CMP_LT, ir_i32(b, view->columns)));
+    Val excess = ir_and(b, VAL(b, "llvm.ptrtoint", b->i32, IN(source)), ir_i32(b, CHUNK_BYTES - 1));
+    Val whole = view->columns % per_chunk ? ir_bool(b, false) : ir_compare(b, excess, CMP_EQ, ir_i32(b, 0));
+    IR_IF(b, ir_xor(b, inside, ir_bool(b, true)), NULL, 0)
+      store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), destination);
+    IR_IF(b, ir_and(b, inside, whole), NULL, 0)
+      NVVM_DO(b, "cp.async.cg.shared.global.16", destination, source);
+    IR_IF(b, ir_and(b, inside, ir_xor(b, whole, ir_bool(b, true))), NULL, 0)
+      copy_elements(l, view, column, source, destination);
+  }
+  nvvm_do(b, "cp.async.wait.all");
+}
+
+/* ---- Fragments ---- */
+
+/* ldmatrix and stmatrix move 8 registers, a square of 16 x 16, for which each lane names half a row. */
+static Layout square_addresses(Layout fragment) {
+  fragment.lane = (Digits){0};
+  digits_add(&fragment.lane, WARP_ROWS, ROW, 1);
+  digits_add(&fragment.lane, 2, COLUMN, 8);
+  return fragment;
+}
+
+void hopper_lower_read(Lowering *l, Op op) {
+  Builder *b = l->b;
+  if (!is_fragment(l, result(op, 0))) {
+    lower_read(l, op);
+    return;
+  }
+  SlotLayout slot = slot_layout_of(b, operand(op, 0));
+  Lanes *tile = lanes_for(l, result(op, 0));
+  Layout addresses = square_addresses(tile->layout);
+  Val offset = slot_thread_offset(l, &slot, &addresses);
+  for (int i = 0; i < tile->count; i += 8) {
+    Val words = NVVM(b, "ldmatrix.sync.aligned.m8n8.x4.b16", struct_of(b, b->i32, 4),
+                     slot_address(l, &slot, &addresses, scalar_of(l, operand(op, 0)), offset, i));
+    for (int word = 0; word < 4; word++)
+      lanes_unpack(tile, NULL, i + 2 * word, 2, struct_member(b, words, b->i32, word));
+  }
+}
+
+/* Each warp passes its rows through its own panels, as many at a time as `capacity`, and waits for no other warp. */
+static void store_through_panels(Lowering *l, const View *view, Val row, const Lanes *tile, const SlotLayout *panel,
+                                 int capacity) {
+  Builder *b = l->b;
+  int bytes = slot_bytes(panel), per_panel = panel_columns(panel) / 2, panels = tile->count / per_panel;
+  int reserved = reserve_shared(l, l->schedule.waves * capacity * bytes, SWIZZLE_PERIOD);
+  Val start = ir_plus(b, ir_times(b, l->wave, capacity * bytes), reserved);
+  Layout addresses = square_addresses((Layout){tile->layout.reg});
+  Val offset = slot_thread_offset(l, panel, &addresses), leads = ir_compare(b, l->lane, CMP_EQ, ir_i32(b, 0));
+  for (int first = 0; first < panels; first += capacity) {
+    int count = panels - first < capacity ? panels - first : capacity;
+    NVVM_DO(b, "cp.async.bulk.wait.group.read", ir_i32(b, 0));
+    sync_warp(b);
+    for (int i = 0; i < count * per_panel; i += 8) {
+      Val address = slot_address(l, panel, &addresses, start, offset, i % per_panel);
+      Val arguments[5] = {ll_offset(b, address, ir_i32(b, i / per_panel * bytes))};
+      for (int word = 0; word < 4; word++)
+        arguments[1 + word] = lanes_pack(l, tile, NULL, first * per_panel + i + 2 * word, 2);
+      nvvm_call(b, "stmatrix.sync.aligned.m8n8.x4.b16", (Type){0}, arguments, COUNT(arguments));
+    }
+    fence_shared(b);
+    sync_warp(b);
+    IR_IF(b, leads, NULL, 0) {
+      for (int i = 0; i < count; i++) {
+        Point corner = digits_point(&tile->layout.reg, (first + i) * per_panel);
+        Val panel_row = ir_plus(b, row, corner.at[ROW]);
+        store_by_tma(l, view, panel_row, corner.at[COLUMN], panel, ir_plus(b, start, i * bytes));
+      }
+      nvvm_do(b, "cp.async.bulk.commit.group");
+    }
+  }
+  hopper_of(l)->stores_by_tma = true;
+}
+
+/* The panels take what shared memory the rings have left. */
+void hopper_lower_store(Lowering *l, Op op) {
+  Builder *b = l->b;
+  Val value = operand(op, 2);
+  if (!hopper_of(l)->has_roles || !l->schedule.direct || !is_mappable(operand(op, 0)) || !is_fragment(l, value)) {
+    lower_store(l, op);
+    return;
+  }
+  const View *view = view_of(l, operand(op, 0));
+  const Lanes *tile = lanes_of(l, value);
+  SlotLayout whole = panelled_slot(b, WARP_ROWS, columns_of(value), view->element_bytes);
+  SlotLayout panel = panelled_slot(b, WARP_ROWS, panel_columns(&whole), view->element_bytes);
+  int spare = (l->target->shared_bytes - l->shared_bytes) / SWIZZLE_PERIOD * SWIZZLE_PERIOD;
+  int capacity = spare / l->schedule.waves / slot_bytes(&panel), needed = 2 * tile->count / panel_columns(&panel);
+  if (!capacity) {
+    lower_store(l, op);
+    return;
+  }
+  Val row = scalar_of(l, operand(op, 1)), warp_row = ir_add(b, row, ir_times(b, l->wave, WARP_ROWS));
+  int reach = rows_of(value) - (l->schedule.waves - 1) * WARP_ROWS;
+  Val overruns = overruns_view(l, view, ir_plus(b, warp_row, reach));
+  IR_IF(b, ir_xor(b, overruns, ir_bool(b, true)), NULL, 0)
+    store_through_panels(l, view, warp_row, tile, &panel, capacity < needed ? capacity : needed);
+  IR_IF(b, overruns, NULL, 0)
+    store_guarded(l, view, row, tile);
+}

@@ -1,0 +1,41 @@
+/* The facts about Hopper, and its shipped schedules. docs/performance-hopper.md has the figures behind them. */
+#include "compiler/hopper/fp8.h"
+#include "compiler/hopper/hopper.h"
+
+static const Vendor nvidia = {
+    .triple = "nvptx64-nvidia-cuda",
+    .wave_size = WARP_SIZE,
+    /* Nothing is hoisted here: ptxas does that, and it knows how many registers are left. */
+    .lane_passes = "cse",
+    .llvm_passes = "function(lower-expect,early-cse,instsimplify,adce,loop(loop-rotate))",
+    .row_lanes = hopper_row_lanes,
+    .mma_layouts = hopper_mma_layouts,
+    .place_slot = hopper_place_slot,
+    .lower_kernel = hopper_lower_kernel,
+    .join_lanes = hopper_join_lanes,
+    .widen_fp8 = hopper_widen_fp8,
+    .narrow_fp8 = hopper_narrow_fp8,
+    .lowerings = hopper_lowerings,
+};
+
+#define FORWARD "attn.attention"
+
+/* Both products start together, and the next block's softmax runs while the second one does. */
+#define OVERLAPPED "order=k@1,v,qk@1,pv,mask@1,max@1,shift@1,exp@1,sum@1,rescale@1,round@1"
+
+const ScheduleRow hopper_schedules[] = {
+    {FORWARD, 0, 0, NULL, "rows=128 keys=128 waves=8 mma=64 lazy=8 buffers=2 direct=1 cluster=2 " OVERLAPPED},
+    {FORWARD, 0, 0, "masked", "balance=3"},
+    {FORWARD, 0, 64, "aligned", "rows=192 waves=12 shared_q=1 turns=1"},
+    {FORWARD, 129, 0, NULL, "keys=64 shared_q=1 turns=1"},
+    {FORWARD, 0, 0, "short", "rows=64 waves=4 cluster=1"},
+    {FORWARD, 0, 0, "unaligned", "cluster=1"},
+    {0},
+};
+
+const char *const hopper_variations[] = {
+    "keys=64", "keys=80", "keys=128", "keys=176 shared_q=1", "shared_q=1", "turns=0", "turns=1", "cluster=1", NULL,
+};
+
+const Target sm_90_target = {"sm_90",   "sm_90a",         "+ptx80",          &nvidia,   NULL,
+                             227 << 10, hopper_schedules, hopper_variations, "f8E4M3FN"};
