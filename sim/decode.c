@@ -251,7 +251,7 @@ static void initialise(void) {
 }
 
 void forget_instructions(Kernel *kernel) {
-  while (kernel->instruction_count)
+  while (kernel->instructions && kernel->instruction_count)
     free(kernel->instructions[--kernel->instruction_count].text);
   free(kernel->instructions);
   kernel->instructions = NULL;

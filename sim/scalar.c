@@ -131,7 +131,7 @@ static inline void finish(RegisterFile *file, const Instruction *in, unsigned fo
     Type result = (expression);                                                                                        \
     finish(file, in, form, result, scc);                                                                               \
   }
-SCALAR_OPS(DEFINE) // NOLINT(bugprone-assignment-in-if-condition)
+SCALAR_OPS(DEFINE)
 
 #define ROW(name, Type, form, expression)                                                                              \
   {#name, name, form, sizeof(Type) == 4 ? AS_32 : (Type) - 1 < 0 ? AS_I64 : AS_U64},
