@@ -120,7 +120,9 @@ static double run_die(const Model *model, unsigned die, double *busy_cycles) {
       emptiest = unit->count < emptiest->count ? unit : emptiest;
       soonest = unit->count && (!soonest || unit->next_end < soonest->next_end) ? unit : soonest;
     }
-    if (number < launch_size(launch) && emptiest->count < resident) {
+    // Workgroups that end together all make way before any is replaced.
+    bool ends_now = soonest && soonest->next_end <= now;
+    if (number < launch_size(launch) && emptiest->count < resident && !ends_now) {
       Sample job = estimate(model, model->survey->work[number]);
       *busy_cycles += update(emptiest, now, &job, resident);
       number += dies;

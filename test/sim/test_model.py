@@ -91,6 +91,12 @@ def test_grid_takes_whole_turns(groups, lds, turns):
     assert cycles(program, groups=groups, lds=lds) == pytest.approx(turns * cycles(program), rel=0.01)
 
 
+def test_the_last_turn_spreads_over_the_units():
+    # Two workgroups share a unit's matrix pipes, so the third of each runs alone in half the time.
+    program = f".rept 1000; {MFMA}; .endr"
+    assert cycles(program, threads=256, groups=3 * UNITS, lds=28000) == pytest.approx(3 * 32000, rel=0.02)
+
+
 def test_uneven_workgroups_load_their_dies_unevenly():
     # One workgroup in eight is long. By the low bits of its number, one die gets them all.
     on_one_die, spread = (
