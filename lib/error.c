@@ -27,6 +27,7 @@ const char *attnc_status_name(attnc_status status) {
       [ATTNC_DRIVER_FAILED] = "ATTNC_DRIVER_FAILED",
       [ATTNC_OUT_OF_MEMORY] = "ATTNC_OUT_OF_MEMORY",
       [ATTNC_IO_FAILED] = "ATTNC_IO_FAILED",
+      [ATTNC_NOT_COMPILED] = "ATTNC_NOT_COMPILED",
   };
   return (size_t)status < COUNT_OF(names) ? names[status] : "unknown status";
 }

@@ -2,6 +2,7 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
 add_library(attnc-runtime STATIC
   binding.c
+  bundle.c
   cache.c
   context.c
   cuda.c

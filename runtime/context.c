@@ -6,10 +6,27 @@
 #include "runtime/driver.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool switched_on(const char *variable) {
   const char *value = getenv(variable);
   return value && *value && !same_word(value, "0") && !same_word(value, "false") && !same_word(value, "off");
+}
+
+static attnc_status read_bundles(const attnc_context_desc *desc, Bundle *bundle, attnc_error *error) {
+  for (uint32_t i = 0; i < desc->bundle_count; i++) {
+    TRY(require_pointer(desc->bundles ? desc->bundles[i] : NULL, "a bundle's path", error));
+    TRY(bundle_read(bundle, desc->bundles[i], error));
+  }
+  const char *list = secure_getenv("ATTNC_BUNDLES");
+  char *copy = list ? strdup(list) : NULL;
+  attnc_status status = list && !copy ? out_of_memory(error) : ATTNC_OK;
+  for (char *rest = copy; rest && status == ATTNC_OK;) {
+    const char *path = text_cut(&rest, ':');
+    status = *path ? bundle_read(bundle, path, error) : ATTNC_OK;
+  }
+  free(copy);
+  return status;
 }
 
 static attnc_status start_context(const attnc_context_desc *given, attnc_context *context, attnc_error *error) {
@@ -19,6 +36,8 @@ static attnc_status start_context(const attnc_context_desc *given, attnc_context
   TRY(reserved_check(desc.reserved, "attnc_context_desc", error));
   context->log = switched_on("ATTNC_LOG");
   context->time_kernels = switched_on("ATTNC_TIME_KERNELS");
+  context->no_compile = desc.no_compile || switched_on("ATTNC_NO_COMPILE");
+  TRY(read_bundles(&desc, &context->bundle, error));
   TRY(cache_locate(desc.cache_dir, &context->cache, error));
   return device_open(desc.device, &context->device, error);
 }
@@ -35,8 +54,10 @@ attnc_status attnc_context_create(const attnc_context_desc *desc, attnc_context 
 }
 
 void attnc_context_destroy(attnc_context *context) {
-  if (context)
-    device_close(context->device);
+  if (!context)
+    return;
+  device_close(context->device);
+  free(context->bundle.bytes);
   free(context);
 }
 

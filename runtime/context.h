@@ -1,12 +1,15 @@
 #ifndef ATTNC_RUNTIME_CONTEXT_H
 #define ATTNC_RUNTIME_CONTEXT_H
 
+#include "runtime/bundle.h"
 #include "runtime/cache.h"
 #include "runtime/device.h"
 
 struct attnc_context {
   Device *device;
   Cache cache;
+  Bundle bundle;
+  bool no_compile;
   bool log, time_kernels; /* ATTNC_LOG and ATTNC_TIME_KERNELS, as they were when the context was made */
 };
 

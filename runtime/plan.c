@@ -1,4 +1,4 @@
-/* Creating a plan: from the cache if possible, else through the compiler. */
+/* Creating a plan: from a bundle or the cache if possible, else through the compiler. */
 #include "runtime/plan.h"
 
 #include "build_id.h"
@@ -69,37 +69,46 @@ static void store(const attnc_context *context, const CacheEntry *entry) {
     LOG(context, "not cached: %s", cause.message);
 }
 
-/* Stores the code under `key`, if there is one. `*refused` tells the compiler's own refusal from any other failure. */
+/* The plan takes the code, which is also stored under `key`, if there is one. */
+static attnc_status finish(attnc_plan *plan, const char *key, const char *recipe, CompileResult result,
+                           attnc_error *error) {
+  attnc_status status = assemble(plan->context->device, &result, error);
+  if (status != ATTNC_OK) {
+    free(result.code);
+    return status;
+  }
+  CacheEntry entry = {key, recipe, result.code, result.code_size, result.code};
+  TRY(load(plan, &entry, error));
+  store(plan->context, &entry);
+  return ATTNC_OK;
+}
+
+/* `*refused` tells the compiler's own refusal from any other failure. */
 static attnc_status compile(attnc_plan *plan, const char *schedule, const char *key, bool *refused,
                             attnc_error *error) {
-  const Device *device = plan->context->device;
   CompilerLibrary compiler;
-  TRY(compiler_open(&compiler, error));
-  CompileRequest request = {&plan->problem, device->info.target, schedule, EMIT_OBJECT};
+  if (plan->context->no_compile)
+    return fail(error, ATTNC_NOT_COMPILED, "compiling is forbidden");
+  if (compiler_open(&compiler, error) != ATTNC_OK)
+    return plan->context->bundle.size ? ATTNC_NOT_COMPILED : error->status;
+  CompileRequest request = {&plan->problem, plan->context->device->info.target, schedule, EMIT_OBJECT};
   CompileResult result = {0};
   attnc_status status = compiler.compile(&request, &result, error);
   *refused = status != ATTNC_OK && status != ATTNC_OUT_OF_MEMORY && status != ATTNC_IO_FAILED;
   if (status != ATTNC_OK)
     return status;
-  status = assemble(device, &result, error);
-  CacheEntry entry = {key, result.recipe, result.code, result.code_size, result.code};
-  if (status == ATTNC_OK)
-    status = load(plan, &entry, error);
-  else
-    free(result.code);
-  if (status == ATTNC_OK)
-    store(plan->context, &entry);
+  status = finish(plan, key, result.recipe, result, error);
   free(result.recipe);
   return status;
 }
 
 /* ---- Finding the code ---- */
 
-static void write_key(const attnc_plan *plan, const char *schedule, Text *key) {
+static void write_key(const attnc_plan *plan, const char *build, const char *schedule, Text *key) {
   const Device *device = plan->context->device;
   text_append(key, "problem ");
   problem_key(&plan->problem, key);
-  text_append(key, "\ntarget %s\nbuild %s\n", device->info.target, ATTNC_BUILD_ID);
+  text_append(key, "\ntarget %s\nbuild %s\n", device->info.target, build);
   if (schedule)
     text_append(key, "schedule %s\n", schedule);
   if (*device->assembler)
@@ -127,7 +136,7 @@ static attnc_status fetch_keyed(attnc_plan *plan, const char *schedule, const ch
 
 static attnc_status fetch(attnc_plan *plan, const char *schedule, bool *refused, attnc_error *error) {
   Text key = {0};
-  write_key(plan, schedule, &key);
+  write_key(plan, ATTNC_BUILD_ID, schedule, &key);
   attnc_status status = key.failed ? out_of_memory(error) : fetch_keyed(plan, schedule, key.data, refused, error);
   free(key.data);
   return status;
@@ -139,21 +148,71 @@ static attnc_status fetch_tuned_or_shipped(attnc_plan *plan, attnc_error *error)
   TRY(tuning_load(&context->cache, &plan->problem, context->device->info.target, &schedule, error));
   bool refused = false;
   attnc_status status = fetch(plan, schedule, &refused, error);
-  plan->origin.tuned = schedule && !refused;
-  if (schedule && refused) {
-    LOG(context, "using the shipped schedule, since the tuned one is refused: %s", error->message);
+  plan->origin.tuned = schedule;
+  if (schedule && (refused || status == ATTNC_NOT_COMPILED)) {
+    plan->origin.tuned = false;
+    LOG(context, "using the shipped schedule, and not the tuned one: %s", error->message);
     status = fetch(plan, NULL, &refused, error);
   }
   free(schedule);
   return status;
 }
 
+static attnc_status load_bundled(attnc_plan *plan, const BundleEntry *bundled, const char *key, attnc_error *error) {
+  CacheEntry entry;
+  if (key && cache_load(&plan->context->cache, key, &entry))
+    return load(plan, &entry, error);
+  CompileResult copy = {malloc(bundled->sizes[BUNDLE_CODE] + 1), bundled->sizes[BUNDLE_CODE]};
+  if (!copy.code)
+    return out_of_memory(error);
+  memcpy(copy.code, bundled->parts[BUNDLE_CODE], copy.code_size + 1);
+  return finish(plan, key, bundled->parts[BUNDLE_RECIPE], copy, error);
+}
+
+/* Only what the driver makes of PTX is worth caching. Hashes of the entry stand for the build that made it. */
+static attnc_status fetch_bundled(attnc_plan *plan, const BundleEntry *bundled, attnc_error *error) {
+  plan->origin = (PlanOrigin){.from_bundle = true};
+  if (!plan->context->device->driver->assemble)
+    return load_bundled(plan, bundled, NULL, error);
+  char build[2 * FILE_NAME_SIZE];
+  file_name_of(bundled->parts[BUNDLE_CODE], "-", build);
+  file_name_of(bundled->parts[BUNDLE_RECIPE], "", build + strlen(build));
+  Text key = {0};
+  write_key(plan, build, NULL, &key);
+  attnc_status status = key.failed ? out_of_memory(error) : load_bundled(plan, bundled, key.data, error);
+  free(key.data);
+  return status;
+}
+
+/* `error` arrives with the reason that nothing can be compiled. */
+static attnc_status report_missing(const attnc_plan *plan, attnc_error *error) {
+  Text key = {0};
+  problem_key(&plan->problem, &key);
+  error_write(error, ATTNC_NOT_COMPILED, "neither a bundle nor the cache has '%.600s' for %s, and %s",
+              key.failed ? "?" : key.data, plan->context->device->info.target, error->message);
+  free(key.data);
+  return ATTNC_NOT_COMPILED;
+}
+
+/* A bundle's plan for another size class is right too, but may be slower, so it is the last resort. */
+static attnc_status fetch_from_anywhere(attnc_plan *plan, attnc_error *error) {
+  BundleMatch match;
+  BundleEntry bundled;
+  TRY(bundle_find(&plan->context->bundle, &plan->problem, plan->context->device->info.target, &match, &bundled, error));
+  if (match != BUNDLE_EXACT) {
+    attnc_status status = fetch_tuned_or_shipped(plan, error);
+    if (status != ATTNC_NOT_COMPILED)
+      return status;
+  }
+  return match == BUNDLE_LACKS ? report_missing(plan, error) : fetch_bundled(plan, &bundled, error);
+}
+
 static void log_origin(const attnc_plan *plan) {
   Text key = {0};
   problem_key(&plan->problem, &key);
-  LOG(plan->context, "%s in %.2f ms for %s%s: %s", plan->origin.from_cache ? "cache hit" : "compiled",
-      plan->origin.milliseconds, plan->context->device->info.target, plan->origin.tuned ? ", tuned" : "",
-      key.failed ? "?" : key.data);
+  const char *source = plan->origin.from_bundle ? "bundle hit" : plan->origin.from_cache ? "cache hit" : "compiled";
+  LOG(plan->context, "%s in %.2f ms for %s%s: %s", source, plan->origin.milliseconds,
+      plan->context->device->info.target, plan->origin.tuned ? ", tuned" : "", key.failed ? "?" : key.data);
   free(key.data);
 }
 
@@ -161,7 +220,7 @@ static attnc_status build(attnc_plan *plan, const attnc_problem *problem, const 
   double start = now_milliseconds();
   TRY(problem_resolve(problem, plan->context->device->info.target, &plan->problem, error));
   bool refused;
-  TRY(schedule ? compile(plan, schedule, NULL, &refused, error) : fetch_tuned_or_shipped(plan, error));
+  TRY(schedule ? compile(plan, schedule, NULL, &refused, error) : fetch_from_anywhere(plan, error));
   plan->origin.milliseconds = now_milliseconds() - start;
   if (plan->context->log)
     log_origin(plan);

@@ -9,7 +9,7 @@ attnc_status plan_create_scheduled(attnc_context *context, const attnc_problem *
                                    attnc_plan **plan, attnc_error *error);
 
 typedef struct {
-  bool from_cache;
+  bool from_bundle, from_cache;
   bool tuned;          /* a stored tuning result gave the schedule */
   double milliseconds; /* that creating the plan took */
 } PlanOrigin;

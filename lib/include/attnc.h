@@ -31,6 +31,7 @@ enum {
   ATTNC_DRIVER_FAILED = 6,  /* the GPU driver or the simulator reported an error */
   ATTNC_OUT_OF_MEMORY = 7,
   ATTNC_IO_FAILED = 8,
+  ATTNC_NOT_COMPILED = 9, /* no bundle or cache entry has the problem, and compiling is forbidden */
 };
 
 /* Receives the cause of a failure, and is left alone on success. Every function accepts NULL in its place. This struct
@@ -136,6 +137,11 @@ typedef struct attnc_context_desc {
   uint32_t reserved;
   const char *device;    /* "hip:N", "cuda:N" or "sim:ARCH"; default: the first GPU, never the simulator */
   const char *cache_dir; /* default: $ATTNC_CACHE_DIR, else $XDG_CACHE_HOME/attnc */
+  /* Files from `attnc compile --emit bundle`, read now and searched in order before the cache. The paths in
+   * $ATTNC_BUNDLES, separated by colons, come after them. */
+  const char *const *bundles;
+  uint32_t bundle_count;
+  int32_t no_compile; /* forbids compiling, as does ATTNC_NO_COMPILE=1 */
 } attnc_context_desc;
 
 /* `desc` may be NULL. A context is thread-safe, and must outlive its plans. On CUDA it uses the calling thread's
@@ -167,7 +173,7 @@ ATTNC_API attnc_status attnc_problem_check(const attnc_problem *problem, const c
 ATTNC_API attnc_status attnc_problem_digest(const attnc_problem *problem, const char *target, uint64_t digest[2],
                                             attnc_error *error);
 
-/* Compiles the problem or takes it from the cache, and loads it. A plan is immutable and thread-safe. */
+/* Takes the problem from a bundle or the cache, or compiles it, and loads it. A plan is immutable and thread-safe. */
 ATTNC_API attnc_status attnc_plan_create(attnc_context *context, const attnc_problem *problem, attnc_plan **plan,
                                          attnc_error *error);
 

@@ -28,6 +28,7 @@ class Status(enum.IntEnum):
     DRIVER_FAILED = 6
     OUT_OF_MEMORY = 7
     IO_FAILED = 8
+    NOT_COMPILED = 9
 
 
 class Error(RuntimeError):
@@ -110,10 +111,21 @@ class Problem:
 class Context:
     """A device: "hip:N", "cuda:N", "sim:ARCH", or the first GPU."""
 
-    def __init__(self, device: str | None = None, cache_dir: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        device: str | None = None,
+        cache_dir: str | os.PathLike[str] | None = None,
+        *,
+        bundles: Sequence[str | os.PathLike[str]] = (),
+        no_compile: bool = False,
+    ) -> None:
+        paths = [bundles] if isinstance(bundles, (str, os.PathLike)) else bundles
         desc = _native.ContextDesc(
             device=None if device is None else _encode(device),
             cache_dir=None if cache_dir is None else os.fsencode(cache_dir),
+            bundles=(ctypes.c_char_p * len(paths))(*map(os.fsencode, paths)),
+            bundle_count=len(paths),
+            no_compile=no_compile,
         )
         self._handle = _create(self, library().attnc_context_create, library().attnc_context_destroy, desc)
         info = _native.DeviceInfo()

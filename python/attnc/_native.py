@@ -25,7 +25,15 @@ class Error(Sized):
 
 
 class ContextDesc(Sized):
-    _fields_ = (("struct_size", c_uint32), ("reserved", c_uint32), ("device", c_char_p), ("cache_dir", c_char_p))
+    _fields_ = (
+        ("struct_size", c_uint32),
+        ("reserved", c_uint32),
+        ("device", c_char_p),
+        ("cache_dir", c_char_p),
+        ("bundles", POINTER(c_char_p)),
+        ("bundle_count", c_uint32),
+        ("no_compile", c_int32),
+    )
 
 
 class DeviceInfo(Sized):

@@ -35,7 +35,7 @@ def refusal(*words, **options):
         ("compile --target gfx942 missing.attn", ["missing.attn", "No such file"]),
         ("compile --target gfx942 .", ["directory"]),
         ("compile --target gfx942 /dev/zero", ["/dev/zero", "limit"]),
-        ("compile --target gfx942 a.attn b.attn", ['"b.attn"']),
+        ("run a.attn b.attn", ['"b.attn"']),
         ("run data.safetensors", ["--input"]),
         (f"{RUN} --chek", ["nearest is --check"]),
         (f"{RUN} --check=no", ["--check takes no value"]),

@@ -24,9 +24,11 @@ typedef struct {
 } PathList;
 
 typedef struct {
-  const char *word;       /* the one argument that is no flag: a file, or what `cache` is to do */
+  char **arguments;
+  int word_count;         /* the arguments that are no flags; only `compile` takes more than one */
+  const char *word;       /* the first: a file, or what `cache` is to do */
   attnc_options *options; /* the problem: the file's keys, then the flags */
-  char *code;             /* if the file is a code object */
+  char *code;             /* if the file is a code object or a bundle */
   size_t code_size;
 
   const char *target, *emit, *schedule, *device, *layout, *output, *check_rows, *trace, *valu_costs;
@@ -50,6 +52,10 @@ extern const Command *const commands[COMMAND_COUNT];
 /* `arguments` follow the command's name and end with NULL. Free the invocation even after a failure. */
 attnc_status invocation_parse(CommandId command, char **arguments, Invocation *invocation, attnc_error *error);
 void invocation_free(Invocation *invocation);
+
+/* The invocation as it would be with only one of its words, counted from 0. */
+attnc_status invocation_of_word(CommandId command, const Invocation *whole, int index, Invocation *invocation,
+                                attnc_error *error);
 
 void print_command_help(CommandId command);
 

@@ -1,6 +1,8 @@
 /* attnc compile and attnc inspect. */
 #include "lib/error.h"
+#include "runtime/bundle.h"
 #include "runtime/library.h"
+#include "tools/attnc/bundle.h"
 #include "tools/attnc/files.h"
 #include "tools/attnc/simulator.h"
 #include "tools/attnc/workload.h"
@@ -10,11 +12,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { EMIT_RECIPE = EMIT_ASM + 1, EMIT_SCHEDULES };
+enum { EMIT_RECIPE = EMIT_ASM + 1, EMIT_SCHEDULES, EMIT_BUNDLE };
 
 static const char *const STAGES[] = {
-    [EMIT_OBJECT] = "object", [EMIT_ATTN] = "attn",     [EMIT_TILE] = "tile",           [EMIT_LLVM] = "llvm",
-    [EMIT_ASM] = "asm",       [EMIT_RECIPE] = "recipe", [EMIT_SCHEDULES] = "schedules", NULL,
+    [EMIT_OBJECT] = "object",       [EMIT_ATTN] = "attn",     [EMIT_TILE] = "tile",
+    [EMIT_LLVM] = "llvm",           [EMIT_ASM] = "asm",       [EMIT_RECIPE] = "recipe",
+    [EMIT_SCHEDULES] = "schedules", [EMIT_BUNDLE] = "bundle", NULL,
 };
 
 static attnc_status read_problem(const Invocation *invocation, const char **target, Problem *problem,
@@ -70,6 +73,10 @@ static attnc_status write_result(const Invocation *invocation, Bytes bytes, attn
 static attnc_status compile(const Invocation *invocation, attnc_error *error) {
   int stage;
   TRY(choose_word("--emit", invocation->emit, STAGES, &stage, error));
+  if (stage == EMIT_BUNDLE || (!invocation->emit && implies_bundle(invocation)))
+    return compile_bundle(invocation, error);
+  if (invocation->word_count > 1)
+    return fail(error, ATTNC_INVALID, "--emit %s takes one file; only a bundle holds several", STAGES[stage]);
   if (stage == EMIT_SCHEDULES && invocation->schedule)
     return fail(error, ATTNC_INVALID, "--emit schedules lists them all, and takes no --schedule");
   CompileResult result = {0};
@@ -86,10 +93,11 @@ static attnc_status compile(const Invocation *invocation, attnc_error *error) {
 
 const Command compile_command = {
     "compile",
-    "[FILE.attn] [problem flags] --target TARGET [--emit STAGE] [-o OUT]",
+    "[FILE.attn...] [problem flags] --target TARGET [--emit STAGE] [-o OUT]",
     "compile a problem, or show any stage on the way",
     "Needs no device, and uses neither the cache nor tuning results. Without -o, text goes to standard\n"
-    "output and a code object to FILE.TARGET.hsaco in the current folder. For sm_90, asm and object are PTX.",
+    "output and a code object to FILE.TARGET.hsaco in the current folder. For sm_90, asm and object are PTX.\n"
+    "Several files, several targets or -o NAME.bundle give a bundle, which runs without the compiler.",
     TAKES_PROBLEM,
     compile,
 };
@@ -110,6 +118,9 @@ static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
   if (invocation->code && (invocation->target || invocation->schedule))
     return fail(error, ATTNC_INVALID, "--%s is for a problem, but %s is a code object",
                 invocation->target ? "target" : "schedule", invocation->word);
+  if (is_bundle(invocation->code, invocation->code_size))
+    return invocation->lds ? fail(error, ATTNC_INVALID, "--lds is for one kernel, but %s is a bundle", invocation->word)
+                           : list_bundle(invocation->word, error);
   if (invocation->code)
     return describe_code((Bytes){invocation->code, invocation->code_size}, invocation->lds, error);
   CompileResult result = {0};
@@ -123,9 +134,10 @@ static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
 
 const Command inspect_command = {
     "inspect",
-    "FILE.hsaco | [FILE.attn] [problem flags] --target TARGET",
+    "FILE.hsaco | FILE.bundle | [FILE.attn] [problem flags] --target TARGET",
     "show an AMD kernel's registers, LDS, occupancy and hot loop",
-    "Describes each kernel of a code object from any compiler, or of a problem, without running it.",
+    "Describes each kernel of a code object from any compiler, or of a problem, without running it.\n"
+    "Of a bundle, it lists the targets and problems.",
     TAKES_PROBLEM_OR_CODE,
     inspect,
 };

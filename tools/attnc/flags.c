@@ -1,5 +1,6 @@
 /* The commands' own flags, parsing a command line, and help. The problem's flags come from lib/options.h. */
 #include "lib/error.h"
+#include "runtime/bundle.h"
 #include "tools/attnc/command.h"
 #include "tools/attnc/files.h"
 #include "tools/attnc/layout.h"
@@ -24,9 +25,11 @@ typedef struct {
 #define IN(command) (1U << (command))
 
 static const Flag FLAGS[] = {
-    {"target", "TARGET", TEXT, FIELD(target), IN(COMPILE) | IN(INSPECT), "gfx90a, gfx942, gfx950 or sm_90"},
+    {"target", "TARGET", TEXT, FIELD(target), IN(COMPILE) | IN(INSPECT),
+     "gfx90a, gfx942, gfx950 or sm_90; for a bundle, a list with commas"},
     {"emit", "STAGE", TEXT, FIELD(emit), IN(COMPILE),
-     "attn, tile, llvm, asm or object (the default); recipe for the launch recipe; schedules for the ones to tune"},
+     "attn, tile, llvm, asm, object (the default) or bundle; recipe for the launch recipe; schedules for the ones to "
+     "tune"},
     {"output", "FILE", TEXT, FIELD(output), IN(COMPILE), "where to write (-o for short); - is standard output"},
     {"device", "DEVICE", TEXT, FIELD(device), IN(RUN) | IN(BENCH) | IN(TUNE) | IN(SELFTEST),
      "hip:N, cuda:N, sim:ARCH or auto (the default: a GPU, else the simulator)"},
@@ -91,6 +94,8 @@ static attnc_status set_flag(const Flag *flag, const char *value, Invocation *in
       return fail(error, ATTNC_INVALID, "--%s takes no value", flag->name);
     *(bool *)field = true;
   } else if (flag->kind == TEXT) {
+    if (field == &invocation->target && invocation->target)
+      return fail(error, ATTNC_INVALID, "--target is given twice; a bundle's targets are one list with commas");
     *(const char **)field = value;
   } else if (flag->kind == NUMBER) {
     int64_t *number = field;
@@ -137,11 +142,13 @@ static attnc_status next_argument(CommandId command, char ***rest, Argument *arg
   return ATTNC_OK;
 }
 
-static attnc_status set_word(CommandId command, const char *word, Invocation *invocation, attnc_error *error) {
-  if (commands[command]->takes == TAKES_NOTHING || invocation->word)
+static attnc_status set_word(CommandId command, const char *word, int wanted, Invocation *invocation,
+                             attnc_error *error) {
+  if (commands[command]->takes == TAKES_NOTHING || (invocation->word_count && command != COMPILE))
     return fail(error, ATTNC_INVALID, "\"%s\" is one argument too many: attnc %s %s", word, commands[command]->name,
                 commands[command]->usage);
-  invocation->word = word;
+  if (invocation->word_count++ == wanted)
+    invocation->word = word;
   return ATTNC_OK;
 }
 
@@ -153,7 +160,7 @@ static attnc_status load_file(CommandId command, Invocation *invocation, attnc_e
   char *data;
   size_t size;
   TRY(read_file(path, may_be_code ? MAX_CODE_OBJECT : MAX_PROBLEM_FILE, &data, &size, error));
-  if (may_be_code && size >= SELFMAG && memcmp(data, ELFMAG, SELFMAG) == 0) {
+  if (may_be_code && (is_bundle(data, size) || (size >= SELFMAG && memcmp(data, ELFMAG, SELFMAG) == 0))) {
     invocation->code = data;
     invocation->code_size = size;
     return ATTNC_OK;
@@ -188,17 +195,23 @@ static attnc_status parse_problem(CommandId command, char **arguments, Invocatio
   return ATTNC_OK;
 }
 
-attnc_status invocation_parse(CommandId command, char **arguments, Invocation *invocation, attnc_error *error) {
-  *invocation = (Invocation){.repeat = 1};
+attnc_status invocation_of_word(CommandId command, const Invocation *whole, int index, Invocation *invocation,
+                                attnc_error *error) {
+  char **arguments = whole->arguments;
+  *invocation = (Invocation){.arguments = arguments, .repeat = 1};
   for (char **rest = arguments; *rest;) {
     Argument argument;
     TRY(next_argument(command, &rest, &argument, error));
     if (argument.flag)
       TRY(set_flag(argument.flag, argument.value, invocation, error));
     else if (!argument.option)
-      TRY(set_word(command, argument.value, invocation, error));
+      TRY(set_word(command, argument.value, index, invocation, error));
   }
   return takes_problem(command) ? parse_problem(command, arguments, invocation, error) : ATTNC_OK;
+}
+
+attnc_status invocation_parse(CommandId command, char **arguments, Invocation *invocation, attnc_error *error) {
+  return invocation_of_word(command, &(Invocation){.arguments = arguments}, 0, invocation, error);
 }
 
 void invocation_free(Invocation *invocation) {

@@ -52,11 +52,13 @@ void report_problem(Report *report, const Workload *workload) {
 
 void report_plan(Report *report, const Runner *runner) {
   const PlanOrigin *origin = plan_origin(runner->plan);
+  const char *stored = origin->from_bundle ? "from a bundle" : origin->from_cache ? "from the cache" : NULL;
   report_fact(report,
-              json_pack("{s:{s:b, s:f, s:b, s:b}}", "plan", "from_cache", origin->from_cache, "ms",
-                        origin->milliseconds, "tuned", origin->tuned, "unaligned", runner->problem.unaligned),
-              "plan", "%s in %.*f ms%s%s", origin->from_cache ? "from the cache" : "compiled",
-              origin->from_cache ? 2 : 0, origin->milliseconds, origin->tuned ? ", with a tuned schedule" : "",
+              json_pack("{s:{s:b, s:b, s:f, s:b, s:b}}", "plan", "from_bundle", origin->from_bundle, "from_cache",
+                        origin->from_cache, "ms", origin->milliseconds, "tuned", origin->tuned, "unaligned",
+                        runner->problem.unaligned),
+              "plan", "%s in %.*f ms%s%s", stored ? stored : "compiled", stored ? 2 : 0, origin->milliseconds,
+              origin->tuned ? ", with a tuned schedule" : "",
               runner->problem.unaligned ? ", for unaligned tensors" : "");
 }
 

@@ -34,7 +34,10 @@ static attnc_status try_case(const Case *test, Runner *runner, attnc_options *op
   if (!quick)
     TRY(trial_time(trial, &timing, error));
   const PlanOrigin *origin = plan_origin(runner->plan);
-  printf("passed %8.2f %8.1f %-8s", worst, origin->milliseconds, origin->from_cache ? "cached" : "compiled");
+  printf("passed %8.2f %8.1f %-8s", worst, origin->milliseconds,
+         origin->from_bundle  ? "bundled"
+         : origin->from_cache ? "cached"
+                              : "compiled");
   if (!quick)
     printf(" %9.4f %8.1f", timing.milliseconds, teraflops(&trial->timed.workload, &timing));
   puts(origin->tuned ? " tuned" : "");

@@ -1,0 +1,49 @@
+/* Bundles: kernels compiled ahead of time. docs/deployment.md has the format, which every later release must read. */
+#ifndef ATTNC_RUNTIME_BUNDLE_H
+#define ATTNC_RUNTIME_BUNDLE_H
+
+#include "lib/problem.h"
+
+/* A problem's key with no size class names every plan that can serve it, and its whole key the fastest of them. */
+typedef enum { BUNDLE_TARGET, BUNDLE_PROBLEM, BUNDLE_KEY, BUNDLE_RECIPE, BUNDLE_CODE, BUNDLE_PARTS } BundlePart;
+
+/* Each part has a zero byte after it. */
+typedef struct {
+  const char *parts[BUNDLE_PARTS];
+  uint64_t sizes[BUNDLE_PARTS];
+} BundleEntry;
+
+/* The entries of any number of bundles, as they are stored. Starts as {0}; the owner frees `bytes`. */
+typedef struct {
+  char *bytes;
+  size_t size;
+} Bundle;
+
+typedef struct {
+  char magic[20];
+  uint32_t version;
+  uint64_t size;     /* of the entries */
+  uint64_t checksum; /* of the entries */
+} BundleHeader;
+
+bool is_bundle(const void *bytes, size_t size);
+
+/* Appends the entries of a file, or none of them. */
+attnc_status bundle_read(Bundle *bundle, const char *path, attnc_error *error);
+
+attnc_status bundle_add(Bundle *bundle, const Problem *problem, const char *target, const char *recipe,
+                        const char *code, size_t code_size, attnc_error *error);
+
+/* A file is this, and then the entries. */
+BundleHeader bundle_header(const Bundle *bundle);
+
+/* Reads the entry at `*offset`, which starts as 0, and moves past it. False at the end. */
+bool bundle_next(const Bundle *bundle, size_t *offset, BundleEntry *entry);
+
+typedef enum { BUNDLE_LACKS, BUNDLE_OTHER_CLASS, BUNDLE_EXACT } BundleMatch;
+
+/* Finds the first entry of the problem's own size class, or else the first of any other. */
+attnc_status bundle_find(const Bundle *bundle, const Problem *problem, const char *target, BundleMatch *match,
+                         BundleEntry *entry, attnc_error *error);
+
+#endif

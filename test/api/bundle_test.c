@@ -1,0 +1,141 @@
+/* Plans from bundles, and contexts that may not compile. */
+#include "runtime/bundle.h"
+#include "runtime/context.h"
+#include "runtime/plan.h"
+#include "runtime/tuning.h"
+#include "test/api/mock_fixture.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+static char path[128], bytes[4096];
+static size_t size;
+
+/* Writes the fixture's problem for gfx942 and sm_90, with `code` for both. */
+static void write_bundle(const char *name, const char *code) {
+  Bundle bundle = {0};
+  for (const char *const *target = (const char *[]){"gfx942", "sm_90", NULL}; *target; target++) {
+    static Problem resolved;
+    assert_ok(problem_resolve(&problem, *target, &resolved, &error));
+    assert_ok(bundle_add(&bundle, &resolved, *target, mock.recipe, code, strlen(code), &error));
+  }
+  BundleHeader header = bundle_header(&bundle);
+  memcpy(mempcpy(bytes, &header, sizeof header), bundle.bytes, bundle.size);
+  size = sizeof header + bundle.size;
+  snprintf(path, sizeof path, "%s/%s", scratch_folder, name);
+  write_file(path, bytes, size);
+  free(bundle.bytes);
+}
+
+static attnc_status open_bundled(const char *device, bool no_compile) {
+  attnc_plan_destroy(plan);
+  attnc_context_destroy(context);
+  plan = NULL;
+  attnc_context_desc desc = {ATTNC_SIZE(attnc_context_desc), .device = device, .bundles = (const char *[]){path},
+                             .bundle_count = 1, .no_compile = no_compile};
+  return attnc_context_create(&desc, &context, &error);
+}
+
+static void assert_loads(const char *code) {
+  assert_ok(make_plan());
+  assert_contains(mock.loaded_image, code);
+}
+
+TEST(a_bundle_needs_no_compiler_and_writes_nothing) {
+  write_bundle("a", "bundled");
+  mock.build_id = "another";
+  assert_ok(open_bundled("hip:0", false));
+  remove(path);
+  assert_loads("bundled");
+  assert_ok(launch());
+  char first[256];
+  assert_true(plan_origin(plan)->from_bundle && mock.launch_count == 1 && cache_files("*", first) == 0);
+  problem.causal = true;
+  assert_fails(make_plan(), ATTNC_NOT_COMPILED, "libattnc-compiler.so is of build another");
+}
+
+TEST(a_missing_problem_or_target_is_named_or_compiled) {
+  write_bundle("a", "bundled");
+  assert_ok(open_bundled("hip:1", true));
+  assert_fails(make_plan(), ATTNC_NOT_COMPILED, "for gfx950, and compiling is forbidden");
+  assert_ok(open_bundled("hip:0", true));
+  problem.causal = true;
+  assert_fails(make_plan(), ATTNC_NOT_COMPILED, "has 'attention head-dim=64 v-head-dim=64 group=4 causal");
+  assert_int_equal(mock.compiles, 0);
+  assert_ok(open_bundled("hip:0", false));
+  assert_loads("code for gfx942");
+}
+
+TEST(another_size_class_is_the_last_resort) {
+  write_bundle("a", "bundled");
+  problem.seq_q = 16;
+  assert_ok(open_bundled("hip:0", true));
+  assert_loads("bundled");
+  assert_ok(open_bundled("hip:0", false));
+  assert_loads("code for gfx942");
+}
+
+TEST(the_callers_bundles_come_before_the_environments) {
+  write_bundle("b", "second");
+  char list[300];
+  snprintf(list, sizeof list, ":%s:", path);
+  setenv("ATTNC_BUNDLES", list, 1);
+  assert_ok(open_context("hip:0"));
+  assert_loads("second");
+  write_bundle("a", "first");
+  assert_ok(open_bundled("hip:0", true));
+  unsetenv("ATTNC_BUNDLES");
+  assert_loads("first");
+}
+
+TEST(the_cache_serves_a_context_that_may_not_compile) {
+  start("hip:0", mock.recipe);
+  assert_ok(tuning_store(&context->cache, plan_problem(plan), "gfx942", "never compiled", NULL, &error));
+  setenv("ATTNC_NO_COMPILE", "1", 1);
+  assert_ok(open_context("hip:0"));
+  unsetenv("ATTNC_NO_COMPILE");
+  assert_loads("shipped");
+  assert_false(plan_origin(plan)->tuned);
+  problem.causal = true;
+  assert_fails(make_plan(), ATTNC_NOT_COMPILED, "compiling is forbidden");
+  assert_int_equal(mock.compiles, 1);
+}
+
+TEST(the_driver_assembles_each_bundles_ptx_once) {
+  for (int i = 0; i < 4; i++) {
+    const char *code = i < 2 ? "old ptx" : "new ptx";
+    write_bundle("a", code);
+    assert_ok(open_bundled("cuda:0", true));
+    assert_loads(code);
+    assert_int_equal(mock.assemblies, 1 + i / 2);
+  }
+}
+
+TEST(every_truncation_and_flipped_byte_is_refused) {
+  write_bundle("a", "bundled");
+  for (size_t at = 0; at < size; at++) {
+    write_file(path, bytes, at);
+    assert_fails(open_bundled("hip:0", true), ATTNC_INVALID, at < sizeof(BundleHeader) ? "not a bundle" : "damaged");
+    bytes[at] ^= 0x10;
+    write_file(path, bytes, size);
+    bytes[at] ^= 0x10;
+    bool in_version = at >= offsetof(BundleHeader, version) && at < offsetof(BundleHeader, size);
+    assert_fails(open_bundled("hip:0", true), in_version ? ATTNC_UNSUPPORTED : ATTNC_INVALID, path);
+  }
+  remove(path);
+  assert_fails(open_bundled("hip:0", true), ATTNC_IO_FAILED, "No such file");
+}
+
+int main(void) {
+  const struct CMUnitTest tests[] = {
+      MOCK_TEST(a_bundle_needs_no_compiler_and_writes_nothing),
+      MOCK_TEST(a_missing_problem_or_target_is_named_or_compiled),
+      MOCK_TEST(another_size_class_is_the_last_resort),
+      MOCK_TEST(the_callers_bundles_come_before_the_environments),
+      MOCK_TEST(the_cache_serves_a_context_that_may_not_compile),
+      MOCK_TEST(the_driver_assembles_each_bundles_ptx_once),
+      MOCK_TEST(every_truncation_and_flipped_byte_is_refused),
+  };
+  return cmocka_run_group_tests(tests, NULL, NULL);
+}
