@@ -1,12 +1,12 @@
 # CMake is the build. These targets install what it lacks on Debian 12, and then call it.
 BUILD ?= build
 PACKAGES = clang-22 lld-22 llvm-22-dev llvm-22-tools libmlir-22-dev mlir-22-tools liblld-22-dev cmake ninja-build \
-           zlib1g-dev libzstd-dev libjansson-dev libxxhash-dev libcmocka-dev pkgconf pkgconf python3 python3-venv
-LINT_PACKAGES = clang-format-22 clang-tidy-22 git
+           zlib1g-dev libzstd-dev libjansson-dev libxxhash-dev libcmocka-dev pkgconf git python3 python3-venv
+LINT_PACKAGES = clang-format-22 clang-tidy-22
 SOURCES = git ls-files --cached --others --exclude-standard --
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo test lint configure packages lint-packages
+.PHONY: build demo test test-wheel wheel lint configure packages lint-packages
 .NOTPARALLEL:
 
 build: configure
@@ -24,6 +24,16 @@ demo: build
 
 test: .venv/installed build
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+
+# test/install checks that the libraries need no newer glibc than the tag says.
+wheel: .venv/installed
+	rm -rf dist
+	.venv/bin/pip wheel --disable-pip-version-check --no-deps --wheel-dir dist .
+	.venv/bin/wheel tags --remove --platform-tag manylinux_2_35_x86_64 dist/*.whl
+
+# It builds attnc twice more, so `test` leaves it out.
+test-wheel: wheel
+	.venv/bin/pytest -q test/wheel
 
 # clang-tidy needs the headers that the build generates.
 lint: lint-packages .venv/installed build

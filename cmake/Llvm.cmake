@@ -5,8 +5,12 @@ execute_process(COMMAND ${LLVM_CONFIG} --prefix OUTPUT_VARIABLE LLVM_PREFIX OUTP
 find_package(MLIR REQUIRED CONFIG HINTS ${LLVM_PREFIX}/lib/cmake/mlir)
 find_package(LLD REQUIRED CONFIG HINTS ${LLVM_PREFIX}/lib/cmake/lld)
 
+find_library(ZLIB_ARCHIVE libz.a REQUIRED)
+find_library(ZSTD_ARCHIVE libzstd.a REQUIRED)
+
 # Links `target` with the archives that the given LLVM, MLIR and LLD targets need. Linking the imported targets
-# themselves would pull in libLLVM.so, which may clash with a host program's own LLVM.
+# themselves would pull in libLLVM.so, which may clash with a host program's own LLVM. The C++ library is
+# static too, so that the result loads on older systems.
 function(link_llvm_statically target)
   set(todo ${ARGN})
   set(seen "")
@@ -28,7 +32,8 @@ function(link_llvm_statically target)
     endif()
   endwhile()
   target_include_directories(${target} SYSTEM PRIVATE ${LLVM_INCLUDE_DIRS})
-  target_link_libraries(${target} PRIVATE ${archives} ZLIB::ZLIB zstd::libzstd_shared)
-  target_link_options(${target} PRIVATE -Wl,--exclude-libs,ALL -Wl,--as-needed -Wl,-z,defs)
+  target_sources(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/arc4random.c)
+  target_link_libraries(${target} PRIVATE ${archives} ${ZLIB_ARCHIVE} ${ZSTD_ARCHIVE})
+  target_link_options(${target} PRIVATE -static-libstdc++ -Wl,--exclude-libs,ALL -Wl,--as-needed -Wl,-z,defs)
   set_target_properties(${target} PROPERTIES LINKER_LANGUAGE CXX)
 endfunction()

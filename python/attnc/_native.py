@@ -123,13 +123,13 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
 }
 
 
-def _open_library() -> ctypes.CDLL:
+def library_folder() -> Path:
     package = Path(__file__).resolve().parent
     named = os.environ.get("ATTNC_LIBRARY_DIR")
     folders = [Path(named).absolute()] if named else [package / "lib", package.parent.parent / "build" / "lib"]
     for folder in folders:
         if (folder / SONAME).exists():
-            return ctypes.CDLL(str(folder / SONAME))
+            return folder
     places = " or ".join(str(folder) for folder in folders)
     raise ImportError(f"{SONAME} is not in {places}: run `make build`, or name its folder in ATTNC_LIBRARY_DIR")
 
@@ -137,7 +137,7 @@ def _open_library() -> ctypes.CDLL:
 @functools.cache
 def library() -> ctypes.CDLL:
     """libattnc.so, opened at its first use."""
-    opened = _open_library()
+    opened = ctypes.CDLL(str(library_folder() / SONAME))
     for name, (result, *parameters) in _SIGNATURES.items():
         function = getattr(opened, f"attnc_{name}")
         function.restype = c_int32 if result is _STATUS else result

@@ -66,3 +66,12 @@ def test_the_library_exports_the_header_and_needs_only_libc(prefix):
     dynamic = output("llvm-readelf-22", "--dynamic", library)
     assert re.findall(r"soname: \[(.*)\]", dynamic) == ["libattnc.so.0"]
     assert set(re.findall(r"Shared library: \[(.*)\]", dynamic)) == {"libc.so.6", "libm.so.6"}
+
+
+@pytest.mark.parametrize("name", ["bin/attnc", "lib/libattnc.so", "lib/libattnc-compiler.so", "lib/libattnc-sim.so"])
+def test_everything_loads_on_ubuntu_22_04(prefix, name):
+    text = output("llvm-readelf-22", "--dynamic", "--version-info", prefix / name)
+    needed = set(re.findall(r"Shared library: \[(.*)\]", text))
+    assert needed <= {"libc.so.6", "libm.so.6", "libgcc_s.so.1", "ld-linux-x86-64.so.2"}
+    assert max(int(minor) for minor in re.findall(r"Name: GLIBC_2\.(\d+)", text)) <= 35
+    assert all(int(major) <= 12 for major in re.findall(r"Name: GCC_(\d+)", text)) and "GLIBC_ABI" not in text
