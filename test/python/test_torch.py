@@ -139,3 +139,22 @@ def test_a_graph_on_a_side_stream_replays_with_new_data():
     q.neg_()
     graph.replay()
     assert torch.equal(out, ours.attention(q, k, v))
+
+
+@pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")
+def test_a_launch_follows_the_work_on_its_stream():
+    q, k, v = inputs()
+    expected = ours.attention(-q, k, v)
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        torch.cuda._sleep(100_000_000)
+        out = ours.attention(q.neg_(), k, v)
+    torch.cuda.synchronize()
+    assert torch.equal(out, expected)
+
+
+@pytest.mark.parametrize("axis", [0, 1, 2], ids=["batch", "length", "heads"])
+def test_keys_and_values_with_a_stride_of_zero(axis):
+    q, k, v = inputs(seq_k=300)
+    k, v = (tensor.narrow(axis, 0, 1).expand_as(tensor) for tensor in (k, v))
+    assert_right(ours.attention(q, k, v), q, k, v)
