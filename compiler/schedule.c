@@ -24,7 +24,8 @@ static const struct {
     KEY(lookahead, 0, 32), /* matrix instructions between a shared-memory read and its use */
     KEY(keep_pace, 0, 1),  /* a wave lowers its priority as it nears the next sync, so that all arrive together */
     KEY(stagger, 0, 1),    /* half of the waves run one sync behind the others */
-    KEY(resident, 0, 8),   /* waves that must fit on one SIMD, which bounds their registers; by default 2 */
+    KEY(resident, 0, 8),   /* what must fit at once, which bounds registers: waves on an AMD SIMD (by default 2),
+                              or workgroups on a Hopper multiprocessor (by default 1) */
     KEY(turns, 0, 1),      /* groups of waves take turns on the matrix cores */
     KEY(cluster, 0, 2),    /* workgroups that share each copy of a block, where they fetch the same ones */
     KEY(balance, 0, 8),    /* for work items of falling cost: how many of the last rounds go by cost alone */

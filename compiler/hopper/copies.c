@@ -4,6 +4,7 @@
 #include "mlir-c/Dialect/LLVM.h"
 
 enum { CHUNK_BYTES = 16, MOST_AXES = 5 };
+enum { SYSTEM_BYTES = 1024 }; /* of shared memory, which CUDA takes for each workgroup */
 
 /* ---- TMA ---- */
 
@@ -221,9 +222,10 @@ void hopper_lower_store(Lowering *l, Op op) {
   const Lanes *tile = lanes_of(l, value);
   SlotLayout whole = panelled_slot(b, WARP_ROWS, columns_of(value), view->element_bytes);
   SlotLayout panel = panelled_slot(b, WARP_ROWS, panel_columns(&whole), view->element_bytes);
-  int spare = (l->target->shared_bytes - l->shared_bytes) / SWIZZLE_PERIOD * SWIZZLE_PERIOD;
+  int share = (l->target->shared_bytes + SYSTEM_BYTES) / residents(l) - SYSTEM_BYTES;
+  int spare = (share - l->shared_bytes) / SWIZZLE_PERIOD * SWIZZLE_PERIOD;
   int capacity = spare / l->schedule.waves / slot_bytes(&panel), needed = 2 * tile->count / panel_columns(&panel);
-  if (!capacity) {
+  if (capacity <= 0) {
     lower_store(l, op);
     return;
   }

@@ -48,6 +48,8 @@ typedef struct {
 static inline Hopper *hopper_of(const Lowering *l) { return l->vendor_data; }
 static inline int cluster_size(const Lowering *l) { return hopper_of(l)->cluster; }
 
+static inline int residents(const Lowering *l) { return l->schedule.resident ? l->schedule.resident : 1; }
+
 extern const ScheduleRow hopper_schedules[];
 extern const char *const hopper_variations[];
 

@@ -3,7 +3,7 @@
 
 #include "mlir-c/Dialect/LLVM.h"
 
-enum { REGISTER_FILE = 65536, REGISTER_STEP = 8 };
+enum { REGISTER_FILE = 65536, REGISTER_STEP = 8, MOST_THREADS = 1024 };
 
 static int thread_count(const Lowering *l) {
   return WARP_SIZE * l->schedule.waves + (hopper_of(l)->has_roles ? GROUP_SIZE : 0);
@@ -15,9 +15,9 @@ static int thread_count(const Lowering *l) {
 static void claim_registers(Lowering *l) {
   const Hopper *hopper = hopper_of(l);
   int groups = l->schedule.waves / GROUP_WARPS;
-  if (groups == 1)
+  if (groups == 1 && residents(l) == 1)
     return;
-  int all = REGISTER_FILE / thread_count(l) / REGISTER_STEP * REGISTER_STEP * (groups + 1);
+  int all = REGISTER_FILE / residents(l) / thread_count(l) / REGISTER_STEP * REGISTER_STEP * (groups + 1);
   int consumer = (all - (hopper->copies_by_thread ? 40 : 24)) / groups / REGISTER_STEP * REGISTER_STEP;
   NVVM_DO(l->b, hopper->producing ? "setmaxnreg.dec.sync.aligned.u32" : "setmaxnreg.inc.sync.aligned.u32",
           ir_i32(l->b, hopper->producing ? all - groups * consumer : consumer));
@@ -78,18 +78,29 @@ static Val declare_shared(Lowering *l, Op kernel) {
              ATTRS({"global_name", mlirFlatSymbolRefAttrGet(b->context, ref(name))}));
 }
 
+static bool is_tensor_map(const Lowering *l, int param) {
+  return !strncmp(l->params[param].line, "tensor-map", strlen("tensor-map"));
+}
+
+static void prefetch_tensor_maps(Lowering *l, MlirBlock block) {
+  Place outside = ir_before(l->b, mlirBlockGetFirstOperation(block));
+  for (int i = 0; i < l->param_count; i++)
+    if (is_tensor_map(l, i))
+      NVVM_DO(l->b, "prefetch.tensormap", l->params[i].value);
+  l->b->place = outside;
+}
+
 static void set_attributes(Lowering *l) {
   Builder *b = l->b;
   MlirAttribute *arguments = NEW(b, MlirAttribute, l->param_count);
   for (int i = 0; i < l->param_count; i++)
-    arguments[i] = attr_parse(b, strncmp(l->params[i].line, "tensor-map", strlen("tensor-map"))
-                                     ? "{}"
-                                     : "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64, nvvm.grid_constant}");
+    arguments[i] = attr_parse(
+        b, is_tensor_map(l, i) ? "{llvm.byval = !llvm.array<128 x i8>, llvm.align = 64, nvvm.grid_constant}" : "{}");
   ir_set(l->function, "arg_attrs", mlirArrayAttrGet(b->context, l->param_count, arguments));
   ir_set(l->function, "nvvm.kernel", attr_flag(b, true));
   ir_set(l->function, "nvvm.maxntid", mlirDenseI32ArrayGet(b->context, 1, (int32_t[]){thread_count(l)}));
   if (hopper_of(l)->has_roles)
-    ir_set(l->function, "nvvm.minctasm", attr_i32(b, 1));
+    ir_set(l->function, "nvvm.minctasm", attr_i32(b, residents(l)));
 }
 
 static void check_schedule(Lowering *l) {
@@ -97,6 +108,9 @@ static void check_schedule(Lowering *l) {
     ir_fail(l->b, "schedule: on %s the order takes no sync", l->target->name);
   if (l->schedule.waves % GROUP_WARPS)
     ir_fail(l->b, "schedule: on %s waves must be a multiple of 4", l->target->name);
+  if (residents(l) * thread_count(l) > MOST_THREADS)
+    ir_fail(l->b, "schedule: on %s, resident x (waves + 4) must be at most %d", l->target->name,
+            MOST_THREADS / WARP_SIZE);
 }
 
 /* Gives the recipe's lines for the grid. */
@@ -111,8 +125,10 @@ static const char *lower_with_roles(Lowering *l, Op kernel, Val thread) {
   hopper->thread = ir_and(b, thread, ir_i32(b, GROUP_SIZE - 1));
   hopper->group = ir_shift_right(b, l->wave, 2);
   hopper->rank = ir_rem(b, special_register(b, "ctaid.x"), ir_i32(b, size));
+  MlirBlock setup = {0};
   IR_IF(b, ir_compare(b, thread, CMP_EQ, ir_i32(b, 0)), NULL, 0) {
     create_rings(l, kernel);
+    setup = b->place.block;
     nvvm_do(b, "fence.mbarrier_init.release.cluster");
   }
   if (size > 1)
@@ -120,8 +136,9 @@ static const char *lower_with_roles(Lowering *l, Op kernel, Val thread) {
   else
     NVVM_DO(b, "barrier.cta.sync.aligned.all", ir_i32(b, START_BARRIER));
   lower_roles(l, kernel);
-  return ir_format(b, "%sgrid min(%s, device.units / %d) * %d", size > 1 ? ir_format(b, "cluster %d\n", size) : "",
-                   item_count_formula(l, kernel), size, size);
+  prefetch_tensor_maps(l, setup);
+  return ir_format(b, "%sgrid min(%s, device.units / %d * %d) * %d", size > 1 ? ir_format(b, "cluster %d\n", size) : "",
+                   item_count_formula(l, kernel), size, residents(l), size);
 }
 
 /* One workgroup for each item, all along x, since CUDA's other axes are short. */
