@@ -3,7 +3,7 @@
 
 #include "compiler/compiler.h"
 #include "compiler/ir/scalar.h"
-#include "dialect/dialects.h"
+#include "compiler/rules.h"
 
 static Type element_type(Builder *b, attnc_dtype dtype) {
   static const char *const names[] = {
@@ -23,7 +23,8 @@ static Type tensor_type(Builder *b, const Problem *problem, const char *name) {
   const TensorSpec *spec = problem_tensor(problem, name);
   int64_t shape[ATTNC_MAX_RANK];
   for (int axis = 0; axis < spec->rank; axis++)
-    shape[axis] = spec->axes[axis].extent ? mlirShapedTypeGetDynamicSize() : spec->axes[axis].size;
+    shape[axis] = spec->axes[axis].extent || spec->axes[axis].size == ANY_SIZE ? mlirShapedTypeGetDynamicSize()
+                                                                               : spec->axes[axis].size;
   return mlirRankedTensorTypeGet(spec->rank, shape, element_type(b, spec->dtype), (MlirAttribute){0});
 }
 
@@ -31,7 +32,7 @@ static MlirAttribute aligned(Builder *b, const Problem *problem, const char *nam
   return attr_flag(b, problem_tensor(problem, name)->is_matrix && !problem->unaligned);
 }
 
-static Val input(Builder *b, const Problem *problem, const char *name) {
+Val graph_input(Builder *b, const Problem *problem, const char *name) {
   return VAL(b, "attn.input", tensor_type(b, problem, name),
              ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
@@ -40,23 +41,33 @@ static void output(Builder *b, const Problem *problem, const char *name, Val val
   OP(b, "attn.output", IN(value), ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
 
-static void build_causal_mask(Builder *b, Op attention) {
-  MlirBlock pair = ir_add_block(b, attention, 0, LIST(Type, b->i32, b->i32, b->i32, b->i32, b->i32, b->i32));
-  Place outside = ir_at_end(b, pair);
-  Val q_pos = ir_add(b, argument(pair, PAIR_Q_IDX), ir_sub(b, argument(pair, PAIR_KV_LEN), argument(pair, PAIR_Q_LEN)));
-  OP(b, "attn.yield", IN(ir_compare(b, argument(pair, PAIR_KV_IDX), CMP_LE, q_pos)));
-  b->place = outside;
-}
-
 static void build_attention(Builder *b, const Problem *problem) {
-  Val q = input(b, problem, "q"), k = input(b, problem, "k"), v = input(b, problem, "v");
-  Val scale = VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}));
-  Op attention = OP(b, "attn.attention", IN(q, k, v, scale), .regions = 2,
+  static const struct {
+    const char *tensor, *role;
+  } extras[] = {{"cu_seqlens_q", "q_offsets"},
+                {"cu_seqlens_k", "kv_offsets"},
+                {"seqlens_q", "q_lens"},
+                {"seqlens_k", "kv_lens"},
+                {"sinks", "sinks"}};
+  Val q = graph_input(b, problem, "q"), k = graph_input(b, problem, "k"), v = graph_input(b, problem, "v");
+  Val in[4 + COUNT(extras)] = {q, k, v, VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}))};
+  const char *roles[COUNT(extras)];
+  int count = 0;
+  for (int i = 0; i < COUNT(extras); i++) {
+    if (built_in_tensor(problem, extras[i].tensor)) {
+      in[4 + count] = graph_input(b, problem, extras[i].tensor);
+      roles[count++] = extras[i].role;
+    }
+  }
+  Op attention = OP(b, "attn.attention", .in = in, .in_count = 4 + count, .regions = 3,
                     OUT(tensor_type(b, problem, "out"), tensor_type(b, problem, "lse")),
                     ATTRS({"group", attr_i32(b, problem->heads / problem->kv_heads)},
                           {"rounding", attr_text(b, rounding_names[problem->rounding])}));
-  if (problem->causal)
-    build_causal_mask(b, attention);
+  if (count)
+    ir_set(attention, "roles", attr_texts(b, roles, count));
+  if (built_in_scalar(problem, "reuse_block_lists"))
+    ir_set(attention, "reuse_lists", attr_text(b, "reuse_block_lists"));
+  build_rules(b, problem, attention);
   output(b, problem, "out", result(attention, 0));
   output(b, problem, "lse", result(attention, 1));
 }

@@ -39,19 +39,34 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
     `q` is [B,Sq,H,D], `k` [B,Sk,Hk,D] and `v` [B,Sk,Hk,Dv], with H = `group` x Hk. The results are the output
     [B,Sq,H,Dv] and the log of the softmax's denominator [B,H,Sq].
 
-    Both regions take the i32 values (b, h, q_idx, kv_idx, q_len, kv_len), and either may be empty. `mask` yields
-    whether the query sees the key. `span` ignores kv_idx and yields the first key that the query may see and the one
-    after the last; neither may decrease as q_idx grows. A key is visible if both regions allow it.
+    `roles` names each of the `extras`. With `q_offsets` and `kv_offsets` [B+1] the batch is packed: the other tensors
+    lose their first axis, and sequence b has the rows from offset b up to offset b + 1. `q_lens` and `kv_lens` [B] say
+    how many of a sequence's rows take part. `sinks` [H] are logits that join each denominator.
+
+    Each region takes the i32 values (b, h, q_idx, kv_idx, q_len, kv_len), and may be empty. `mask` yields whether the
+    query sees the key. `span` ignores kv_idx and yields the first key that the query may see and the one after the
+    last, from 0 to kv_len; neither may decrease as q_idx grows. A third value, the same for all queries, exempts that
+    many keys from the first bound. A key is visible if both regions allow it. `score` also takes the scaled score, and
+    yields the new one. `reuse_lists` is a formula: whether the workspace already holds the mask's block lists.
   }];
   let arguments = (ins AnyRankedTensor:$q, AnyRankedTensor:$k, AnyRankedTensor:$v, F32:$scale,
+                       Variadic<AnyRankedTensor>:$extras, OptionalAttr<StrArrayAttr>:$roles,
                        ConfinedAttr<I32Attr, [IntPositive]>:$group, StrAttr:$rounding,
-                       OptionalAttr<StrAttr>:$schedule);
+                       OptionalAttr<StrAttr>:$reuse_lists, OptionalAttr<StrAttr>:$schedule);
   let results = (outs AnyRankedTensor:$out, AnyRankedTensor:$lse);
-  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$span);
+  let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$span, MaxSizedRegion<1>:$score);
   let assemblyFormat = [{
-    $q `,` $k `,` $v `scale` $scale (`mask` $mask^)? (`span` $span^)? attr-dict-with-keyword
+    $q `,` $k `,` $v `scale` $scale (`with` `(` $extras^ `:` type($extras) `)`)?
+    (`mask` $mask^)? (`span` $span^)? (`score` $score^)? attr-dict-with-keyword
     `:` type($q) `,` type($k) `,` type($v) `->` type($out) `,` type($lse)
   }];
+}
+
+def Attn_ReadOp : VerifiedOp<Attn_Dialect, "read", [Pure]> {
+  let summary = "In a region, one element of an input; each index is clamped, a byte becomes i1 and a float f32";
+  let arguments = (ins AnyRankedTensor:$tensor, Variadic<AnyTypeOf<[I32, I64]>>:$indices);
+  let results = (outs AnyTypeOf<[I1, I32, I64, F32]>:$result);
+  let assemblyFormat = "$tensor `[` $indices `]` attr-dict `:` type($tensor) `[` type($indices) `]` `->` type($result)";
 }
 
 def Attn_YieldOp : Op<Attn_Dialect, "yield", [Pure, Terminator]> {

@@ -61,10 +61,21 @@ def Tile_ViewOp : VerifiedOp<Tile_Dialect, "view", [Pure]> {
   let description = [{
     The columns are the tensor's last axis, which is contiguous. If the rows run along that axis there is one column.
     Reading outside the view gives zeros and touches no memory; writing outside it does nothing.
+
+    After the origin come `sieve` more words, with a bit for each row of a tile that is read from the view, lowest
+    first. A row whose bit is clear counts as outside.
   }];
-  let arguments = (ins AnyMemRef:$tensor, I32:$rows, Variadic<I32>:$origin, I32Attr:$row_axis);
+  let arguments = (ins AnyMemRef:$tensor, I32:$rows, Variadic<I32>:$origin, I32Attr:$row_axis,
+                       OptionalAttr<I32Attr>:$sieve);
   let results = (outs Tile_View:$result);
   let assemblyFormat = "$tensor `[` $origin `]` `rows` $rows attr-dict `:` type($tensor) `->` type($result)";
+}
+
+def Tile_ElementOp : VerifiedOp<Tile_Dialect, "element", [Pure]> {
+  let summary = "One element of a tensor that the kernel does not write, as attn.read gives it; it must have some";
+  let arguments = (ins AnyMemRef:$tensor, Variadic<AnyTypeOf<[I32, I64]>>:$indices);
+  let results = (outs AnyTypeOf<[I1, I32, I64, F32]>:$result);
+  let assemblyFormat = "$tensor `[` $indices `]` attr-dict `:` type($tensor) `[` type($indices) `]` `->` type($result)";
 }
 
 def Tile_LoadOp : VerifiedOp<Tile_Dialect, "load", [MemoryEffects<[MemRead]>]> {

@@ -11,8 +11,10 @@ extern "C" {
 MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(Attn, attn);
 MLIR_DECLARE_CAPI_DIALECT_REGISTRATION(Tile, tile);
 
-/* The arguments of attn.attention's regions. */
+/* The regions of attn.attention, and their arguments. The score region has one more. */
+enum { MASK_REGION, SPAN_REGION, SCORE_REGION };
 enum { PAIR_BATCH, PAIR_HEAD, PAIR_Q_IDX, PAIR_KV_IDX, PAIR_Q_LEN, PAIR_KV_LEN, PAIR_ARGUMENTS };
+enum { PAIR_SCORE = PAIR_ARGUMENTS };
 
 #ifdef __cplusplus
 }

@@ -67,6 +67,14 @@ static inline const char *text_attribute(Op op, const char *name) {
   return value.ptr && mlirAttributeIsAString(value) ? text_of(value) : NULL;
 }
 
+/* An op's last operands may have names, in its `roles`. Null if it has none of this name. */
+static inline Val extra_operand(Op op, const char *role) {
+  for (int i = 0, count = has(op, "roles") ? list_length(op, "roles") : 0; i < count; i++)
+    if (!strcmp(list_text(op, "roles", i), role))
+      return operand(op, operand_count(op) - count + i);
+  return (Val){0};
+}
+
 static inline Type type_of(Val value) { return mlirValueGetType(value); }
 static inline Type element_of(Val value) { return mlirShapedTypeGetElementType(type_of(value)); }
 static inline int rank_of(Val value) { return (int)mlirShapedTypeGetRank(type_of(value)); }

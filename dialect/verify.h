@@ -20,4 +20,14 @@ static inline bool is_rounding(const char *name) {
 
 static inline bool same_element(Val a, Val b) { return same_type(element_of(a), element_of(b)); }
 
+/* For attn.read and tile.element. */
+static inline const char *verify_element(Op op) {
+  Type stored = element_of(operand(op, 0)), read = type_of(result(op, 0));
+  REQUIRE(operand_count(op) == 1 + rank_of(operand(op, 0)), "needs an index on each of the tensor's axes");
+  REQUIRE(mlirTypeIsAFloat(stored) ? mlirTypeIsAF32(read) && bits_of(stored) > 8
+                                   : is_integer(read, is_integer(stored, 8) ? 1 : bits_of(stored)),
+          "must give i1 for a byte, f32 for a float of 16 or 32 bits, and else the tensor's element type");
+  return NULL;
+}
+
 #endif

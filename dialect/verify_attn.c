@@ -1,36 +1,63 @@
 #include "dialect/dialects.h"
 #include "dialect/verify.h"
 
-/* An absent region passes. */
-static bool is_pair_region(Op op, int region, int yields, int bits) {
+/* An absent region passes. `bits` is 0 for a region of scores. */
+static bool is_pair_region(Op op, int region, int least_yields, int most_yields, int bits) {
   MlirBlock block = body(op, region);
   if (!block.ptr)
     return true;
   Op yield = mlirBlockGetTerminator(block);
-  if (mlirBlockGetNumArguments(block) != PAIR_ARGUMENTS || !op_is(yield, "attn.yield") ||
-      operand_count(yield) != yields)
+  if (mlirBlockGetNumArguments(block) != PAIR_ARGUMENTS + !bits || !op_is(yield, "attn.yield") ||
+      operand_count(yield) < least_yields || operand_count(yield) > most_yields)
     return false;
   for (int i = 0; i < PAIR_ARGUMENTS; i++)
     if (!is_integer(type_of(argument(block, i)), 32))
       return false;
-  for (int i = 0; i < yields; i++)
-    if (!is_integer(type_of(operand(yield, i)), bits))
+  for (int i = 0; i < operand_count(yield); i++)
+    if (bits ? !is_integer(type_of(operand(yield, i)), bits) : !mlirTypeIsAF32(type_of(operand(yield, i))))
       return false;
-  return true;
+  return bits || mlirTypeIsAF32(type_of(argument(block, PAIR_SCORE)));
+}
+
+static const char *verify_extras(Op op) {
+  static const char *const counts[] = {"q_offsets", "kv_offsets", "q_lens", "kv_lens"};
+  REQUIRE(operand_count(op) == 4 + (has(op, "roles") ? list_length(op, "roles") : 0),
+          "needs a role for each extra operand");
+  REQUIRE(!extra_operand(op, "q_offsets").ptr == !extra_operand(op, "kv_offsets").ptr,
+          "needs offsets for both queries and keys, or for neither");
+  for (size_t i = 0; i < sizeof counts / sizeof *counts; i++) {
+    Val list = extra_operand(op, counts[i]);
+    REQUIRE(!list.ptr || (rank_of(list) == 1 && (is_integer(element_of(list), 32) || is_integer(element_of(list), 64))),
+            "needs offsets and lengths as vectors of i32 or i64");
+  }
+  Val sinks = extra_operand(op, "sinks");
+  REQUIRE(!sinks.ptr || (rank_of(sinks) == 1 && mlirTypeIsAFloat(element_of(sinks))),
+          "needs sinks as a vector of floats");
+  return NULL;
+}
+
+const char *verify_attn_read(Op op) {
+  REQUIRE(op_is(definition(operand(op, 0)), "attn.input"), "must read an attn.input");
+  return verify_element(op);
 }
 
 const char *verify_attn_attention(Op op) {
   Val q = operand(op, 0), k = operand(op, 1), v = operand(op, 2), out = result(op, 0), lse = result(op, 1);
-  REQUIRE(rank_of(q) == 4 && rank_of(k) == 4 && rank_of(v) == 4 && rank_of(out) == 4,
-          "needs q, k, v and the output as [batch, length, heads, head size]");
+  const char *fault = verify_extras(op);
+  REQUIRE(!fault, fault);
+  int rank = extra_operand(op, "q_offsets").ptr ? 3 : 4;
+  REQUIRE(rank_of(q) == rank && rank_of(k) == rank && rank_of(v) == rank && rank_of(out) == rank,
+          "needs q, k, v and the output as [batch, length, heads, head size], without the batch if it is packed");
   REQUIRE(columns_of(q) > 0 && columns_of(v) > 0, "needs fixed head sizes");
   REQUIRE(columns_of(q) == columns_of(k), "needs the same head size in q and k");
   REQUIRE(columns_of(v) == columns_of(out), "needs the same head size in v and the output");
   REQUIRE(mlirTypeIsAFloat(element_of(q)) && same_element(q, k) && same_element(q, v),
           "needs q, k and v of one floating-point type");
-  REQUIRE(rank_of(lse) == 3 && mlirTypeIsAF32(element_of(lse)), "needs the LSE as f32 [batch, heads, length]");
+  REQUIRE(rank_of(lse) == rank - 1 && mlirTypeIsAF32(element_of(lse)), "needs the LSE as f32 [batch, heads, length]");
   REQUIRE_ROUNDING(op);
-  REQUIRE(is_pair_region(op, 0, 1, 1), "needs a mask that takes six i32 values and yields one i1");
-  REQUIRE(is_pair_region(op, 1, 2, 32), "needs a span that takes six i32 values and yields two");
+  REQUIRE(is_pair_region(op, MASK_REGION, 1, 1, 1), "needs a mask that takes six i32 values and yields one i1");
+  REQUIRE(is_pair_region(op, SPAN_REGION, 2, 3, 32), "needs a span that takes six i32 values and yields two or three");
+  REQUIRE(is_pair_region(op, SCORE_REGION, 1, 1, 0),
+          "needs a score that takes six i32 values and an f32, and yields one");
   return NULL;
 }

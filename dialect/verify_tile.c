@@ -18,12 +18,18 @@ const char *verify_tile_view(Op op) {
   Val tensor = operand(op, 0), view = result(op, 0);
   int rank = rank_of(tensor), row_axis = int_attribute(op, "row_axis");
   REQUIRE(op_is(definition(tensor), "tile.tensor"), "must look into a tile.tensor");
-  REQUIRE(operand_count(op) == 2 + rank, "needs an origin on each of the tensor's axes");
+  REQUIRE(operand_count(op) == 2 + rank + (has(op, "sieve") ? int_attribute(op, "sieve") : 0),
+          "needs an origin on each of the tensor's axes");
   REQUIRE(row_axis >= 0 && row_axis < rank, "needs one of the tensor's axes as its row axis");
   REQUIRE(same_element(tensor, view), "must keep the tensor's element type");
   REQUIRE(columns_of(view) > 0 && columns_of(view) == (row_axis == rank - 1 ? 1 : columns_of(tensor)),
           "needs the tensor's last axis, of a fixed size, as its columns, or else one column");
   return NULL;
+}
+
+const char *verify_tile_element(Op op) {
+  REQUIRE(op_is(definition(operand(op, 0)), "tile.tensor"), "must look into a tile.tensor");
+  return verify_element(op);
 }
 
 static const char *verify_copy(Val view, Val matrix) {

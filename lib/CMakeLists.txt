@@ -21,6 +21,7 @@ add_library(attnc-frontend STATIC
   problem.c
   problem_file.c
   recipe.c
+  rule.c
   sized.c
   text.c
   ${generated}/build_id.h)

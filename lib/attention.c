@@ -1,24 +1,64 @@
 /* Softmax attention: its tensors and the problems that it accepts. */
 #include "lib/error.h"
 #include "lib/op.h"
+#include "lib/rule.h"
 
 #include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define BOOL_TYPE DTYPE_BIT(ATTNC_BOOL)
+
+enum { MAX_HEAD_SIZE = 512, FOR_RULES = TENSOR_WHEN_NAMED | TENSOR_INDEXED };
+
+static bool is_packed(const Request *request) {
+  return request_operand(request, "cu_seqlens_q") || request_operand(request, "cu_seqlens_k");
+}
+
+static bool is_dense(const Request *request) { return !is_packed(request); }
+
+/* A tensor that broadcasts to [B,H,Sq,Sk] may leave out its first axes. Packed sequences have no Sq or Sk to match. */
+#define PAIR_ROWS(name, types, usual, q, k, applies)                                                                   \
+  {name, {"batch|1", "heads|1", q, k}, NULL, types, usual, FOR_RULES, applies},                                        \
+      {name, {"heads|1", q, k}, NULL, types, usual, FOR_RULES, applies},                                               \
+      {name, {q, k}, NULL, types, usual, FOR_RULES, applies}, {                                                        \
+    name, {k}, NULL, types, usual, FOR_RULES, applies                                                                  \
+  }
 
 static const TensorRow tensor_rows[] = {
-    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", HALF_TYPES},
-    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", HALF_TYPES},
-    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", HALF_TYPES},
-    {"out", {"batch", "seq_q", "heads", "v_head_dim"}, "seq_q", HALF_TYPES | F32_TYPE, .flags = TENSOR_OUTPUT},
-    {"lse", {"batch", "heads", "seq_q"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_OUTPUT | TENSOR_OPTIONAL},
+    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", HALF_TYPES, .applies = is_dense},
+    {"q", {"total_q", "heads", "head_dim"}, "total_q", HALF_TYPES, .applies = is_packed},
+    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", HALF_TYPES, .applies = is_dense},
+    {"k", {"total_k", "kv_heads", "head_dim"}, "total_k", HALF_TYPES, .applies = is_packed},
+    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", HALF_TYPES, .applies = is_dense},
+    {"v", {"total_k", "kv_heads", "v_head_dim"}, "total_k", HALF_TYPES, .applies = is_packed},
+    {"out", {"batch", "seq_q", "heads", "v_head_dim"}, "seq_q", HALF_TYPES | F32_TYPE, 0, TENSOR_OUTPUT, is_dense},
+    {"out", {"total_q", "heads", "v_head_dim"}, "total_q", HALF_TYPES | F32_TYPE, 0, TENSOR_OUTPUT, is_packed},
+    {"lse", {"batch", "heads", "seq_q"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_OUTPUT | TENSOR_OPTIONAL, is_dense},
+    {"lse", {"heads", "total_q"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_OUTPUT | TENSOR_OPTIONAL, is_packed},
+    {"cu_seqlens_q", {"batch+1"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = is_packed},
+    {"cu_seqlens_k", {"batch+1"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = is_packed},
+    {"seqlens_q", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED},
+    {"seqlens_k", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED},
+    {"key_mask", {"batch|1", "seq_k"}, NULL, BOOL_TYPE, ATTNC_BOOL, FOR_RULES, is_dense},
+    {"key_mask", {"batch|1", "*"}, NULL, BOOL_TYPE, ATTNC_BOOL, FOR_RULES, is_packed},
+    PAIR_ROWS("mask", BOOL_TYPE, ATTNC_BOOL, "seq_q|1", "seq_k|1", is_dense),
+    PAIR_ROWS("mask", BOOL_TYPE, ATTNC_BOOL, "*", "*", is_packed),
+    PAIR_ROWS("bias", HALF_TYPES | F32_TYPE, 0, "seq_q|1", "seq_k|1", is_dense),
+    PAIR_ROWS("bias", HALF_TYPES | F32_TYPE, 0, "*", "*", is_packed),
+    {"alibi_slopes", {"heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
+    {"alibi_slopes", {"batch|1", "heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
+    {"sinks", {"heads"}, NULL, HALF_TYPES | F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED},
     {0},
 };
 
 static attnc_status check_head_size(const char *field, int size, attnc_error *error) {
-  if (size == 64 || size == 128 || size == 256)
+  if (size >= 1 && size <= MAX_HEAD_SIZE)
     return ATTNC_OK;
   if (size == 0)
-    return fail(error, ATTNC_INVALID, "%s is not set, but must be 64, 128 or 256", field);
-  return fail(error, size < 0 ? ATTNC_INVALID : ATTNC_UNSUPPORTED, "%s is %d, but must be 64, 128 or 256", field, size);
+    return fail(error, ATTNC_INVALID, "%s is not set, but must be from 1 to %d", field, MAX_HEAD_SIZE);
+  return fail(error, size < 0 ? ATTNC_INVALID : ATTNC_UNSUPPORTED, "%s is %d, but must be from 1 to %d", field, size,
+              MAX_HEAD_SIZE);
 }
 
 static attnc_status check_types(const Problem *problem, attnc_error *error) {
@@ -43,6 +83,52 @@ static SizeClass size_class(const Problem *problem, int units) {
   return tiles <= units || problem->seq_q <= TILE_ROWS ? SIZE_SHORT : SIZE_LONG;
 }
 
+static attnc_status add_checked(Problem *problem, ScalarSpec scalar, attnc_error *error) {
+  problem_add_scalar(problem, scalar);
+  return scalar_check(&scalar, scalar.is_integer ? (double)scalar.integer : scalar.real, error);
+}
+
+#define COUNT_SCALAR(field, lowest)                                                                                    \
+  (ScalarSpec) { #field, true, .integer = given->field, lowest, INT32_MAX }
+
+static attnc_status add_scalars(const attnc_problem *given, Problem *problem, attnc_error *error) {
+  problem_add_scalar(problem,
+                     (ScalarSpec){"scale", .real = given->has_scale ? given->scale : 1 / sqrt(problem->head_dim)});
+  if (!given->has_window && (given->window_left || given->window_right))
+    return fail(error, ATTNC_INVALID, "window_left or window_right is not zero, but has_window is not set");
+  if (!given->has_window && given->sink_tokens)
+    return fail(error, ATTNC_INVALID, "sink_tokens is %d, but there is no window to keep them visible outside of",
+                given->sink_tokens);
+  if (given->has_window) {
+    TRY(add_checked(problem, COUNT_SCALAR(window_left, -1), error));
+    TRY(add_checked(problem, COUNT_SCALAR(window_right, -1), error));
+  }
+  if (given->sink_tokens)
+    TRY(add_checked(problem, COUNT_SCALAR(sink_tokens, 0), error));
+  if (given->softcap != 0) /* the bounds keep it and its inverse well within f32 */
+    TRY(add_checked(problem, (ScalarSpec){"softcap", .real = given->softcap, .least = 1e-30, .most = 1e30}, error));
+  return ATTNC_OK;
+}
+
+/* Keeps the expression on one line, with single spaces, since it is part of the key. */
+static attnc_status add_rule(Problem *problem, RuleKind kind, const char *source, char *kept, attnc_error *error) {
+  if (!source)
+    return ATTNC_OK;
+  if (strnlen(source, MAX_RULE) == MAX_RULE)
+    return fail(error, ATTNC_INVALID, "%s is longer than %d characters", kind == RULE_MASK ? "mask" : "score",
+                MAX_RULE - 1);
+  Rule *rule;
+  TRY(rule_parse(kind, source, problem, &rule, error));
+  free(rule);
+  static const char blanks[] = " \t\r\n";
+  for (char *end = kept; *(source += strspn(source, blanks));) {
+    size_t length = strcspn(source, blanks);
+    end = mempcpy(end == kept ? end : stpcpy(end, " "), source, length);
+    source += length;
+  }
+  return ATTNC_OK;
+}
+
 static attnc_status resolve(const Request *request, Problem *problem, attnc_error *error) {
   const attnc_problem *given = &request->problem;
   if (problem->heads % problem->kv_heads)
@@ -53,8 +139,13 @@ static attnc_status resolve(const Request *request, Problem *problem, attnc_erro
   TRY(problem_add_tensors(problem, request, tensor_rows, error));
   TRY(check_types(problem, error));
   problem_add_ratio(problem, "heads", "kv_heads", problem->heads / problem->kv_heads);
-  problem_add_scalar(problem,
-                     (ScalarSpec){"scale", .real = given->has_scale ? given->scale : 1 / sqrt(problem->head_dim)});
+  TRY(add_scalars(given, problem, error));
+  if (given->mask || built_in_tensor(problem, "key_mask") || built_in_tensor(problem, "mask") ||
+      built_in_tensor(problem, "bias"))
+    problem_add_scalar(problem, (ScalarSpec){"reuse_block_lists", true, .most = 1});
+  TRY(problem_add_own(problem, request, error));
+  TRY(add_rule(problem, RULE_SCORE, given->score, problem->score, error));
+  TRY(add_rule(problem, RULE_MASK, given->mask, problem->mask, error));
   problem->causal = given->causal;
   problem->size_class = size_class(problem, request->target_units);
   return ATTNC_OK;
@@ -64,6 +155,14 @@ static void append_key(const Problem *problem, Text *key) {
   text_append(key, " group=%d", problem->heads / problem->kv_heads);
   if (problem->causal)
     text_append(key, " causal");
+  static const char *const features[] = {"window_left", "sink_tokens", "softcap"};
+  for (size_t i = 0; i < COUNT_OF(features); i++)
+    if (built_in_scalar(problem, features[i]))
+      text_append(key, " %s", features[i]);
+  if (*problem->score)
+    text_append(key, " score={%s}", problem->score);
+  if (*problem->mask)
+    text_append(key, " mask={%s}", problem->mask);
 }
 
 const Op attention_op = {resolve, append_key};

@@ -42,9 +42,15 @@ static bool find_tensor_field(const Problem *problem, const char *name, size_t *
   return false;
 }
 
+/* The ending keeps a caller's name apart from the project's. */
+static bool names_scalar(const char *name, const ScalarSpec *scalar) {
+  size_t length = strlen(scalar->name);
+  return !strncmp(name, scalar->name, length) && !strcmp(name + length, scalar->is_own ? ".value" : "");
+}
+
 static bool find_name(const Problem *problem, const char *name, FormulaNode *node) {
   for (int i = 0; i < problem->scalar_count; i++)
-    if (!strcmp(name, problem->scalars[i].name)) {
+    if (names_scalar(name, &problem->scalars[i])) {
       node->offset = offsetof(Bindings, scalars) + i * sizeof(Number);
       node->is_real = !problem->scalars[i].is_integer;
       return true;

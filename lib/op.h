@@ -13,7 +13,7 @@ typedef struct {
   int target_units; /* compute units or SMs of the target's usual chip */
 } Request;
 
-/* NULL if the caller did not name that tensor. */
+/* NULL if the caller did not name that tensor of the op's. */
 const attnc_operand *request_operand(const Request *request, const char *name);
 
 enum {
@@ -21,12 +21,14 @@ enum {
   TENSOR_OPTIONAL = 2,   /* in every plan, but a launch may leave it out */
   TENSOR_WHEN_NAMED = 4, /* only in plans whose operands name it */
   TENSOR_UPDATED = 8,    /* an output that is also read, or written only in part */
+  TENSOR_INDEXED = 16,   /* see TensorSpec.indexed */
 };
 
 /* Several rows may share a name. The first that applies, and has the rank that the caller asked for, is taken. */
 typedef struct TensorRow {
   const char *name;
-  /* "head_dim", "v_head_dim" and "1" are sizes that the plan fixes. Any other name is an extent. */
+  /* "head_dim", "v_head_dim" and "1" are sizes that the plan fixes. "*" is any size. Any other name is an extent, and
+   * may end in "+1", or in "|1" if a size of 1 will do too. */
   const char *axes[ATTNC_MAX_RANK];
   const char *row_axis; /* makes it a matrix */
   DtypeSet dtypes;
@@ -40,6 +42,9 @@ typedef struct TensorRow {
 attnc_status problem_add_tensors(Problem *problem, const Request *request, const TensorRow *rows, attnc_error *error);
 
 void problem_add_scalar(Problem *problem, ScalarSpec scalar);
+
+/* Adds the caller's own tensors and scalars, after all of the op's. */
+attnc_status problem_add_own(Problem *problem, const Request *request, attnc_error *error);
 
 /* Both extents must be axes of tensors already added. */
 void problem_add_ratio(Problem *problem, const char *larger, const char *smaller, int factor);

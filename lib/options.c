@@ -2,6 +2,7 @@
 
 #include "lib/dtype.h"
 #include "lib/error.h"
+#include "lib/expr.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -87,17 +88,92 @@ static attnc_status set_scale(attnc_options *options, const OptionSpec *spec, co
   return ATTNC_OK;
 }
 
+static attnc_status set_window(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
+  char copy[MAX_NAME], *rest = copy;
+  bool fits = snprintf(copy, sizeof copy, "%s", value) < (int)sizeof copy;
+  int64_t sides[2];
+  for (int i = 0; i < 2; i++) {
+    const char *side = text_cut(&rest, ',');
+    if (!fits || !side || (i && rest) || !parse_integer(side, &sides[i]) || sides[i] < -1 || sides[i] > INT32_MAX)
+      return refuse(spec, value, "LEFT,RIGHT, each a count of keys or -1 for no bound, such as 127,0", error);
+  }
+  options->problem.has_window = true;
+  options->problem.window_left = (int32_t)sides[0];
+  options->problem.window_right = (int32_t)sides[1];
+  return ATTNC_OK;
+}
+
+static attnc_status set_sink_tokens(attnc_options *options, const OptionSpec *spec, const char *value,
+                                    attnc_error *error) {
+  int64_t count;
+  TRY(read_integer(spec, value, 0, MAX_EXTENT, &count, error));
+  options->problem.sink_tokens = (int32_t)count;
+  return ATTNC_OK;
+}
+
+static attnc_status copy_rule(const OptionSpec *spec, const char *value, char rule[MAX_RULE], attnc_error *error) {
+  if (strlen(value) >= MAX_RULE)
+    return fail(error, ATTNC_INVALID, "%s is longer than %d characters", spec->key, MAX_RULE - 1);
+  Expr *expr;
+  TRY(expr_parse(spec->key, value, &expr, error));
+  free(expr);
+  memmove(rule, value, strlen(value) + 1);
+  return ATTNC_OK;
+}
+
+static attnc_status set_rule(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
+  char *rule = spec->offset == offsetof(attnc_problem, score) ? options->score : options->mask;
+  TRY(copy_rule(spec, value, rule, error));
+  *(const char **)field(options, spec) = rule;
+  return ATTNC_OK;
+}
+
+static attnc_status set_fill(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
+  char name[MAX_NAME];
+  int length = (int)strcspn(value, ": \t"), index = 0;
+  const char *colon = value + length + strspn(value + length, " \t");
+  if (!length || length >= MAX_NAME || *colon != ':')
+    return refuse(spec, value, "NAME:EXPR, such as key_mask: i1 < 40", error);
+  snprintf(name, sizeof name, "%.*s", length, value);
+  while (index < options->fill_count && strcmp(options->fills[index].name, name) != 0)
+    index++;
+  if (index == MAX_FILLS)
+    return fail(error, ATTNC_INVALID, "a problem takes at most %d fills", MAX_FILLS);
+  TRY(copy_rule(spec, colon + 1, options->fills[index].source, error));
+  memcpy(options->fills[index].name, name, sizeof name);
+  options->fill_count += index == options->fill_count;
+  return ATTNC_OK;
+}
+
+/* The caller's own tensors have no usual type or rank, so they need all three parts. */
 static attnc_status set_operand(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
+  bool is_own = !strcmp(spec->key, "tensor");
   char copy[2 * MAX_NAME], *rest = copy;
   bool fits = snprintf(copy, sizeof copy, "%s", value) < (int)sizeof copy;
   const char *name = text_cut(&rest, ':'), *type = text_cut(&rest, ':'), *rank_text = text_cut(&rest, ':');
   int64_t rank = 0;
-  if (!fits || !*name || rest || (rank_text && (!parse_integer(rank_text, &rank) || rank < 0 || rank > ATTNC_MAX_RANK)))
-    return refuse(spec, value, "NAME, NAME:TYPE or NAME:TYPE:RANK, such as out:f32", error);
-  attnc_dtype dtype = ATTNC_DTYPE_DEFAULT;
+  if (!fits || !*name || rest || (rank_text ? !parse_integer(rank_text, &rank) : is_own) || rank < 0 ||
+      rank > ATTNC_MAX_RANK)
+    return refuse(spec, value,
+                  is_own ? "NAME:TYPE:RANK, such as doc:i32:2" : "NAME, NAME:TYPE or NAME:TYPE:RANK, such as out:f32",
+                  error);
+  attnc_operand operand = {
+      .kind = is_own ? ATTNC_OPERAND_TENSOR : ATTNC_OPERAND_BUILT_IN, .name = name, .rank = (int32_t)rank};
   if (type)
-    TRY(read_dtype(spec, type, &dtype, error));
-  return options_set_operand(options, name, dtype, (int)rank, error);
+    TRY(read_dtype(spec, type, &operand.dtype, error));
+  return options_set_operand(options, operand, error);
+}
+
+static attnc_status set_scalar(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
+  char copy[3 * MAX_NAME], *number = copy;
+  bool fits = snprintf(copy, sizeof copy, "%s", value) < (int)sizeof copy;
+  char *rest = text_cut(&number, '=');
+  attnc_operand operand = {.kind = ATTNC_OPERAND_SCALAR, .name = text_cut(&rest, ':')};
+  if (!fits || !*operand.name || (number && !parse_real(text_trim(number), &operand.value)))
+    return refuse(spec, value, "NAME[:TYPE][=VALUE], such as gain=0.5 or prefix:i32=77", error);
+  if (rest)
+    TRY(read_dtype(spec, text_trim(rest), &operand.dtype, error));
+  return options_set_operand(options, operand, error);
 }
 
 #define FIELD(name) offsetof(attnc_problem, name)
@@ -109,10 +185,20 @@ const OptionSpec option_table[] = {
      set_operand, .repeats = true},
     {"heads", "N", "query heads (default: kv-heads, or 1)", set_count, FIELD(heads)},
     {"kv-heads", "N", "key and value heads, a divisor of heads (default: heads)", set_count, FIELD(kv_heads)},
-    {"head-dim", "N", "size of a query or key head: 64, 128 or 256", set_count, FIELD(head_dim)},
+    {"head-dim", "N", "size of a query or key head, from 1 to 512", set_count, FIELD(head_dim)},
     {"v-head-dim", "N", "size of a value head (default: head-dim)", set_count, FIELD(v_head_dim)},
     {"causal", NULL, "hide later keys, with the last query seeing the last key", set_switch, FIELD(causal)},
     {"scale", "X", "factor of the scores (default: 1 / sqrt(head-dim))", set_scale, FIELD(scale)},
+    {"window", "LEFT,RIGHT", "see only this many keys before and after the query's own; -1 is no bound", set_window},
+    {"sink-tokens", "N", "keep the first N keys visible to the left of the window", set_sink_tokens},
+    {"softcap", "X", "turn scores into X tanh(score / X)", set_real, FIELD(softcap)},
+    {"score", "EXPR", "a pair's new score, as in 'score + table[h, q_pos - kv_idx]'", set_rule, FIELD(score)},
+    {"mask", "EXPR", "whether a query sees a key, as in 'kv_idx <= q_pos || kv_idx < 16'", set_rule, FIELD(mask)},
+    {"tensor", "NAME:TYPE:RANK", "declare a tensor of your own for expressions", set_operand, .repeats = true},
+    {"scalar", "NAME[:TYPE][=VALUE]", "declare a number for expressions: f32 (default) or i32, and 0 unless given",
+     set_scalar, .repeats = true},
+    {"fill", "NAME:EXPR", "for the command, make a tensor from its indices i0, i1 and so on, in place of random data",
+     set_fill, .repeats = true},
     {"round", "MODE", "how f32 becomes bf16: nearest-even (default), nearest-away or truncate", set_word,
      FIELD(rounding), rounding_names},
     {"unaligned", NULL, "a slower plan for rows that do not start at multiples of 16 bytes", set_switch,
@@ -144,8 +230,8 @@ bool options_given(const attnc_options *options, const char *key) {
   return spec && options->given[spec - option_table];
 }
 
-attnc_status options_set_operand(attnc_options *options, const char *name, attnc_dtype dtype, int rank,
-                                 attnc_error *error) {
+attnc_status options_set_operand(attnc_options *options, attnc_operand operand, attnc_error *error) {
+  const char *name = operand.name;
   attnc_problem *problem = &options->problem;
   uint32_t index = 0;
   while (index < problem->operand_count && !same_word(options->operand_names[index], name))
@@ -155,8 +241,9 @@ attnc_status options_set_operand(attnc_options *options, const char *name, attnc
   if (index == MAX_TENSORS)
     return fail(error, ATTNC_INVALID, "a problem takes at most %d operands", MAX_TENSORS);
   snprintf(options->operand_names[index], MAX_NAME, "%s", name);
-  options->operands[index] =
-      (attnc_operand){ATTNC_SIZE(attnc_operand), .name = options->operand_names[index], .dtype = dtype, .rank = rank};
+  operand.struct_size = sizeof operand;
+  operand.name = options->operand_names[index];
+  options->operands[index] = operand;
   problem->operands = options->operands;
   problem->operand_count += index == problem->operand_count;
   return ATTNC_OK;

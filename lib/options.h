@@ -4,7 +4,7 @@
 
 #include "lib/problem.h"
 
-enum { MAX_OPTIONS = 128 };
+enum { MAX_OPTIONS = 128, MAX_FILLS = 8 };
 
 typedef struct OptionSpec OptionSpec;
 
@@ -33,14 +33,19 @@ struct attnc_options {
   attnc_operand operands[MAX_TENSORS];
   char operand_names[MAX_TENSORS][MAX_NAME];
   bool given[MAX_OPTIONS]; /* by row of the table */
+  char score[MAX_RULE], mask[MAX_RULE];
+  /* For the command's made-up data: each tensor's name, and an expression of its indices. */
+  int fill_count;
+  struct {
+    char name[MAX_NAME], source[MAX_RULE];
+  } fills[MAX_FILLS];
 };
 
 /* Whether a key was set, which tells a length of zero from none. */
 bool options_given(const attnc_options *options, const char *key);
 
 /* Adds an operand, or replaces the one of that name. */
-attnc_status options_set_operand(attnc_options *options, const char *name, attnc_dtype dtype, int rank,
-                                 attnc_error *error);
+attnc_status options_set_operand(attnc_options *options, attnc_operand operand, attnc_error *error);
 
 /* Problem files are refused above this size. */
 enum { MAX_PROBLEM_FILE = 1 << 20 };

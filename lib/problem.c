@@ -62,11 +62,16 @@ static attnc_status check_dtype(const char *owner, attnc_dtype dtype, attnc_erro
               dtype_choices(ALL_DTYPES).text);
 }
 
-const attnc_operand *request_operand(const Request *request, const char *name) {
+static const attnc_operand *any_operand(const Request *request, const char *name) {
   for (uint32_t i = 0; i < request->problem.operand_count; i++)
     if (same_word(request->operands[i].name, name))
       return &request->operands[i];
   return NULL;
+}
+
+const attnc_operand *request_operand(const Request *request, const char *name) {
+  const attnc_operand *operand = any_operand(request, name);
+  return operand && operand->kind == ATTNC_OPERAND_BUILT_IN ? operand : NULL;
 }
 
 static attnc_status read_operands(Request *request, attnc_error *error) {
@@ -79,11 +84,14 @@ static attnc_status read_operands(Request *request, attnc_error *error) {
     TRY(SIZED_READ(attnc_operand, problem->operands, index, operand, error));
     if (!operand->name)
       return fail(error, ATTNC_INVALID, "operands[%u] has no name", index);
-    if (request_operand(request, operand->name))
+    if (any_operand(request, operand->name))
       return fail(error, ATTNC_INVALID, "operands names '%.100s' twice", operand->name);
-    if (operand->kind != ATTNC_OPERAND_BUILT_IN)
-      return fail(error, ATTNC_INVALID, "the kind of operand '%.100s' is %d, but must be ATTNC_OPERAND_BUILT_IN",
+    if (operand->kind < ATTNC_OPERAND_BUILT_IN || operand->kind > ATTNC_OPERAND_SCALAR)
+      return fail(error, ATTNC_INVALID,
+                  "the kind of operand '%.100s' is %d, but must be ATTNC_OPERAND_BUILT_IN, _TENSOR or _SCALAR",
                   operand->name, operand->kind);
+    if (operand->kind != ATTNC_OPERAND_SCALAR && operand->value != 0)
+      return fail(error, ATTNC_INVALID, "operand '%.100s' has a value, but is no scalar", operand->name);
     TRY(check_dtype(operand->name, operand->dtype, error));
   }
   problem->operands = request->operands;
@@ -122,12 +130,33 @@ const TensorSpec *problem_tensor(const Problem *problem, const char *name) {
   return NULL;
 }
 
-int problem_extent(const Problem *problem, const char *name) {
+const TensorSpec *built_in_tensor(const Problem *problem, const char *name) {
+  const TensorSpec *tensor = problem_tensor(problem, name);
+  return tensor && !tensor->is_own ? tensor : NULL;
+}
+
+const ScalarSpec *built_in_scalar(const Problem *problem, const char *name) {
+  for (int i = 0; i < problem->scalar_count; i++)
+    if (!problem->scalars[i].is_own && !strcmp(problem->scalars[i].name, name))
+      return &problem->scalars[i];
+  return NULL;
+}
+
+attnc_status scalar_check(const ScalarSpec *spec, double value, attnc_error *error) {
+  if (spec->least == spec->most || (value >= spec->least && value <= spec->most))
+    return ATTNC_OK;
+  return fail(error, ATTNC_INVALID, "%s is %.10g, but must be from %.10g to %.10g", spec->name, value, spec->least,
+              spec->most);
+}
+
+static int find_extent(const Problem *problem, const char *name, size_t length) {
   for (int i = 0; i < problem->extent_count; i++)
-    if (!strcmp(problem->extents[i], name))
+    if (!strncmp(problem->extents[i], name, length) && !problem->extents[i][length])
       return i;
   return -1;
 }
+
+int problem_extent(const Problem *problem, const char *name) { return find_extent(problem, name, strlen(name)); }
 
 static Axis resolve_axis(Problem *problem, const char *name) {
   if (!strcmp(name, "head_dim"))
@@ -136,9 +165,16 @@ static Axis resolve_axis(Problem *problem, const char *name) {
     return (Axis){.size = problem->v_head_dim};
   if (!strcmp(name, "1"))
     return (Axis){.size = 1};
-  if (problem_extent(problem, name) < 0)
+  if (!strcmp(name, "*"))
+    return (Axis){.size = ANY_SIZE};
+  /* An extent's name is kept by reference, so it must first appear without an ending; only "batch+1" need not. */
+  size_t length = strcspn(name, "+|");
+  if (!strcmp(name, "batch+1") && problem_extent(problem, "batch") < 0)
+    problem->extents[problem->extent_count++] = "batch";
+  if (find_extent(problem, name, length) < 0)
     problem->extents[problem->extent_count++] = name;
-  return (Axis){.extent = name, .extent_index = problem_extent(problem, name)};
+  int index = find_extent(problem, name, length);
+  return (Axis){problem->extents[index], name[length] == '+', index, name[length] == '|'};
 }
 
 static int row_rank(const TensorRow *row) {
@@ -177,7 +213,8 @@ static attnc_status add_tensor(Problem *problem, const TensorRow *row, attnc_dty
                          .is_output = row->flags & (TENSOR_OUTPUT | TENSOR_UPDATED),
                          .is_updated = row->flags & TENSOR_UPDATED,
                          .optional = row->flags & TENSOR_OPTIONAL,
-                         .is_matrix = row->row_axis};
+                         .is_matrix = row->row_axis,
+                         .indexed = row->flags & TENSOR_INDEXED};
   snprintf(tensor->name, sizeof tensor->name, "%s", row->name);
   for (int axis = 0; axis < tensor->rank; axis++) {
     tensor->axes[axis] = resolve_axis(problem, row->axes[axis]);
@@ -223,12 +260,66 @@ attnc_status problem_add_tensors(Problem *problem, const Request *request, const
       taken[operand - request->operands] = true;
   }
   for (uint32_t i = 0; i < request->problem.operand_count; i++)
-    if (!taken[i])
+    if (!taken[i] && request->operands[i].kind == ATTNC_OPERAND_BUILT_IN)
       return refuse_operand(request, &request->operands[i], rows, error);
   return ATTNC_OK;
 }
 
 void problem_add_scalar(Problem *problem, ScalarSpec scalar) { problem->scalars[problem->scalar_count++] = scalar; }
+
+static attnc_status check_own_name(const Problem *problem, const char *name, attnc_error *error) {
+  size_t length = strspn(name, "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ_0123456789");
+  if (!length || name[length] || length >= MAX_NAME || (*name >= '0' && *name <= '9'))
+    return fail(error, ATTNC_INVALID, "the name '%.100s' must be 1 to %d letters, digits and _, with no digit first",
+                name, MAX_NAME - 1);
+  if (problem_tensor(problem, name) || built_in_scalar(problem, name) || !strcmp(name, "workspace"))
+    return fail(error, ATTNC_INVALID, "the name '%s' is taken by one of this problem's built-in operands", name);
+  return ATTNC_OK;
+}
+
+static attnc_status add_own_tensor(Problem *problem, const attnc_operand *operand, attnc_error *error) {
+  TensorRow row = {operand->name, .flags = TENSOR_INDEXED,
+                   .dtypes = DTYPE_BIT(ATTNC_BF16) | DTYPE_BIT(ATTNC_FP16) | DTYPE_BIT(ATTNC_F32) |
+                             DTYPE_BIT(ATTNC_I32) | DTYPE_BIT(ATTNC_I64) | DTYPE_BIT(ATTNC_BOOL)};
+  if (operand->rank < 0 || operand->rank > ATTNC_MAX_RANK)
+    return fail(error, ATTNC_INVALID, "the rank of %s is %d, but must be from 0 to %d", operand->name, operand->rank,
+                ATTNC_MAX_RANK);
+  for (int axis = 0; axis < operand->rank; axis++)
+    row.axes[axis] = "*";
+  TRY(add_tensor(problem, &row, operand->dtype ? operand->dtype : ATTNC_F32, error));
+  problem->tensors[problem->tensor_count - 1].is_own = true;
+  return ATTNC_OK;
+}
+
+static attnc_status add_own_scalar(Problem *problem, const attnc_operand *operand, attnc_error *error) {
+  bool is_integer = operand->dtype == ATTNC_I32;
+  if (operand->rank || (operand->dtype && operand->dtype != ATTNC_F32 && !is_integer))
+    return fail(error, ATTNC_INVALID, "the scalar %s must be f32 or i32, with no rank", operand->name);
+  if (problem->scalar_count == MAX_SCALARS)
+    return fail(error, ATTNC_INVALID, "a problem takes at most %d scalars", MAX_SCALARS);
+  ScalarSpec scalar = {.is_integer = is_integer,
+                       .real = operand->value,
+                       .least = is_integer ? (double)INT32_MIN : -FLT_MAX,
+                       .most = is_integer ? (double)INT32_MAX : FLT_MAX,
+                       .is_own = true};
+  snprintf(scalar.name, sizeof scalar.name, "%s", operand->name);
+  TRY(scalar_check(&scalar, operand->value, error));
+  if (is_integer && (double)(scalar.integer = (int64_t)operand->value) != operand->value)
+    return fail(error, ATTNC_INVALID, "%s is %g, but must be a whole number", operand->name, operand->value);
+  problem_add_scalar(problem, scalar);
+  return ATTNC_OK;
+}
+
+attnc_status problem_add_own(Problem *problem, const Request *request, attnc_error *error) {
+  for (uint32_t i = 0; i < request->problem.operand_count; i++) {
+    const attnc_operand *operand = &request->operands[i];
+    if (operand->kind == ATTNC_OPERAND_BUILT_IN)
+      continue;
+    TRY(check_own_name(problem, operand->name, error));
+    TRY((operand->kind == ATTNC_OPERAND_TENSOR ? add_own_tensor : add_own_scalar)(problem, operand, error));
+  }
+  return ATTNC_OK;
+}
 
 void problem_add_ratio(Problem *problem, const char *larger, const char *smaller, int factor) {
   problem->ratios[problem->ratio_count++] =
@@ -271,6 +362,10 @@ void problem_key(const Problem *problem, Text *key) {
     text_append(key, " short");
   for (int i = 0; i < problem->tensor_count; i++) {
     const TensorSpec *tensor = &problem->tensors[i];
-    text_append(key, " %s:%s:%d", tensor->name, attnc_dtype_name(tensor->dtype), tensor->rank);
+    text_append(key, " %s%s:%s:%d", tensor->is_own ? "tensor=" : "", tensor->name, attnc_dtype_name(tensor->dtype),
+                tensor->rank);
   }
+  for (const ScalarSpec *scalar = problem->scalars; scalar < problem->scalars + problem->scalar_count; scalar++)
+    if (scalar->is_own)
+      text_append(key, " scalar=%s:%s", scalar->name, scalar->is_integer ? "i32" : "f32");
 }

@@ -9,6 +9,8 @@
 
 enum { MAX_NAME = 64, MAX_TENSORS = 48, MAX_SCALARS = 32, MAX_EXTENTS = 32, MAX_RATIOS = 4 };
 
+enum { MAX_RULE = 4096 }; /* the bytes of a score or mask expression */
+
 /* The largest extent. Kernels add a tile's size to an index, or two lengths, in 32 bits. */
 enum { MAX_EXTENT = (1 << 30) - 1 };
 
@@ -28,7 +30,11 @@ typedef struct {
   const char *extent; /* such as "batch" or "seq_q"; NULL for a fixed size */
   int64_t size;       /* the fixed size, or what the axis has beyond its extent */
   int extent_index;   /* into Problem.extents */
+  bool broadcasts;    /* a size of 1 will do too */
 } Axis;
+
+/* The size of an axis that may have any. */
+enum { ANY_SIZE = -1 };
 
 /* A launch's extents[larger] must be `factor` times its extents[smaller]. */
 typedef struct {
@@ -45,6 +51,8 @@ typedef struct {
   bool optional;   /* a launch may leave it out, and its address is then zero */
   bool is_matrix;  /* its last stride is 1, and the alignment promise covers it */
   int row_axis;    /* of a matrix: the axis that a tile's rows run along */
+  bool is_own;     /* the caller declared it, for expressions */
+  bool indexed;    /* rules read it, at clamped indices, so it needs an element as soon as there is a pair */
 } TensorSpec;
 
 typedef struct {
@@ -52,6 +60,8 @@ typedef struct {
   bool is_integer;
   double real; /* the value unless a launch replaces it */
   int64_t integer;
+  double least, most; /* of its values; both zero for no bounds */
+  bool is_own;        /* the caller declared it, for expressions; formulas call it NAME.value */
 } ScalarSpec;
 
 /* A coarse class of the size hints. It picks a schedule and never changes a result. */
@@ -70,6 +80,7 @@ typedef struct {
   int extent_count, ratio_count;
   const char *extents[MAX_EXTENTS];
   ExtentRatio ratios[MAX_RATIOS];
+  char score[MAX_RULE], mask[MAX_RULE]; /* the caller's expressions, or empty */
 } Problem;
 
 /* Validates `given` for `target` and fills in its defaults. */
@@ -77,6 +88,13 @@ attnc_status problem_resolve(const attnc_problem *given, const char *target, Pro
 
 /* NULL if the problem has no such tensor. */
 const TensorSpec *problem_tensor(const Problem *problem, const char *name);
+
+/* The same among the op's tensors or scalars, passing over the caller's own. */
+const TensorSpec *built_in_tensor(const Problem *problem, const char *name);
+const ScalarSpec *built_in_scalar(const Problem *problem, const char *name);
+
+/* Refuses a value that the scalar cannot take. */
+attnc_status scalar_check(const ScalarSpec *spec, double value, attnc_error *error);
 
 /* The index of an extent in `extents`, or -1. */
 int problem_extent(const Problem *problem, const char *name);

@@ -2,6 +2,7 @@
 #include "lib/error.h"
 #include "lib/options.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -56,14 +57,15 @@ static attnc_status refuse_duplicate(Reader *reader, const OptionSpec *spec, con
     if (reader->operand_count == MAX_TENSORS)
       return fail(error, ATTNC_INVALID, "a problem takes at most %d operands", MAX_TENSORS);
     char *newest = reader->operand_names[reader->operand_count];
-    size_t length = strcspn(value, ": \t");
-    memcpy(newest, value, length < MAX_NAME ? length : MAX_NAME - 1);
+    /* A tensor may be both declared and filled. */
+    int prefix = strcmp(spec->key, "fill") ? 0 : 1;
+    snprintf(newest, MAX_NAME, "%.*s%.*s", prefix, ":", (int)strcspn(value, ":= \t"), value);
     int index = 0;
     while (!same_word(reader->operand_names[index], newest))
       index++;
     reader->operand_count++;
     earlier = &reader->line_of_operand[index];
-    name = newest;
+    name = newest + prefix;
   }
   if (*earlier)
     return fail(error, ATTNC_INVALID, "duplicate key: '%s%s%s' is already set on line %d", spec->key, *name ? " " : "",

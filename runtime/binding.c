@@ -35,14 +35,16 @@ static ShapeText shape_text(int rank, const int64_t *sizes, const Axis *axes) {
   char *at = shape.text + 1;
   for (int i = 0; i < rank; i++) {
     at = stpcpy(at, i ? ", " : "");
-    if (!axes || !axes[i].extent)
+    if (axes && axes[i].size == ANY_SIZE)
+      at = stpcpy(at, "any");
+    else if (!axes || !axes[i].extent)
       at += sprintf(at, "%" PRId64, axes ? axes[i].size : sizes[i]);
     else if (axes[i].size)
       at += sprintf(at, "%.40s + %" PRId64, axes[i].extent, axes[i].size);
     else
-      at += sprintf(at, "%.40s", axes[i].extent);
+      at += sprintf(at, "%.40s%s", axes[i].extent, axes[i].broadcasts ? " or 1" : "");
   }
-  *at = ']';
+  stpcpy(at, "]");
   return shape;
 }
 
@@ -67,13 +69,15 @@ static attnc_status bind_shape(Binder *binder, const TensorSpec *spec, const att
   for (int i = 0; i < spec->rank; i++) {
     const Axis *axis = &spec->axes[i];
     int64_t size = tensor->shape[i], expected = axis_size(axis, binder->bindings);
-    if (expected == UNKNOWN_SIZE ? size < axis->size || size - axis->size > MAX_EXTENT : size != expected)
+    bound->sizes[i] = size;
+    if (size == 1 && axis->broadcasts)
+      continue;
+    if (expected == UNKNOWN_SIZE ? size < 0 || size < axis->size || size - MAX_EXTENT > axis->size : size != expected)
       return refuse_shape(binder, spec, tensor, axis);
-    if (expected == UNKNOWN_SIZE) {
+    if (expected == UNKNOWN_SIZE && axis->extent) {
       binder->bindings->extents[axis->extent_index] = size - axis->size;
       binder->extent_source[axis->extent_index] = spec->name;
     }
-    bound->sizes[i] = size;
   }
   return ATTNC_OK;
 }
@@ -213,6 +217,7 @@ static attnc_status bind_scalar(Binder *binder, const attnc_args *args, uint32_t
   if (!scalar.is_integer && (wants_integer || !isfinite(scalar.real)))
     return fail(binder->error, ATTNC_INVALID, "%s is %g, but must be %s", scalar.name, scalar.real,
                 wants_integer ? "given as an integer" : "finite");
+  TRY(scalar_check(&problem->scalars[index], scalar.is_integer ? (double)scalar.integer : scalar.real, binder->error));
   Number *value = &binder->bindings->scalars[index];
   if (wants_integer)
     value->integer = scalar.integer;
@@ -240,6 +245,24 @@ static attnc_status settle_missing(const Binder *binder) {
   return ATTNC_OK;
 }
 
+static bool is_empty(const Binder *binder, const TensorSpec *spec) {
+  const BoundTensor *bound = &binder->bindings->tensors[spec - binder->problem->tensors];
+  bool empty = false;
+  for (int axis = 0; axis < spec->rank; axis++)
+    empty |= bound->sizes[axis] == 0;
+  return empty;
+}
+
+static attnc_status check_indexed(const Binder *binder) {
+  const Problem *problem = binder->problem;
+  for (const TensorSpec *spec = problem->tensors; spec < problem->tensors + problem->tensor_count; spec++)
+    if (spec->indexed && is_empty(binder, spec) && !is_empty(binder, problem_tensor(problem, "q")) &&
+        !is_empty(binder, problem_tensor(problem, "k")) && binder->bindings->extents[problem_extent(problem, "batch")])
+      return fail(binder->error, ATTNC_INVALID, "%s is empty, but there are query-key pairs to read it for",
+                  spec->name);
+  return ATTNC_OK;
+}
+
 static void start_bindings(const Problem *problem, Bindings *bindings) {
   for (int i = 0; i < problem->extent_count; i++)
     bindings->extents[i] = UNKNOWN_SIZE;
@@ -262,5 +285,8 @@ attnc_status bind_arguments(const Problem *problem, const attnc_args *args, Bind
   for (uint32_t i = 0; i < given.scalar_count; i++)
     TRY(bind_scalar(&binder, &given, i));
   TRY(check_ratios(&binder));
-  return mode == BIND_SOME_SHAPES ? ATTNC_OK : settle_missing(&binder);
+  if (mode == BIND_SOME_SHAPES)
+    return ATTNC_OK;
+  TRY(settle_missing(&binder));
+  return check_indexed(&binder);
 }

@@ -10,7 +10,7 @@ typedef enum {
   BIND_SOME_SHAPES,  /* the same, and any tensor may be missing */
 } BindMode;
 
-enum { UNKNOWN_SIZE = -1 };
+enum { UNKNOWN_SIZE = ANY_SIZE };
 
 /* Fills all of `bindings` but `workspace` and `units`. An extent that no given tensor has is zero, or UNKNOWN_SIZE
  * under BIND_SOME_SHAPES. */

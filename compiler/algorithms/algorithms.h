@@ -8,7 +8,8 @@ void build_forward(Builder *b, Op module, Op attention);
 
 /* ---- What they share ---- */
 
-/* Starts a kernel for a graph's op. `scalars` receives the kernel's own copy of each of the graph's scalars. */
+/* Starts a kernel for a graph's op. `scalars` receives the kernel's own copy of each of the graph's scalars, and of the
+ * tensors that the op's regions read. */
 Op begin_kernel(Builder *b, Op op, const char *name, const char *const grid[3], Map *scalars);
 
 /* The name of the caller's tensor that a graph value comes from or goes to, and that tensor inside a kernel. */

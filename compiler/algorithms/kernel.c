@@ -10,6 +10,10 @@ Op begin_kernel(Builder *b, Op op, const char *name, const char *const grid[3], 
     else if (op_is(node, "arith.constant"))
       map_value(b, scalars, result(node, 0), ir_constant(b, type_of(result(node, 0)), attribute(node, "value")));
   }
+  Ops reads = ir_find(b, op, "attn.read");
+  for (int i = 0; i < reads.count; i++)
+    if (!map_get(scalars, operand(reads.at[i], 0).ptr))
+      map_value(b, scalars, operand(reads.at[i], 0), tensor_of(b, operand(reads.at[i], 0)));
   return kernel;
 }
 

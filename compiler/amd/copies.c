@@ -15,7 +15,7 @@ enum {
 /* The descriptor is rebased for each tile, so tensors may be of any size. The scalar offset stays 0, as sources differ
  * on whether it counts toward the bound. */
 typedef struct {
-  Val resource, row_bytes, thread_offset, thread_column;
+  Val resource, row_bytes, thread_offset, thread_row, thread_column;
   const View *view;
   const Layout *layout;
 } Buffer;
@@ -32,18 +32,20 @@ static Buffer open_buffer(Lowering *l, const View *view, Val row, Val wanted, co
   Val resource = VAL(b, "rocdl.make.buffer.rsrc", mlirLLVMPointerTypeGet(b->context, BUFFER_SPACE),
                      IN(view_address(l, view, row), ir_int(b, b->i16, 0), VAL(b, "arith.extui", b->i64, IN(bytes)),
                         ir_i32(b, BUFFER_FLAGS)));
-  Val column = thread_position(l, layout, COLUMN);
-  Val offset =
-      ir_add(b, ir_mul(b, thread_position(l, layout, ROW), row_bytes), ir_times(b, column, view->element_bytes));
-  return (Buffer){resource, row_bytes, offset, column, view, layout};
+  Val column = thread_position(l, layout, COLUMN), thread_row = thread_position(l, layout, ROW);
+  Val offset = ir_add(b, ir_mul(b, thread_row, row_bytes), ir_times(b, column, view->element_bytes));
+  return (Buffer){resource, row_bytes, offset, thread_row, column, view, layout};
 }
 
-/* Columns beyond the view's get an offset that no bound reaches. */
+/* Columns beyond the view's, and rows that its sieve drops, get an offset that no bound reaches. */
 static Val buffer_offset(Lowering *l, const Buffer *buffer, int index) {
   Builder *b = l->b;
   Point point = digits_point(&buffer->layout->reg, index);
   Val offset = ir_plus(b, ir_add(b, buffer->thread_offset, ir_times(b, buffer->row_bytes, point.at[ROW])),
                        point.at[COLUMN] * buffer->view->element_bytes);
+  if (buffer->view->sieve_words)
+    offset = ir_select(b, view_keeps(l, buffer->view, ir_plus(b, buffer->thread_row, point.at[ROW])), offset,
+                       ir_i32(b, INT32_MIN));
   if (!may_pass_columns(buffer->view, buffer->layout, index))
     return offset;
   Val inside = ir_compare(b, buffer->thread_column, CMP_LT, ir_i32(b, buffer->view->columns - point.at[COLUMN]));

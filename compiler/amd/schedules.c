@@ -23,6 +23,7 @@ const ScheduleRow cdna3_schedules[] = {
 const ScheduleRow cdna4_schedules[] = {
     {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=64 direct=1 " TWO_SLOTS},
     {FORWARD, 0, 0, "unaligned", "keys=32"},
+    {FORWARD, 257, 0, NULL, "keys=32"},
     {FORWARD, 129, 0, NULL, "resident=1"},
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
     {0},

@@ -106,6 +106,20 @@ void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_ro
   }
 }
 
+void zero_sieved_rows(Lowering *l, const View *view, const SlotLayout *slot, Val start) {
+  Builder *b = l->b;
+  int panel_bytes = digits_size_along(&slot->order, ROW) * slot->swizzle;
+  Val first = ir_times(b, l->lane, CHUNK_BYTES);
+  IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, panel_bytes), WARP_SIZE * CHUNK_BYTES)) {
+    Val kept = view_keeps(l, view, ir_div(b, loop.index, ir_i32(b, slot->swizzle)));
+    IR_IF(b, ir_xor(b, kept, ir_bool(b, true)), NULL, 0)
+      for (int panel = 0; panel < slot_bytes(slot); panel += panel_bytes) {
+        Val address = shared_at(l, ir_plus(b, ir_add(b, start, loop.index), panel));
+        store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), address);
+      }
+  }
+}
+
 static void copy_elements(Lowering *l, const View *view, Val column, Val source, Val destination) {
   Builder *b = l->b;
   int bytes = view->element_bytes, count = CHUNK_BYTES / bytes;
@@ -135,6 +149,8 @@ void load_by_threads(Lowering *l, const View *view, Val first_row, const SlotLay
     source = ll_offset(b, source, ir_times(b, column, view->element_bytes));
 
     Val inside = ir_compare(b, row, CMP_LT, view->rows);
+    if (view->sieve_words)
+      inside = ir_and(b, inside, view_keeps(l, view, ir_sub(b, row, first_row)));
     inside = ir_and(b, inside, ir_compare(b, column, CMP_LT, ir_i32(b, view->columns)));
     Val excess = ir_and(b, VAL(b, "llvm.ptrtoint", b->i32, IN(source)), ir_i32(b, CHUNK_BYTES - 1));
     Val whole = view->columns % per_chunk ? ir_bool(b, false) : ir_compare(b, excess, CMP_EQ, ir_i32(b, 0));

@@ -152,6 +152,7 @@ void load_by_tma(Lowering *l, const View *view, Val row, const SlotLayout *slot,
 
 /* From a whole warp. */
 void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_row);
+void zero_sieved_rows(Lowering *l, const View *view, const SlotLayout *slot, Val start);
 
 /* From a whole warpgroup. It is complete when it returns. */
 void load_by_threads(Lowering *l, const View *view, Val row, const SlotLayout *slot, Val start);

@@ -122,6 +122,11 @@ static void fill_by_tma(Lowering *l, Ring *ring, const View *view, Val row, Posi
   Builder *b = l->b;
   Val full = barrier_at(l, ring->full, at.slot), landed = barrier_at(l, ring->landed, at.slot);
   Val overruns = overruns_view(l, view, ir_plus(b, row, digits_size_along(&ring->slot.order, ROW)));
+  for (int i = 0; i < view->sieve_words; i++) {
+    int rows = digits_size_along(&ring->slot.order, ROW) - 32 * i;
+    Val all = ir_i32(b, rows < 32 ? (1 << rows) - 1 : -1);
+    overruns = ir_or(b, overruns, ir_compare(b, view->sieve[i], CMP_NE, all));
+  }
   Val barrier = ir_select(b, overruns, landed, full);
   IR_IF(b, elect_lane(b), NULL, 0) {
     NVVM(b, "mbarrier.arrive.expect.tx.scope.cta.space.cta", b->i64, barrier, ir_i32(b, slot_bytes(&ring->slot)));
@@ -132,6 +137,8 @@ static void fill_by_tma(Lowering *l, Ring *ring, const View *view, Val row, Posi
     wait_for_phase(b, landed, ir_min(b, ir_and(b, ring->landed_phases, bit), ir_i32(b, 1)));
     ring->landed_phases = ir_xor(b, ring->landed_phases, bit);
     zero_rows_from(l, &ring->slot, at.start, ir_max(b, ir_sub(b, view->rows, row), ir_i32(b, 0)));
+    if (view->sieve_words)
+      zero_sieved_rows(l, view, &ring->slot, at.start);
     fence_shared(b);
     sync_warp(b);
     IR_IF(b, elect_lane(b), NULL, 0)

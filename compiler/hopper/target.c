@@ -29,6 +29,7 @@ const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 64, "aligned", "rows=192 waves=12 shared_q=1 turns=1"},
     {FORWARD, 129, 0, NULL, "keys=64 shared_q=1 turns=1"},
     {FORWARD, 0, 0, "short", "rows=64 waves=4 cluster=1"},
+    {FORWARD, 257, 0, NULL, "rows=64 waves=4 keys=32 turns=0 cluster=1"},
     {FORWARD, 0, 0, "unaligned", "cluster=1"},
     {0},
 };

@@ -104,6 +104,13 @@ void map_put(Builder *b, Map *map, const void *key, const void *value) {
   *entry = (struct MapEntry){key, value};
 }
 
+Map map_copy(Builder *b, const Map *map) {
+  Map copy = {NEW(b, struct MapEntry, map->capacity), map->capacity, map->count};
+  for (size_t i = 0; i < map->capacity; i++)
+    copy.entries[i] = map->entries[i];
+  return copy;
+}
+
 /* ---- Ops ---- */
 
 static Op insert(Builder *b, Op op) {
@@ -203,21 +210,6 @@ Op ir_clone(Builder *b, Op op, Map *map) {
   for (int i = 0; i < result_count(op); i++)
     map_value(b, map, result(op, i), result(copy, i));
   return copy;
-}
-
-void ir_inline(Builder *b, MlirBlock block, const Val *arguments, const Map *outer, Val *yielded) {
-  Map map = {0};
-  for (size_t i = 0; i < outer->capacity; i++)
-    if (outer->entries[i].key)
-      map_put(b, &map, outer->entries[i].key, outer->entries[i].value);
-  for (int i = 0; i < mlirBlockGetNumArguments(block); i++)
-    map_value(b, &map, argument(block, i), arguments[i]);
-  Op yield = mlirBlockGetTerminator(block);
-  FOR_EACH_OP(op, block)
-    if (op.ptr != yield.ptr)
-      ir_clone(b, op, &map);
-  for (int i = 0; i < operand_count(yield); i++)
-    yielded[i] = mapped(&map, operand(yield, i));
 }
 
 void ir_erase_unused(Builder *b, MlirBlock block) {

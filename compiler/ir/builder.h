@@ -46,6 +46,7 @@ char *ir_format(Builder *b, const char *format, ...) __attribute__((format(print
 
 const void *map_get(const Map *map, const void *key);
 void map_put(Builder *b, Map *map, const void *key, const void *value);
+Map map_copy(Builder *b, const Map *map);
 static inline void map_value(Builder *b, Map *map, Val from, Val to) { map_put(b, map, from.ptr, to.ptr); }
 
 /* `value` itself if the map has no entry for it. */
@@ -89,9 +90,6 @@ void ir_enter(Builder *b, MlirBlock block);
 
 /* Copies an op, reading its operands through `map` and adding its results to it. */
 Op ir_clone(Builder *b, Op op, Map *map);
-
-/* Copies a block's ops with the given arguments, and gives the values that it yields. `outer` maps what it captures. */
-void ir_inline(Builder *b, MlirBlock block, const Val *arguments, const Map *outer, Val *yielded);
 
 /* The ops inside `root` at any depth, parents first, that have this name (all of them for NULL). */
 typedef struct {

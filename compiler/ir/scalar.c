@@ -107,6 +107,14 @@ Val ir_select(Builder *b, Val condition, Val yes, Val no) {
   return VAL(b, "arith.select", type_of(yes), IN(condition, yes, no));
 }
 
+Val ir_has_bit(Builder *b, const Val *words, int count, Val bit) {
+  Val word = words[0], zero = ir_i32(b, 0);
+  for (int i = 1; i < count; i++)
+    word = ir_select(b, ir_compare(b, bit, CMP_GE, ir_i32(b, 32 * i)), words[i], word);
+  Val flag = binary(b, "arith.shli", ir_i32(b, 1), ir_and(b, bit, ir_i32(b, 31)));
+  return ir_compare(b, ir_and(b, word, flag), CMP_NE, zero);
+}
+
 Val ir_resize(Builder *b, Val x, Type type) {
   int64_t known;
   if (ir_known(x, &known))

@@ -43,6 +43,9 @@ typedef enum { CMP_EQ, CMP_NE, CMP_LT, CMP_LE, CMP_GT, CMP_GE } Comparison;
 Val ir_compare(Builder *b, Val x, Comparison comparison, Val y);
 Val ir_select(Builder *b, Val condition, Val yes, Val no);
 
+/* A bit of some i32 words, counted from the lowest of the first. */
+Val ir_has_bit(Builder *b, const Val *words, int count, Val bit);
+
 /* Sign-extends or truncates an integer. */
 Val ir_resize(Builder *b, Val x, Type type);
 

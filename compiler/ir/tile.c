@@ -69,6 +69,25 @@ Val t_open(Builder *b, Temporary temporary) {
   return tensor(b, temporary.element, temporary.rank, shape, temporary.address, temporary.sizes, strides, aligned);
 }
 
+Val t_both_ends(Builder *b, Val whole, int width) {
+  Op op = definition(whole);
+  int rank = rank_of(whole) + 1, step = columns_of(whole) - width;
+  const char **sizes = NEW(b, const char *, rank), **strides = NEW(b, const char *, rank);
+  int64_t *shape = NEW(b, int64_t, rank);
+  for (int axis = 0; axis < rank - 2; axis++) {
+    sizes[axis] = list_text(op, "sizes", axis);
+    strides[axis] = list_text(op, "strides", axis);
+    shape[axis] = mlirShapedTypeGetDimSize(type_of(whole), axis);
+  }
+  for (int axis = rank - 2; axis < rank; axis++) {
+    shape[axis] = axis == rank - 1 ? width : 2;
+    sizes[axis] = ir_format(b, "%d", (int)shape[axis]);
+    strides[axis] = ir_format(b, "%d", axis == rank - 1 ? 1 : step);
+  }
+  bool aligned = has(op, "aligned") && step * bytes_of(element_of(whole)) % 16 == 0;
+  return tensor(b, element_of(whole), rank, shape, text_attribute(op, "address"), sizes, strides, aligned);
+}
+
 const char *t_size_formula(Val tensor, int axis) { return list_text(definition(tensor), "sizes", axis); }
 
 Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows) {
@@ -79,6 +98,25 @@ Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Va
   int64_t shape[] = {mlirShapedTypeGetDynamicSize(), row_axis == rank - 1 ? 1 : columns_of(tensor)};
   return VAL(b, "tile.view", mlirMemRefTypeContiguousGet(element_of(tensor), 2, shape, (MlirAttribute){0}), .in = in,
              .in_count = 2 + rank, ATTRS({"row_axis", attr_i32(b, row_axis)}));
+}
+
+Val t_narrow_view(Builder *b, Val view, Val rows, const Val *sieve, int words) {
+  Op whole = definition(view);
+  int count = operand_count(whole);
+  Val *in = NEW(b, Val, count + words);
+  for (int i = 0; i < count + words; i++)
+    in[i] = i == 1 ? rows : i < count ? operand(whole, i) : sieve[i - count];
+  return VAL(
+      b, "tile.view", type_of(view), .in = in, .in_count = count + words,
+      ATTRS({"row_axis", attribute(whole, "row_axis")}, {"sieve", words ? attr_i32(b, words) : (MlirAttribute){0}}));
+}
+
+Val t_element(Builder *b, Val tensor, const Val *indices, int rank) {
+  Val *in = NEW(b, Val, 1 + rank);
+  in[0] = tensor;
+  memcpy(in + 1, indices, sizeof *indices * (size_t)rank);
+  Type stored = element_of(tensor), type = mlirTypeIsAFloat(stored) ? b->f32 : bits_of(stored) == 8 ? b->i1 : stored;
+  return VAL(b, "tile.element", type, .in = in, .in_count = 1 + rank);
 }
 
 Val t_load(Builder *b, Val view, Val row, int rows, int columns) {
@@ -159,8 +197,7 @@ Val t_any(Builder *b, Val flags) { return VAL(b, "tile.any", b->i1, IN(flags)); 
 static MapScope open_map(Builder *b, const Val *tiles, int count, int rows, int columns) {
   MapScope scope = {
       OP(b, "tile.map", OUT(t_tile_type(b->f32, rows, columns)), .in = tiles, .in_count = count, .regions = 1)};
-  if (count > COUNT(scope.x))
-    ir_fail(b, "a map takes at most %d tiles", COUNT(scope.x));
+  scope.x = NEW(b, Val, count);
   MlirBlock block = ir_add_block(b, scope.op, 0, NULL, 0);
   for (int i = 0; i < count; i++)
     scope.x[i] = mlirBlockAddArgument(block, element_of(tiles[i]), b->location);

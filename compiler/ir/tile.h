@@ -25,8 +25,14 @@ typedef struct {
 Temporary t_temporary(Builder *b, Op module, Type element, const char *const *sizes, int rank);
 Val t_open(Builder *b, Temporary temporary);
 
+/* The same tensor with one more axis before its last: the first `width` columns, and the last. */
+Val t_both_ends(Builder *b, Val whole, int width);
+
 const char *t_size_formula(Val tensor, int axis);
 Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows);
+/* The same view with other `rows`, and with a sieve if there are words of one. */
+Val t_narrow_view(Builder *b, Val view, Val rows, const Val *sieve, int words);
+Val t_element(Builder *b, Val tensor, const Val *indices, int rank);
 Val t_load(Builder *b, Val view, Val row, int rows, int columns);
 Val t_fetch(Builder *b, Val view, Val row, int rows, int columns);
 Val t_stash(Builder *b, Val tile);
@@ -52,7 +58,7 @@ Val t_any(Builder *b, Val flags);
 /* An element-wise tile: MAP(b, ir_add(b, x[0], x[1]), left, right). `x` holds one element of each tile. */
 typedef struct {
   Op op;
-  Val x[8];
+  Val *x;
   Place outside;
 } MapScope;
 MapScope t_map_begin(Builder *b, const Val *tiles, int count);

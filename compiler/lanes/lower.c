@@ -177,13 +177,28 @@ static void lower_constant(Lowering *l, Op op) {
 static void lower_nothing(Lowering *l, Op op) { (void)l, (void)op; }
 
 static const OpLowering shared_lowerings[] = {
-    {"arith.constant", lower_constant},  {"scf.for", lower_for},        {"scf.if", lower_if},
-    {"scf.yield", lower_nothing},        {"tile.yield", lower_nothing}, {"tile.param", lower_param},
-    {"tile.tensor", lower_nothing},      {"tile.view", lower_view},     {"tile.load", lower_load},
-    {"tile.store", lower_store},         {"tile.read", lower_read},     {"tile.stash", lower_stash},
-    {"tile.transpose", lower_transpose}, {"tile.map", lower_map},       {"tile.iota", lower_iota},
-    {"tile.reduce", lower_reduce},       {"tile.cast", lower_cast},     {"tile.gather", lower_gather},
-    {"tile.scatter", lower_scatter},     {"tile.swap", lower_swap},     {0},
+    {"arith.constant", lower_constant},
+    {"scf.for", lower_for},
+    {"scf.if", lower_if},
+    {"scf.yield", lower_nothing},
+    {"tile.yield", lower_nothing},
+    {"tile.param", lower_param},
+    {"tile.tensor", lower_nothing},
+    {"tile.view", lower_view},
+    {"tile.load", lower_load},
+    {"tile.store", lower_store},
+    {"tile.read", lower_read},
+    {"tile.stash", lower_stash},
+    {"tile.transpose", lower_transpose},
+    {"tile.map", lower_map},
+    {"tile.iota", lower_iota},
+    {"tile.element", lower_element},
+    {"tile.reduce", lower_reduce},
+    {"tile.cast", lower_cast},
+    {"tile.gather", lower_gather},
+    {"tile.scatter", lower_scatter},
+    {"tile.swap", lower_swap},
+    {0},
 };
 
 static const OpLowering *find_lowering(const OpLowering *table, const char *name) {

@@ -32,6 +32,8 @@ typedef struct {
   Val rows;
   int rank, row_axis, columns, element_bytes;
   bool aligned;
+  Val *sieve;
+  int sieve_words;
 } View;
 
 struct Lowering {
@@ -127,12 +129,19 @@ void lower_gather(Lowering *l, Op op);
 void lower_scatter(Lowering *l, Op op);
 void lower_swap(Lowering *l, Op op);
 
+/* ---- element.c ---- */
+
+void lower_element(Lowering *l, Op op);
+
 /* ---- memory.c ---- */
 
 void lower_view(Lowering *l, Op op);
 const View *view_of(const Lowering *l, Val old_view);
 Val view_address(Lowering *l, const View *view, Val row);
 Val view_row_bytes(Lowering *l, const View *view, Type type);
+
+/* Whether the view's sieve, if it has one, keeps this row of the tile. */
+Val view_keeps(Lowering *l, const View *view, Val tile_row);
 
 /* How many registers of a layout one access to the view can move. */
 int view_run(const View *view, const Layout *layout);

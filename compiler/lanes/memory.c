@@ -20,7 +20,15 @@ void lower_view(Lowering *l, Op op) {
   view->origin = NEW(l->b, Val, view->rank);
   for (int axis = 0; axis < view->rank; axis++)
     view->origin[axis] = scalar_of(l, operand(op, 2 + axis));
+  view->sieve_words = operand_count(op) - 2 - view->rank;
+  view->sieve = NEW(l->b, Val, view->sieve_words);
+  for (int i = 0; i < view->sieve_words; i++)
+    view->sieve[i] = scalar_of(l, operand(op, 2 + view->rank + i));
   map_put(l->b, &l->objects, old.ptr, view);
+}
+
+Val view_keeps(Lowering *l, const View *view, Val tile_row) {
+  return view->sieve_words ? ir_has_bit(l->b, view->sieve, view->sieve_words, tile_row) : ir_bool(l->b, true);
 }
 
 const View *view_of(const Lowering *l, Val old_view) { return map_get(&l->objects, old_view.ptr); }
@@ -105,6 +113,8 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
     Point start = digits_point(&layout->reg, first);
     Val row = ir_plus(b, thread_row, start.at[ROW]);
     Val inside = ir_and(b, wanted, ir_compare(b, row, CMP_LT, view->rows));
+    if (view->sieve_words)
+      inside = ir_and(b, inside, view_keeps(l, view, ir_sub(b, row, first_row)));
     if (may_pass_columns(view, layout, first))
       inside = ir_and(b, inside, ir_compare(b, column, CMP_LT, ir_i32(b, view->columns - start.at[COLUMN])));
     int accesses = loaded ? (end - first) / run : 0;

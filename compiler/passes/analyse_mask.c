@@ -1,60 +1,149 @@
 /* Moves each term of a mask that bounds kv_idx, such as `kv_idx <= q_idx + 5`, into the op's span. Blocks outside the
- * span are then never loaded, and blocks inside it need no masking. */
+ * span are then never loaded, and blocks inside it need no masking. Block lists sort out what is left of the mask. */
 #include "compiler/ir/scalar.h"
 #include "compiler/passes/passes.h"
 #include "dialect/dialects.h"
 
-/* A value as q x q_idx + kv x kv_idx + a part that depends on neither. */
+/* An integer that is q x q_idx + kv x kv_idx + a part that depends on neither. */
 typedef struct {
-  bool known;
   int64_t q, kv;
-} Slopes;
+  Val at_first_key; /* its value where kv_idx is 0, in the span and in 64 bits, so that a huge bound cannot wrap */
+} Linear;
 
-static Slopes combine(Slopes x, int64_t factor, Slopes y) {
-  return (Slopes){x.known && y.known, x.q + factor * y.q, x.kv + factor * y.kv};
-}
-
-static Slopes slopes_of(MlirBlock pair, Val value) {
-  Op op = definition(value);
-  if (!op.ptr)
-    return (Slopes){true, same(value, argument(pair, PAIR_Q_IDX)), same(value, argument(pair, PAIR_KV_IDX))};
-  if (op_is(op, "arith.addi") || op_is(op, "arith.subi"))
-    return combine(slopes_of(pair, operand(op, 0)), op_is(op, "arith.addi") ? 1 : -1, slopes_of(pair, operand(op, 1)));
-  Slopes flat = {region_count(op) == 0};
-  for (int i = 0; i < operand_count(op); i++) {
-    Slopes part = slopes_of(pair, operand(op, i));
-    flat.known &= part.known && !part.q && !part.kv;
-  }
-  return flat;
-}
+/* The keys below `end` that are at least `begin` or below `lead`. Each may be null. */
+typedef struct {
+  Val begin, end, lead;
+  bool end_moves; /* with q_idx */
+} Interval;
 
 typedef struct {
   Builder *b;
   MlirBlock mask, span;
-  Map at_first_key; /* the mask's values where kv_idx is 0, computed in the span */
-  Val begin, end;
+  Map copies;  /* the mask's values -> the span's */
+  Map varying; /* those that depend on q_idx or kv_idx */
+  Map linear;  /* those of them that are Linear */
+  Interval taken;
 } Analysis;
 
-/* Narrows the span by a comparison, if it is a bound on kv_idx that never falls as q_idx grows. */
-static bool take_bound(Analysis *analysis, Op compare) {
+/* ---- Linear values ---- */
+
+static bool is_linear(Analysis *analysis, Val value, Linear *linear) {
   Builder *b = analysis->b;
-  Comparison comparison = (Comparison)int_attribute(compare, "predicate");
-  Val left = operand(compare, 0), right = operand(compare, 1);
-  Slopes gap = combine(slopes_of(analysis->mask, left), -1, slopes_of(analysis->mask, right));
-  if (!gap.known || (gap.kv != 1 && gap.kv != -1) || gap.q * gap.kv > 0 || comparison == CMP_NE || comparison > CMP_GE)
-    return false;
-  if (gap.kv < 0) {
-    static const Comparison mirrored[] = {[CMP_LT] = CMP_GT, [CMP_LE] = CMP_GE, [CMP_GT] = CMP_LT, [CMP_GE] = CMP_LE};
-    comparison = mirrored[comparison];
-    left = operand(compare, 1);
-    right = operand(compare, 0);
+  const Linear *found = map_get(&analysis->linear, value.ptr);
+  if (found) {
+    *linear = *found;
+    return true;
   }
-  Val bound = ir_sub(b, mapped(&analysis->at_first_key, right), mapped(&analysis->at_first_key, left));
-  if (comparison != CMP_GT && comparison != CMP_GE)
-    analysis->end = ir_min(b, analysis->end, ir_plus(b, bound, comparison != CMP_LT));
-  if (comparison != CMP_LT && comparison != CMP_LE)
-    analysis->begin = ir_max(b, analysis->begin, ir_plus(b, bound, comparison == CMP_GT));
+  if (map_get(&analysis->varying, value.ptr) || !mlirTypeIsAInteger(type_of(value)) || is_integer(type_of(value), 1))
+    return false;
+  Val flat = mapped(&analysis->copies, value);
+  if (is_integer(type_of(flat), 64))
+    flat = ir_clamp(b, flat, ir_int(b, b->i64, -(1LL << 48)), ir_int(b, b->i64, 1LL << 48));
+  *linear = (Linear){0, 0, ir_resize(b, flat, b->i64)};
   return true;
+}
+
+static void note_linear(Analysis *analysis, Val value, Linear linear) {
+  map_value(analysis->b, &analysis->varying, value, value);
+  map_put(analysis->b, &analysis->linear, value.ptr, memcpy(NEW(analysis->b, Linear, 1), &linear, sizeof linear));
+}
+
+static Linear combine(Builder *b, Linear x, int sign, Linear y) {
+  return (Linear){x.q + sign * y.q, x.kv + sign * y.kv,
+                  (sign > 0 ? ir_add : ir_sub)(b, x.at_first_key, y.at_first_key)};
+}
+
+static void classify(Analysis *analysis, Op op) {
+  bool varies = false;
+  for (int i = 0; i < operand_count(op); i++)
+    varies |= map_get(&analysis->varying, operand(op, i).ptr) != NULL;
+  if (!varies) {
+    ir_clone(analysis->b, op, &analysis->copies);
+    return;
+  }
+  Linear x, y;
+  int sign = op_is(op, "arith.addi") - op_is(op, "arith.subi");
+  if (sign && is_linear(analysis, operand(op, 0), &x) && is_linear(analysis, operand(op, 1), &y))
+    note_linear(analysis, result(op, 0), combine(analysis->b, x, sign, y));
+  else if (op_is(op, "arith.extsi") && is_linear(analysis, operand(op, 0), &x))
+    note_linear(analysis, result(op, 0), x);
+  else
+    map_value(analysis->b, &analysis->varying, result(op, 0), result(op, 0));
+}
+
+/* ---- Intervals ---- */
+
+static Val join(Builder *b, Val (*both)(Builder *, Val, Val), Val x, Val y) {
+  return x.ptr && y.ptr ? both(b, x, y) : x.ptr ? x : y;
+}
+
+/* Each of these three narrows or widens `into`, or returns false and leaves it alone. */
+static bool intersect(Builder *b, Interval *into, Interval other) {
+  if (into->begin.ptr && other.begin.ptr && (into->lead.ptr || other.lead.ptr))
+    return false;
+  into->begin = join(b, ir_max, into->begin, other.begin);
+  into->end = join(b, ir_min, into->end, other.end);
+  into->lead = join(b, ir_max, into->lead, other.lead);
+  into->end_moves |= other.end_moves;
+  return true;
+}
+
+static bool unite(Builder *b, Interval *into, Interval other) {
+  Interval low = into->end.ptr ? *into : other, high = into->end.ptr ? other : *into;
+  if (!into->begin.ptr && !other.begin.ptr && into->end.ptr && other.end.ptr)
+    *into = (Interval){.end = ir_max(b, into->end, other.end), .end_moves = into->end_moves || other.end_moves};
+  else if (!into->end.ptr && !other.end.ptr && !into->lead.ptr && !other.lead.ptr)
+    *into = (Interval){ir_min(b, into->begin, other.begin)};
+  else if (!low.begin.ptr && !low.end_moves && !high.end.ptr)
+    *into = (Interval){high.begin, .lead = join(b, ir_max, low.end, high.lead)};
+  else
+    return false;
+  return true;
+}
+
+static const Comparison mirrored[] = {CMP_EQ, CMP_NE, CMP_GT, CMP_GE, CMP_LT, CMP_LE};
+
+/* By `gap` compared with zero, if that is a bound on kv_idx that never falls as q_idx grows. */
+static bool narrow(Builder *b, Interval *into, Linear gap, Comparison comparison) {
+  if ((gap.kv != 1 && gap.kv != -1) || gap.q * gap.kv > 0 || comparison == CMP_NE)
+    return false;
+  Val bound = gap.kv > 0 ? ir_negate(b, gap.at_first_key) : gap.at_first_key;
+  comparison = gap.kv > 0 ? comparison : mirrored[comparison];
+  Interval interval = {0};
+  if (comparison != CMP_GT && comparison != CMP_GE)
+    interval = (Interval){.end = ir_plus(b, bound, comparison != CMP_LT), .end_moves = gap.q != 0};
+  if (comparison != CMP_LT && comparison != CMP_LE)
+    interval.begin = ir_plus(b, bound, comparison == CMP_GT);
+  return intersect(b, into, interval);
+}
+
+static bool bounds_by(Analysis *analysis, Val left, Comparison comparison, Val right, Interval *interval) {
+  Builder *b = analysis->b;
+  Linear x, y;
+  if (!is_linear(analysis, right, &y))
+    return false;
+  if (is_linear(analysis, left, &x))
+    return narrow(b, interval, combine(b, x, -1, y), comparison);
+  Op size = definition(left);
+  return op_is(size, "math.absi") && (comparison == CMP_LT || comparison == CMP_LE) &&
+         is_linear(analysis, operand(size, 0), &x) && narrow(b, interval, combine(b, x, -1, y), comparison) &&
+         narrow(b, interval, combine(b, x, 1, y), mirrored[comparison]);
+}
+
+/* Whether the condition holds on just an interval. */
+static bool is_interval(Analysis *analysis, Val condition, Interval *interval) {
+  Op op = definition(condition);
+  Interval other;
+  *interval = (Interval){0};
+  if (op_is(op, "arith.andi") || op_is(op, "arith.ori"))
+    return is_interval(analysis, operand(op, 0), interval) && is_interval(analysis, operand(op, 1), &other) &&
+           (op_is(op, "arith.andi") ? intersect : unite)(analysis->b, interval, other);
+  if (!op_is(op, "arith.cmpi") || int_attribute(op, "predicate") > CMP_GE)
+    return false;
+  Comparison comparison = (Comparison)int_attribute(op, "predicate");
+  bool swaps = op_is(definition(operand(op, 1)), "math.absi");
+  return bounds_by(analysis, operand(op, swaps), swaps ? mirrored[comparison] : comparison, operand(op, !swaps),
+                   interval);
 }
 
 /* Gives what is left of the condition. */
@@ -68,39 +157,60 @@ static Val take_bounds(Analysis *analysis, Val condition) {
     b->place = in_span;
     return rest;
   }
-  return op_is(op, "arith.cmpi") && take_bound(analysis, op) ? ir_bool(b, true) : condition;
+  Interval interval;
+  bool taken = is_interval(analysis, condition, &interval) && intersect(b, &analysis->taken, interval);
+  return taken ? ir_bool(b, true) : condition;
+}
+
+/* ---- The pass ---- */
+
+static Val within_keys(const Analysis *analysis, Val bound, Val otherwise) {
+  Builder *b = analysis->b;
+  if (!bound.ptr)
+    return otherwise;
+  Val kv_len = ir_resize(b, argument(analysis->span, PAIR_KV_LEN), b->i64);
+  return ir_resize(b, ir_clamp(b, bound, ir_int(b, b->i64, 0), kv_len), b->i32);
+}
+
+static void erase_block(MlirBlock block) {
+  mlirBlockDetach(block);
+  mlirBlockDestroy(block);
 }
 
 static void analyse(Builder *b, Op attention) {
-  Analysis analysis = {b, body(attention, 0)};
-  analysis.span = ir_add_block(b, attention, 1, LIST(Type, b->i32, b->i32, b->i32, b->i32, b->i32, b->i32));
+  Analysis analysis = {b, body(attention, MASK_REGION)};
+  analysis.span = ir_add_block(b, attention, SPAN_REGION, LIST(Type, b->i32, b->i32, b->i32, b->i32, b->i32, b->i32));
   ir_enter(b, mlirOperationGetBlock(attention));
   ir_at_end(b, analysis.span);
-  analysis.begin = ir_i32(b, 0);
-  analysis.end = argument(analysis.span, PAIR_KV_LEN);
   for (int i = 0; i < PAIR_ARGUMENTS; i++)
-    map_value(b, &analysis.at_first_key, argument(analysis.mask, i),
-              i == PAIR_KV_IDX ? ir_i32(b, 0) : argument(analysis.span, i));
+    map_value(b, &analysis.copies, argument(analysis.mask, i), argument(analysis.span, i));
+  note_linear(&analysis, argument(analysis.mask, PAIR_KV_IDX), (Linear){0, 1, ir_int(b, b->i64, 0)});
+  note_linear(&analysis, argument(analysis.mask, PAIR_Q_IDX),
+              (Linear){1, 0, ir_resize(b, argument(analysis.span, PAIR_Q_IDX), b->i64)});
   Op yield = mlirBlockGetTerminator(analysis.mask);
   FOR_EACH_OP(op, analysis.mask)
     if (op.ptr != yield.ptr)
-      ir_clone(b, op, &analysis.at_first_key);
+      classify(&analysis, op);
 
-  Val rest = take_bounds(&analysis, operand(yield, 0));
-  OP(b, "attn.yield", IN(analysis.begin, analysis.end));
+  Val rest = take_bounds(&analysis, operand(yield, 0)), bounds[3];
+  Interval taken = analysis.taken;
+  bounds[0] = within_keys(&analysis, taken.begin, ir_i32(b, 0));
+  bounds[1] = within_keys(&analysis, taken.end, argument(analysis.span, PAIR_KV_LEN));
+  bounds[2] = within_keys(&analysis, taken.lead, (Val){0});
+  OP(b, "attn.yield", .in = bounds, .in_count = taken.lead.ptr ? 3 : 2);
   ir_erase_unused(b, analysis.span);
   mlirOperationSetOperand(yield, 0, rest);
   ir_erase_unused(b, analysis.mask);
   int64_t always;
-  if (ir_known(rest, &always) && always) {
-    mlirBlockDetach(analysis.mask);
-    mlirBlockDestroy(analysis.mask);
-  }
+  if (ir_known(rest, &always) && always)
+    erase_block(analysis.mask);
+  if (!taken.begin.ptr && !taken.end.ptr)
+    erase_block(analysis.span);
 }
 
 void analyse_masks(Builder *b, Op module) {
   Ops attentions = ir_find(b, module, "attn.attention");
   for (int i = 0; i < attentions.count; i++)
-    if (body(attentions.at[i], 0).ptr && !body(attentions.at[i], 1).ptr)
+    if (body(attentions.at[i], MASK_REGION).ptr && !body(attentions.at[i], SPAN_REGION).ptr)
       analyse(b, attentions.at[i]);
 }

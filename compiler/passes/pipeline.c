@@ -78,7 +78,8 @@ static int time_of(const Pipeline *p, const Step *step) {
 }
 
 static bool is_index_arithmetic(const Pipeline *p, Op op) {
-  if (region_count(op) || !(op_starts(op, "arith.") || op_starts(op, "math.") || op_is(op, "tile.view")))
+  if (region_count(op) ||
+      !(op_starts(op, "arith.") || op_starts(op, "math.") || op_is(op, "tile.view") || op_is(op, "tile.element")))
     return false;
   for (int i = 0; i < operand_count(op); i++)
     if (step_of(p, definition(operand(op, i))) || variable_of(p, operand(op, i)) >= 0)

@@ -75,15 +75,21 @@ typedef int32_t attnc_rounding;
 enum { ATTNC_ROUND_NEAREST_EVEN = 0, ATTNC_ROUND_NEAREST_AWAY = 1, ATTNC_ROUND_TRUNCATE = 2 };
 
 typedef int32_t attnc_operand_kind;
-enum { ATTNC_OPERAND_BUILT_IN = 0 }; /* one of the op's tensors, such as "q" or "out" */
+enum {
+  ATTNC_OPERAND_BUILT_IN = 0, /* one of the op's tensors, such as "q" or "key_mask" */
+  ATTNC_OPERAND_TENSOR = 1,   /* a tensor of the caller's own, for expressions: default f32; rank 0 is one element */
+  ATTNC_OPERAND_SCALAR = 2,   /* a number of the caller's own, for expressions: f32 (default) or i32 */
+};
 
-/* Gives one of the op's tensors a type of its own. Naming an optional tensor turns its feature on. */
+/* Gives one of the op's tensors a type of its own, or declares a name for expressions. Naming an optional tensor turns
+ * its feature on. */
 typedef struct attnc_operand {
   uint32_t struct_size;
   attnc_operand_kind kind;
   const char *name;
   attnc_dtype dtype; /* default: the tensor's usual type */
   int32_t rank;      /* default: the tensor's usual rank */
+  double value;      /* of a scalar, unless a launch replaces it */
 } attnc_operand;
 
 /* What to compute. A plan serves every batch size, length, stride and scale, and every head count of the same ratio. */
@@ -106,6 +112,14 @@ typedef struct attnc_problem {
   int32_t has_scale;
   uint32_t operand_count;
   const attnc_operand *operands;
+  /* With p = q_idx + kv_len - q_len, a query sees the keys from p - window_left to p + window_right, where -1 is no
+   * bound, and also the first `sink_tokens`. A launch may replace these three and `softcap`, if they are on. */
+  int32_t has_window;
+  int32_t window_left, window_right;
+  int32_t sink_tokens;
+  double softcap;    /* scores become softcap x tanh(score / softcap); default: off */
+  const char *score; /* an expression for a pair's new score, applied after softcap, ALiBi and bias */
+  const char *mask;  /* an expression for whether a query sees a key; all the masks must agree that it does */
 } attnc_problem;
 
 /* ---- Problems from text ---- */
@@ -205,7 +219,7 @@ typedef struct attnc_scalar {
 } attnc_scalar;
 
 /* A launch's tensors and scalars, in any order. For attention: "q" [B,Sq,H,D], "k" [B,Sk,Hk,D], "v" [B,Sk,Hk,Dv],
- * "out" [B,Sq,H,Dv] and, if wanted, "lse" f32 [B,H,Sq]. */
+ * "out" [B,Sq,H,Dv] and, if wanted, "lse" f32 [B,H,Sq]. docs/masks.md has the optional tensors. */
 typedef struct attnc_args {
   uint32_t struct_size;
   uint32_t tensor_count;

@@ -1,9 +1,12 @@
 #include "tools/attnc/random.h"
 
 #include "lib/error.h"
+#include "tools/reference/evaluate.h"
 #include "tools/reference/parallel.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -16,6 +19,7 @@ typedef struct {
   const HostTensor *tensor;
   int64_t index;
   uint64_t bits;
+  const Rule *fill;
 } Draw;
 
 typedef double Maker(const Draw *draw);
@@ -29,12 +33,56 @@ static double normal(const Draw *draw) {
 /* Scores with a deviation of 3 let a few keys carry each row. With flat rows, averaging V would pass the check. */
 static double peaked_query(const Draw *draw) { return 3 * normal(draw); }
 
+static double uniform(const Draw *draw) { return (double)(draw->bits >> 11) * 0x1p-53; }
+static double mostly_true(const Draw *draw) { return uniform(draw) < 0.75; }
+
+/* Numbers that rise along the last axis, about every hundred elements, like the documents of a sequence. */
+static double rising(const Draw *draw) {
+  int64_t width = draw->tensor->rank ? draw->tensor->shape[draw->tensor->rank - 1] : 1, row = draw->index / width;
+  return floor((double)(draw->index % width) / (double)(70 + row * 37 % 60));
+}
+
+static const HostTensor *side_tensor(const Draw *draw, const char *prefix) {
+  char name[MAX_NAME];
+  snprintf(name, sizeof name, "%s%c", prefix, draw->tensor->name[strlen(draw->tensor->name) - 1]);
+  return tensors_find(&draw->workload->tensors, name);
+}
+
+/* Each inner offset lies within half the mean length of its even place. */
+static double offset(const Draw *draw) {
+  int64_t batch = draw->tensor->shape[0] - 1;
+  double shift = draw->index > 0 && draw->index < batch ? uniform(draw) - 0.5 : 0;
+  return batch ? floor(((double)draw->index + shift) * (double)side_tensor(draw, "")->shape[0] / (double)batch) : 0;
+}
+
+/* From half of the sequence's rows to all of them. */
+static double length(const Draw *draw) {
+  const HostTensor *offsets = side_tensor(draw, "cu_seqlens_");
+  double room = offsets ? tensor_element(offsets, &(int64_t){draw->index + 1}) - tensor_element(offsets, &draw->index)
+                        : (double)side_tensor(draw, "")->shape[1];
+  return round(room * (1 + uniform(draw)) / 2);
+}
+
+/* Those of the ALiBi paper. */
+static double slope(const Draw *draw) {
+  int64_t heads = draw->tensor->shape[draw->tensor->rank - 1];
+  return exp2(-8 * (double)(draw->index % heads + 1) / (double)heads);
+}
+
+static double filled(const Draw *draw) {
+  double indices[VAR_COUNT] = {0};
+  for (int64_t axis = draw->tensor->rank - 1, rest = draw->index; axis >= 0; rest /= draw->tensor->shape[axis--])
+    indices[axis] = (double)(rest % draw->tensor->shape[axis]);
+  return rule_evaluate(draw->fill, &draw->workload->problem, &draw->workload->tensors, indices);
+}
+
 /* Floats that have no row here are standard normal. */
 static const struct {
   const char *tensor;
   Maker *make;
 } MAKERS[] = {
-    {"q", peaked_query},
+    {"q", peaked_query},   {"cu_seqlens_q", offset}, {"cu_seqlens_k", offset},
+    {"seqlens_q", length}, {"seqlens_k", length},    {"alibi_slopes", slope},
 };
 
 typedef struct {
@@ -42,6 +90,7 @@ typedef struct {
   HostTensor *tensor;
   Maker *make;
   uint64_t stream;
+  const Rule *rule;
 } Filling;
 
 static bool fill_chunk(void *context, int64_t chunk) {
@@ -49,27 +98,39 @@ static bool fill_chunk(void *context, int64_t chunk) {
   int64_t first = chunk * CHUNK, left = tensor_elements(filling->tensor) - first, count = left < CHUNK ? left : CHUNK;
   double values[CHUNK];
   for (int64_t index = first; index < first + count; index++)
-    values[index - first] = filling->make(&(Draw){filling->workload, filling->tensor, index,
-                                                  XXH3_64bits_withSeed(&index, sizeof index, filling->stream)});
+    values[index - first] =
+        filling->make(&(Draw){filling->workload, filling->tensor, index,
+                              XXH3_64bits_withSeed(&index, sizeof index, filling->stream), filling->rule});
   tensor_store(filling->tensor, first, count, values);
   return true;
 }
 
-static void fill(const Workload *workload, HostTensor *tensor, Maker *make, int64_t seed) {
-  Filling filling = {workload, tensor, make, XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), seed)};
+static void fill(const Workload *workload, HostTensor *tensor, Maker *make, int64_t seed, const Rule *rule) {
+  Filling filling = {workload, tensor, make, XXH3_64bits_withSeed(tensor->name, strlen(tensor->name), seed), rule};
   parallel_for((tensor_elements(tensor) + CHUNK - 1) / CHUNK, fill_chunk, &filling);
 }
 
-void random_normal(HostTensor *tensor, int64_t seed) { fill(NULL, tensor, normal, seed); }
+void random_normal(HostTensor *tensor, int64_t seed) { fill(NULL, tensor, normal, seed, NULL); }
 
 attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t seed, attnc_error *error) {
   bool is_float = tensor->dtype != ATTNC_I32 && tensor->dtype != ATTNC_I64 && tensor->dtype != ATTNC_BOOL;
-  Maker *make = is_float ? normal : NULL;
-  for (size_t i = 0; i < COUNT_OF(MAKERS); i++)
+  const attnc_options *options = workload->options;
+  for (int i = 0; options && i < options->fill_count; i++) {
+    if (strcmp(options->fills[i].name, tensor->name) != 0)
+      continue;
+    Rule *rule;
+    TRY(rule_parse(RULE_FILL, options->fills[i].source, &workload->problem, &rule, error));
+    fill(workload, tensor, filled, seed, rule);
+    free(rule);
+    return ATTNC_OK;
+  }
+  bool is_own = problem_tensor(&workload->problem, tensor->name)->is_own;
+  Maker *make = is_float ? normal : tensor->dtype == ATTNC_BOOL ? mostly_true : is_own ? rising : NULL;
+  for (size_t i = 0; i < COUNT_OF(MAKERS) && !is_own; i++)
     if (strcmp(MAKERS[i].tensor, tensor->name) == 0)
       make = MAKERS[i].make;
   if (!make)
     return fail(error, ATTNC_INVALID, "random data makes no sense for %s: pass it with --input", tensor->name);
-  fill(workload, tensor, make, seed);
+  fill(workload, tensor, make, seed, NULL);
   return ATTNC_OK;
 }

@@ -1,9 +1,11 @@
 #include "tools/attnc/workload.h"
 
 #include "lib/error.h"
+#include "lib/rule.h"
 #include "runtime/binding.h"
 #include "tools/attnc/random.h"
 #include "tools/attnc/safetensors.h"
+#include "tools/reference/reference.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -32,6 +34,8 @@ static const struct {
 };
 
 static int64_t size_of_extent(const Sizes *sizes, const char *extent) {
+  if (!strcmp(extent, "total_q") || !strcmp(extent, "total_k"))
+    return sizes->batch * (strcmp(extent, "total_q") ? sizes->seq_k : sizes->seq_q);
   for (size_t i = 0; i < COUNT_OF(EXTENTS); i++)
     if (strcmp(EXTENTS[i].extent, extent) == 0)
       return *(const int64_t *)((const char *)sizes + EXTENTS[i].offset);
@@ -48,12 +52,44 @@ Sizes sizes_with_defaults(Sizes sizes, const Problem *problem) {
                  .kv_heads = given_or(sizes.kv_heads, problem->kv_heads)};
 }
 
-static attnc_status add_shape(const TensorSpec *spec, const Bindings *bindings, TensorSet *set, attnc_error *error) {
+/* A size for an axis that may have any, from the expression that indexes it. */
+static int64_t guess_size(const Problem *problem, const TensorSpec *spec, int axis, Sizes sizes) {
+  int64_t spread = problem_extent(problem, "total_q") < 0 ? 1 : 2, size = 0; /* packed lengths differ */
+  int64_t unknown = 2 * (sizes.seq_q > sizes.seq_k ? sizes.seq_q : sizes.seq_k) + 1;
+  int64_t of_variable[VAR_COUNT] = {[VAR_B] = sizes.batch,
+                                    [VAR_H] = sizes.heads,
+                                    [VAR_Q_IDX] = spread * sizes.seq_q,
+                                    [VAR_KV_IDX] = spread * sizes.seq_k,
+                                    [VAR_Q_POS] = spread * sizes.seq_k};
+  for (RuleKind kind = RULE_MASK; kind <= RULE_SCORE; kind++) {
+    Rule *rule;
+    if (rule_parse(kind, kind == RULE_MASK ? problem->mask : problem->score, problem, &rule, NULL) != ATTNC_OK)
+      continue;
+    for (const Term *term = rule->terms; term < rule->terms + rule->count; term++) {
+      if (term->operation != EXPR_INDEX || &problem->tensors[term->index] != spec)
+        continue;
+      const Term *index = &rule->terms[term->operands[axis]];
+      int64_t needed = index->operation == TERM_VARIABLE && of_variable[index->index] ? of_variable[index->index]
+                       : index->operation == EXPR_INTEGER && index->integer < unknown ? index->integer + 1
+                                                                                      : unknown;
+      size = needed > size ? needed : size;
+    }
+    free(rule);
+  }
+  return size ? size : spec->is_own ? 1 : unknown;
+}
+
+/* `sizes` is NULL if only the bindings are to decide. */
+static attnc_status add_shape(Workload *workload, const TensorSpec *spec, const Bindings *bindings, const Sizes *sizes,
+                              attnc_error *error) {
+  TensorSet *set = &workload->tensors;
   HostTensor *tensor = &set->items[set->count++];
   *tensor = (HostTensor){.dtype = spec->dtype, .rank = spec->rank};
   memcpy(tensor->name, spec->name, sizeof tensor->name);
   for (int axis = 0; axis < spec->rank; axis++) {
     tensor->shape[axis] = axis_size(&spec->axes[axis], bindings);
+    if (spec->axes[axis].size == ANY_SIZE && sizes)
+      tensor->shape[axis] = guess_size(&workload->problem, spec, axis, *sizes);
     if (tensor->shape[axis] == UNKNOWN_SIZE)
       return fail(error, ATTNC_INVALID, "no flag gives the %s of %s: pass that tensor with --input",
                   spec->axes[axis].extent, spec->name);
@@ -70,7 +106,13 @@ attnc_status workload_shape(const attnc_options *options, Sizes sizes, const cha
   for (int i = 0; i < problem->extent_count; i++)
     bindings.extents[i] = size_of_extent(&sizes, problem->extents[i]);
   for (int i = 0; i < problem->tensor_count; i++)
-    TRY(add_shape(&problem->tensors[i], &bindings, &workload->tensors, error));
+    TRY(add_shape(workload, &problem->tensors[i], &bindings, &sizes, error));
+  workload->options = options;
+  for (int i = 0; i < options->fill_count; i++) {
+    const TensorSpec *spec = problem_tensor(problem, options->fills[i].name);
+    if (!spec || spec->is_output)
+      return fail(error, ATTNC_INVALID, "fill names %s, but the problem has no such input", options->fills[i].name);
+  }
   return ATTNC_OK;
 }
 
@@ -95,9 +137,41 @@ static attnc_status adopt_sizes(const TensorSet *files, attnc_problem *problem, 
   return ATTNC_OK;
 }
 
-static attnc_status adopt_types(const TensorSet *files, attnc_options *options, attnc_error *error) {
+/* A file's tensor that is declared, or that an expression names, is the caller's own. */
+static attnc_status adopt_operand(const HostTensor *tensor, attnc_options *options, attnc_error *error) {
+  const attnc_problem *problem = &options->problem;
+  attnc_operand operand = {.name = tensor->name, .dtype = tensor->dtype, .rank = tensor->rank};
+  if (source_mentions(problem->score, tensor->name) || source_mentions(problem->mask, tensor->name))
+    operand.kind = ATTNC_OPERAND_TENSOR;
+  for (uint32_t i = 0; i < problem->operand_count; i++)
+    if (problem->operands[i].kind != ATTNC_OPERAND_BUILT_IN && strcmp(problem->operands[i].name, tensor->name) == 0)
+      operand.kind = ATTNC_OPERAND_TENSOR;
+  return options_set_operand(options, operand, error);
+}
+
+/* A declared scalar takes its value from a file's tensor of that name, which then leaves the set. */
+static attnc_status adopt_scalars(TensorSet *files, attnc_options *options, attnc_error *error) {
+  for (attnc_operand *operand = options->operands; operand < options->operands + options->problem.operand_count;
+       operand++) {
+    HostTensor *tensor = (HostTensor *)tensors_find(files, operand->name);
+    if (operand->kind != ATTNC_OPERAND_SCALAR || !tensor)
+      continue;
+    if (tensor_elements(tensor) != 1)
+      return fail(error, ATTNC_INVALID, "%s is declared as a scalar, but the input has %lld elements of it",
+                  tensor->name, (long long)tensor_elements(tensor));
+    tensor_load(tensor, 0, 1, &operand->value);
+    if (!operand->dtype && (tensor->dtype == ATTNC_I32 || tensor->dtype == ATTNC_I64))
+      operand->dtype = ATTNC_I32;
+    free(tensor->data);
+    *tensor = files->items[--files->count];
+  }
+  return ATTNC_OK;
+}
+
+static attnc_status adopt_types(TensorSet *files, attnc_options *options, attnc_error *error) {
+  TRY(adopt_scalars(files, options, error));
   for (const HostTensor *tensor = files->items; tensor < files->items + files->count; tensor++)
-    TRY(options_set_operand(options, tensor->name, tensor->dtype, tensor->rank, error));
+    TRY(adopt_operand(tensor, options, error));
   /* The outputs follow the first of these that is 16 bits wide. */
   static const char *const LEADERS[] = {"q", "v"};
   for (size_t i = 0; i < COUNT_OF(LEADERS) && !options->problem.dtype; i++) {
@@ -131,6 +205,10 @@ static attnc_status adopt_files(const Invocation *invocation, TensorSet *files, 
     TRY(safetensors_read(invocation->inputs.paths[i], files, error));
   attnc_problem *given = &invocation->options->problem;
   Problem *problem = &workload->problem;
+  for (int i = 0; i < invocation->options->fill_count; i++)
+    if (!tensors_find(files, invocation->options->fills[i].name))
+      return fail(error, ATTNC_INVALID, "fill names %s, but with --input every tensor comes from the files",
+                  invocation->options->fills[i].name);
   TRY(adopt_sizes(files, given, error));
   TRY(adopt_types(files, invocation->options, error));
   TRY(problem_resolve(given, target, problem, error));
@@ -139,6 +217,8 @@ static attnc_status adopt_files(const Invocation *invocation, TensorSet *files, 
   adopt_hint(problem, &bindings, "batch", &given->batch);
   adopt_hint(problem, &bindings, "seq_q", &given->seq_q);
   adopt_hint(problem, &bindings, "seq_k", &given->seq_k);
+  if (!given->seq_q && given->batch && problem_extent(problem, "total_q") >= 0)
+    given->seq_q = bindings.extents[problem_extent(problem, "total_q")] / given->batch;
   TRY(problem_resolve(given, target, problem, error));
 
   for (int i = 0; i < problem->tensor_count; i++) {
@@ -147,10 +227,10 @@ static attnc_status adopt_files(const Invocation *invocation, TensorSet *files, 
       workload->tensors.items[workload->tensors.count++] = *found;
       found->data = NULL;
     } else {
-      TRY(add_shape(&problem->tensors[i], &bindings, &workload->tensors, error));
+      TRY(add_shape(workload, &problem->tensors[i], &bindings, NULL, error));
     }
   }
-  return ATTNC_OK;
+  return reference_check_inputs(problem, &workload->tensors, error);
 }
 
 attnc_status workload_read(const Invocation *invocation, const char *target, Workload *workload, attnc_error *error) {
@@ -162,12 +242,19 @@ attnc_status workload_read(const Invocation *invocation, const char *target, Wor
   return status;
 }
 
+static bool has_fill(const Workload *workload, const HostTensor *tensor) {
+  for (int i = 0; workload->options && i < workload->options->fill_count; i++)
+    if (strcmp(workload->options->fills[i].name, tensor->name) == 0)
+      return true;
+  return false;
+}
+
 attnc_status workload_fill(Workload *workload, Purpose purpose, int64_t seed, attnc_error *error) {
   for (int i = 0; i < workload->tensors.count; i++) {
     const TensorSpec *spec = &workload->problem.tensors[i];
     HostTensor *tensor = &workload->tensors.items[i];
     bool is_read = !spec->is_output || spec->is_updated;
-    if (!tensor->data && (purpose == FOR_RESULTS || (is_read && !spec->is_matrix))) {
+    if (!tensor->data && (purpose == FOR_RESULTS || (is_read && (!spec->is_matrix || has_fill(workload, tensor))))) {
       TRY(tensor_allocate(tensor, error));
       if (is_read)
         TRY(random_input(workload, tensor, seed, error));
@@ -175,7 +262,7 @@ attnc_status workload_fill(Workload *workload, Purpose purpose, int64_t seed, at
     if (spec->is_updated && purpose == FOR_RESULTS)
       TRY(tensor_remember(tensor, error));
   }
-  return ATTNC_OK;
+  return reference_check_inputs(&workload->problem, &workload->tensors, error);
 }
 
 void workload_free(Workload *workload) { tensors_free(&workload->tensors); }
@@ -194,4 +281,12 @@ void workload_describe(const Workload *workload, Text *text) {
   }
   if (workload->problem.causal)
     text_append(text, ", causal");
+  for (const ScalarSpec *scalar = workload->problem.scalars;
+       scalar < workload->problem.scalars + workload->problem.scalar_count; scalar++)
+    if (strcmp(scalar->name, "scale") != 0 && strcmp(scalar->name, "reuse_block_lists") != 0)
+      text_append(text, ", %s %.10g", scalar->name, scalar->is_integer ? (double)scalar->integer : scalar->real);
+  if (*workload->problem.score)
+    text_append(text, ", score %s", workload->problem.score);
+  if (*workload->problem.mask)
+    text_append(text, ", mask %s", workload->problem.mask);
 }

@@ -8,7 +8,8 @@
 /* Starts as {0}. Free it even after a failure. */
 typedef struct {
   Problem problem;
-  TensorSet tensors; /* in the order of the problem's */
+  TensorSet tensors;            /* in the order of the problem's */
+  const attnc_options *options; /* for their fills; NULL if the tensors come from files */
 } Workload;
 
 /* Reads the input files, and completes the invocation's problem from their types and shapes. The tensors that the

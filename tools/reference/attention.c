@@ -62,10 +62,11 @@ VECTORIZED static void compute_scores(const Block *block) {
 }
 
 /* Turns scores into weights, and returns their LSE. */
-static double softmax(double *row, int64_t keys) {
-  double top = -INFINITY, sum = 0;
+static double softmax(double *row, int64_t keys, double sink) {
+  double top = sink;
   for (int64_t key = 0; key < keys; key++)
     top = row[key] > top ? row[key] : top;
+  double sum = sink == -INFINITY ? 0 : exp(sink - top);
   for (int64_t key = 0; key < keys; key++) {
     row[key] = row[key] == -INFINITY ? 0 : exp(row[key] - top);
     sum += row[key];
@@ -111,7 +112,7 @@ static bool attend_block(void *context, int64_t index) {
 
   compute_scores(&block);
   for (int64_t i = 0; i < block.count; i++) {
-    double lse = softmax(weights_of(&block, i), keys);
+    double lse = softmax(weights_of(&block, i), keys, sink_score(job->operands, &block.queries[i]));
     job->lse->values[first + i] = lse;
     job->lse->rows[first + i].index = lse_index(job->operands, &block.queries[i]);
     job->out->rows[first + i].index = query_row(job->operands, &block.queries[i]);
@@ -129,7 +130,7 @@ static void for_each_query(const Operands *operands, void (*visit)(const Operand
   for (int64_t index = 0; index < operands->sequence_count; index++) {
     Query query = {.sequence = sequence_at(operands, index)};
     for (int64_t kv_head = 0; kv_head < operands->kv_heads; kv_head++)
-      for (query.q_idx = 0; query.q_idx < query.sequence.q_len; query.q_idx++)
+      for (query.q_idx = 0; query.q_idx < query.sequence.q_room; query.q_idx++)
         for (query.head = kv_head * group; query.head < (kv_head + 1) * group; query.head++)
           visit(operands, &query, context);
   }
@@ -139,11 +140,20 @@ typedef struct {
   double queries, flops;
 } Totals;
 
-static void add_to_totals(const Operands *operands, const Query *query, void *context) {
-  Totals *totals = context;
-  totals->queries++;
-  totals->flops +=
-      2.0 * (double)count_visible_keys(operands, query) * (operands->problem->head_dim + operands->problem->v_head_dim);
+static Totals count_totals(const Operands *operands) {
+  Totals totals = {0};
+  int64_t alike = visibility_varies_by_head(operands) ? 1 : operands->heads;
+  double pair_flops = 2.0 * (operands->problem->head_dim + operands->problem->v_head_dim);
+  for (int64_t index = 0; index < operands->sequence_count; index++) {
+    Query query = {.sequence = sequence_at(operands, index)};
+    totals.queries += (double)(query.sequence.q_room * operands->heads);
+    for (; query.head < operands->heads; query.head += alike) {
+      KeyCount previous = {0};
+      for (query.q_idx = 0; query.q_idx < query.sequence.q_len; query.q_idx++)
+        totals.flops += pair_flops * (double)(alike * count_visible_keys(operands, &query, &previous));
+    }
+  }
+  return totals;
 }
 
 typedef struct {
@@ -165,8 +175,7 @@ static void add_to_sample(const Operands *operands, const Query *query, void *co
 }
 
 static bool choose_queries(Job *job, int64_t rows) {
-  Totals totals = {0};
-  for_each_query(job->operands, add_to_totals, &totals);
+  Totals totals = count_totals(job->operands);
   double share = 1;
   if (rows == ROWS_AFFORDABLE && totals.flops > AFFORDABLE_FLOPS)
     share = AFFORDABLE_FLOPS / totals.flops;
@@ -196,10 +205,9 @@ static bool divide_into_blocks(Job *job) {
   return true;
 }
 
-attnc_status attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
-                                 Expectation *expectation, attnc_error *error) {
-  Operands operands = operands_bind(problem, tensors);
-  Job job = {.operands = &operands};
+static attnc_status compute(const Operands *operands, int64_t rows, Expectation *expectation, attnc_error *error) {
+  const Problem *problem = operands->problem;
+  Job job = {.operands = operands};
   if (choose_queries(&job, rows) && divide_into_blocks(&job)) {
     job.out = expectation_add(expectation, (Expected){"out", MEASURE_ROWS, accuracy_limit(problem, LIMIT_OUTPUT),
                                                       job.query_count, problem->v_head_dim});
@@ -211,9 +219,28 @@ attnc_status attention_reference(const Problem *problem, const TensorSet *tensor
   return done ? ATTNC_OK : fail(error, ATTNC_OUT_OF_MEMORY, "no host memory for the reference: check fewer rows");
 }
 
+attnc_status attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                 Expectation *expectation, attnc_error *error) {
+  Operands operands;
+  attnc_status status = operands_bind(problem, tensors, &operands, error);
+  if (status == ATTNC_OK)
+    status = compute(&operands, rows, expectation, error);
+  operands_free(&operands);
+  return status;
+}
+
+attnc_status attention_check(const Problem *problem, const TensorSet *tensors, attnc_error *error) {
+  Operands operands;
+  attnc_status status = operands_bind(problem, tensors, &operands, error);
+  if (status == ATTNC_OK)
+    status = operands_check(&operands, error);
+  operands_free(&operands);
+  return status;
+}
+
 double attention_flops(const Problem *problem, const TensorSet *tensors) {
-  Operands operands = operands_bind(problem, tensors);
-  Totals totals = {0};
-  for_each_query(&operands, add_to_totals, &totals);
-  return totals.flops;
+  Operands operands;
+  double flops = operands_bind(problem, tensors, &operands, NULL) == ATTNC_OK ? count_totals(&operands).flops : 0;
+  operands_free(&operands);
+  return flops;
 }

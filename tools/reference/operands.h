@@ -3,17 +3,27 @@
 #ifndef ATTNC_TOOLS_REFERENCE_OPERANDS_H
 #define ATTNC_TOOLS_REFERENCE_OPERANDS_H
 
+#include "lib/rule.h"
 #include "tools/reference/tensor.h"
 
 typedef struct {
   const Problem *problem;
+  const TensorSet *tensors;
   const HostTensor *q, *k, *v;
-  int64_t sequence_count, heads, kv_heads;
-  double scale;
+  const HostTensor *q_offsets, *kv_offsets, *q_lens, *kv_lens, *key_mask, *mask, *bias, *slopes, *sinks; /* or NULL */
+  Rule *score_rule, *mask_rule;                                                                          /* or NULL */
+  /* A packed batch counts two more at its end, without lengths: the rows before its first offset, and after its last.
+   */
+  int64_t sequence_count;
+  int64_t heads, kv_heads;
+  int64_t left, right, sink_tokens; /* of the window, which is open on a side of -1 */
+  double scale, softcap;
 } Operands;
 
 typedef struct {
   int64_t index;
+  int64_t q_start, kv_start; /* its first tokens, among those of the whole batch */
+  int64_t q_room;            /* its queries and the padding after them */
   int64_t q_len, kv_len;
 } Sequence;
 
@@ -26,7 +36,13 @@ typedef struct {
   int64_t first, end;
 } KeyRange;
 
-Operands operands_bind(const Problem *problem, const TensorSet *tensors);
+/* Free the result even after a failure. */
+attnc_status operands_bind(const Problem *problem, const TensorSet *tensors, Operands *operands, attnc_error *error);
+void operands_free(Operands *operands);
+
+/* Refuses offsets and lengths that make no sense. The functions below rely on it. */
+attnc_status operands_check(const Operands *operands, attnc_error *error);
+
 Sequence sequence_at(const Operands *operands, int64_t index);
 int64_t kv_head_of(const Operands *operands, const Query *query);
 
@@ -41,9 +57,20 @@ void load_value(const Operands *operands, const Query *query, int64_t kv_idx, do
 
 /* The query sees no key outside this range. */
 KeyRange visible_range(const Operands *operands, const Query *query);
-int64_t count_visible_keys(const Operands *operands, const Query *query);
+bool pair_is_visible(const Operands *operands, const Query *query, int64_t kv_idx); /* within that range */
+bool visibility_varies_by_head(const Operands *operands);
+
+/* Saves counting again what the previous query of the same sequence and head saw. It starts as {0}. */
+typedef struct {
+  KeyRange range;
+  int64_t count;
+} KeyCount;
+int64_t count_visible_keys(const Operands *operands, const Query *query, KeyCount *previous);
 
 /* The score of a pair within the range, from its dot product. Minus infinity hides the pair. */
 double pair_score(const Operands *operands, const Query *query, int64_t kv_idx, double product);
+
+/* The score that joins a query's softmax without a value; minus infinity if there is none. */
+double sink_score(const Operands *operands, const Query *query);
 
 #endif

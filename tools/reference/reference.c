@@ -5,14 +5,19 @@
 static const struct {
   attnc_status (*compute)(const Problem *, const TensorSet *, int64_t rows, Expectation *, attnc_error *);
   double (*flops)(const Problem *, const TensorSet *);
+  attnc_status (*check)(const Problem *, const TensorSet *, attnc_error *); /* or NULL */
 } OPS[] = {
-    [ATTNC_OP_ATTENTION] = {attention_reference, attention_flops},
+    [ATTNC_OP_ATTENTION] = {attention_reference, attention_flops, attention_check},
 };
 
 attnc_status reference_compute(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
                                attnc_error *error) {
   expectation->count = 0;
   return OPS[problem->op].compute(problem, tensors, rows, expectation, error);
+}
+
+attnc_status reference_check_inputs(const Problem *problem, const TensorSet *tensors, attnc_error *error) {
+  return OPS[problem->op].check ? OPS[problem->op].check(problem, tensors, error) : ATTNC_OK;
 }
 
 double reference_flops(const Problem *problem, const TensorSet *tensors) {

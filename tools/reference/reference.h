@@ -40,6 +40,9 @@ attnc_status reference_compute(const Problem *problem, const TensorSet *tensors,
                                attnc_error *error);
 void expectation_free(Expectation *expectation);
 
+/* Refuses inputs whose values make no sense, such as offsets that decrease. A kernel cannot, and clamps them. */
+attnc_status reference_check_inputs(const Problem *problem, const TensorSet *tensors, attnc_error *error);
+
 /* The useful floating-point operations of one launch: hidden query-key pairs do not count. */
 double reference_flops(const Problem *problem, const TensorSet *tensors);
 
@@ -69,6 +72,7 @@ Expected *expectation_add(Expectation *expectation, Expected shape);
 
 attnc_status attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
                                  Expectation *expectation, attnc_error *error);
+attnc_status attention_check(const Problem *problem, const TensorSet *tensors, attnc_error *error);
 double attention_flops(const Problem *problem, const TensorSet *tensors);
 
 #endif

@@ -4,8 +4,8 @@
 // CHECK-LABEL: attn.graph
 // CHECK-NOT: mask
 // CHECK: span {
-// CHECK: %[[END:.*]] = arith.minsi
-// CHECK: %[[BEGIN:.*]] = arith.maxsi
+// CHECK: %[[BEGIN:.*]] = arith.trunci
+// CHECK: %[[END:.*]] = arith.trunci
 // CHECK: attn.yield %[[BEGIN]], %[[END]]
 attn.graph {
   %q = attn.input "q" {aligned} : tensor<?x?x?x64xbf16>

@@ -1,0 +1,52 @@
+/* The blocks of keys that a tile of queries sweeps. Empty blocks are left out, and only partial ones are masked. */
+#ifndef ATTNC_COMPILER_ALGORITHMS_BLOCKS_H
+#define ATTNC_COMPILER_ALGORITHMS_BLOCKS_H
+
+#include "compiler/algorithms/pairs.h"
+
+/* ---- block_lists.c ---- */
+
+/* Block lists are i32 [samples, heads, tiles, entries, fields]; each of the first three has size 1 if the lists would
+ * not differ along it. Entry 0 holds the count. Each later one is a block that the mask region leaves a pair of: twice
+ * its first key, plus 1 if the mask also hides a pair, and then a bit for each key that any of the queries may see. */
+enum { LIST_START, LIST_SIEVE, MOST_SIEVE_WORDS = 8 };
+static inline int sieve_words(int keys) { return (keys + 31) / 32; }
+
+/* Adds the kernels that fill the lists of an op with a mask region. Without one, the result has no address. */
+Temporary build_block_lists(Builder *b, Op module, Op op, int rows, int keys);
+
+/* ---- key_blocks.c ---- */
+
+typedef struct {
+  const Pairs *pairs;
+  int keys;
+  Val count;
+  Span tile, rows; /* of all the queries together, and of each */
+  Val lead_blocks, lead_end;
+  Val lists, list[3];
+  Staged mask, score;
+} KeyBlocks;
+
+typedef struct {
+  Val first_key;
+  Val end;                                 /* keys from here on belong to no block, or to another */
+  Val is_partial, sieve[MOST_SIEVE_WORDS]; /* from a list */
+} KeyBlock;
+
+/* Before the sweep, which then runs from 0 to `count`. `sample` and `tile` are those given to find_sequence. */
+KeyBlocks plan_key_blocks(const Pairs *pairs, Temporary lists, Val sample, Val tile, Val first_row, int rows, int keys);
+
+/* At the start of the sweep's body. */
+KeyBlock key_block(const KeyBlocks *blocks, Val index);
+
+/* A view for fetching the block, in which the keys that no query sees are zeros: 0 x NaN would be NaN. */
+Val seen_rows(const KeyBlocks *blocks, const KeyBlock *block, Val view);
+
+/* The score region, if there is one, on scores that are already scaled. */
+Val change_scores(const KeyBlocks *blocks, const KeyBlock *block, Val scores);
+
+/* Whether a pair may be hidden. If so, hide_pairs gives each hidden one a score of minus infinity. */
+Val may_hide_pairs(const KeyBlocks *blocks, const KeyBlock *block);
+Val hide_pairs(const KeyBlocks *blocks, const KeyBlock *block, Val scores);
+
+#endif

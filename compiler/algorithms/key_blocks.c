@@ -1,0 +1,128 @@
+/* Without lists, blocks follow each other from the span's first key on, after those of its lead. */
+#include "compiler/algorithms/blocks.h"
+
+#include <math.h>
+
+static Val blocks_between(Builder *b, Val begin, Val end, int keys) {
+  return ir_div(b, ir_plus(b, ir_max(b, ir_sub(b, end, begin), ir_i32(b, 0)), keys - 1), ir_i32(b, keys));
+}
+
+static Val list_field(const KeyBlocks *blocks, Val entry, int field) {
+  Builder *b = blocks->pairs->b;
+  return t_element(b, blocks->lists,
+                   LIST(Val, blocks->list[0], blocks->list[1], blocks->list[2], entry, ir_i32(b, field)));
+}
+
+KeyBlocks plan_key_blocks(const Pairs *pairs, Temporary lists, Val sample, Val tile, Val first_row, int rows,
+                          int keys) {
+  Builder *b = pairs->b;
+  Val zero = ir_i32(b, 0), q_idx = indices_from(b, first_row, rows, 1);
+  KeyBlocks blocks = {pairs, keys, .tile = span_of_tile(pairs, first_row, rows), .list = {sample, pairs->head, tile}};
+  blocks.rows = span_of(pairs, q_idx);
+  blocks.score = stage_region(pairs, SCORE_REGION, q_idx, NO_TILE);
+  if (region_uses(pairs->op, MASK_REGION, PAIR_Q_IDX))
+    blocks.mask = stage_region(pairs, MASK_REGION, q_idx, NO_TILE);
+  if (lists.address) {
+    blocks.lists = t_open(b, lists);
+    for (int axis = 0; axis < COUNT(blocks.list); axis++) /* a target can then see that neighbours fetch alike */
+      blocks.list[axis] = strcmp(lists.sizes[axis], "1") ? blocks.list[axis] : zero;
+    /* A caller may claim that a workspace holds lists when it does not, so no entry is trusted. */
+    Val most = blocks_between(b, zero, pairs->sides[KEYS].length, keys);
+    blocks.count = ir_min(b, list_field(&blocks, zero, LIST_START), most);
+    return blocks;
+  }
+  blocks.count = blocks_between(b, blocks.tile.begin, blocks.tile.end, keys);
+  if (blocks.tile.lead.ptr) {
+    blocks.lead_end = ir_min(b, ir_min(b, blocks.tile.lead, blocks.tile.begin), blocks.tile.end);
+    blocks.lead_blocks = blocks_between(b, zero, blocks.lead_end, keys);
+    blocks.count = ir_add(b, blocks.count, blocks.lead_blocks);
+  }
+  return blocks;
+}
+
+KeyBlock key_block(const KeyBlocks *blocks, Val index) {
+  Builder *b = blocks->pairs->b;
+  KeyBlock block = {.end = blocks->pairs->sides[KEYS].length};
+  if (blocks->lists.ptr) {
+    Val entry = ir_plus(b, index, 1), start = list_field(blocks, entry, LIST_START);
+    block.first_key = ir_min(b, ir_shift_right(b, start, 1), block.end);
+    block.is_partial = ir_resize(b, start, b->i1);
+    for (int word = 0; word < sieve_words(blocks->keys); word++)
+      block.sieve[word] = list_field(blocks, entry, LIST_SIEVE + word);
+  } else if (blocks->lead_blocks.ptr) {
+    Val leads = ir_compare(b, index, CMP_LT, blocks->lead_blocks);
+    Val skipped = ir_sub(b, blocks->tile.begin, ir_times(b, blocks->lead_blocks, blocks->keys));
+    skipped = ir_select(b, leads, ir_i32(b, 0), skipped);
+    block.first_key = ir_add(b, skipped, ir_times(b, index, blocks->keys));
+    block.end = ir_select(b, leads, blocks->lead_end, block.end);
+  } else {
+    block.first_key = ir_add(b, blocks->tile.begin, ir_times(b, index, blocks->keys));
+  }
+  return block;
+}
+
+Val seen_rows(const KeyBlocks *blocks, const KeyBlock *block, Val view) {
+  if (!blocks->lists.ptr && !blocks->lead_blocks.ptr)
+    return view;
+  return t_narrow_view(blocks->pairs->b, view, block->end, block->sieve,
+                       blocks->lists.ptr ? sieve_words(blocks->keys) : 0);
+}
+
+static Val key_indices(const KeyBlocks *blocks, const KeyBlock *block) {
+  return indices_from(blocks->pairs->b, block->first_key, 1, blocks->keys);
+}
+
+Val change_scores(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
+  Builder *b = blocks->pairs->b;
+  if (!blocks->score.block.ptr)
+    return scores;
+  Val kv_idx = region_uses(blocks->pairs->op, SCORE_REGION, PAIR_KV_IDX) ? key_indices(blocks, block) : NO_TILE;
+  Val changed = finish_region(blocks->pairs, &blocks->score, NO_TILE, kv_idx, scores);
+  if (is_tile(changed) && rows_of(changed) > 1 && columns_of(changed) > 1)
+    return changed;
+  return MAP(b, x[1], scores, t_as_tile(b, changed, 1, blocks->keys));
+}
+
+Val may_hide_pairs(const KeyBlocks *blocks, const KeyBlock *block) {
+  Builder *b = blocks->pairs->b;
+  Val next_key = ir_plus(b, block->first_key, blocks->keys);
+  Val cut = MAP(b, ir_compare(b, x[0], CMP_LT, next_key), blocks->rows.end);
+  if (blocks->rows.begin.ptr)
+    cut = MAP(b, ir_or(b, x[0], ir_compare(b, x[1], CMP_GT, block->first_key)), cut, blocks->rows.begin);
+  Val any = t_any(b, cut);
+  return block->is_partial.ptr ? ir_or(b, any, block->is_partial) : any;
+}
+
+static Val hidden_unless(Builder *b, Val visible, Val score) {
+  return ir_select(b, visible, score, ir_f32(b, -INFINITY));
+}
+
+/* A mask that is the same for all queries is in the sieve already. */
+static Val apply_mask(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
+  Builder *b = blocks->pairs->b;
+  Val visible = blocks->mask.block.ptr
+                    ? finish_region(blocks->pairs, &blocks->mask, NO_TILE, key_indices(blocks, block), NO_TILE)
+                    : MAP(b, ir_has_bit(b, block->sieve, sieve_words(blocks->keys), x[0]), t_iota(b, 1, blocks->keys));
+  return MAP(b, hidden_unless(b, x[1], x[0]), scores, t_as_tile(b, visible, 1, blocks->keys));
+}
+
+/* Columns are compared with bounds within the block, which costs one comparison with a constant for each element. */
+Val hide_pairs(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
+  Builder *b = blocks->pairs->b;
+  Val column = t_iota(b, 1, blocks->keys), first_key = block->first_key;
+  Val end =
+      MAP(b, ir_sub(b, blocks->lead_blocks.ptr ? ir_min(b, x[0], block->end) : x[0], first_key), blocks->rows.end);
+  scores = MAP(b, hidden_unless(b, ir_compare(b, x[1], CMP_LT, x[2]), x[0]), scores, column, end);
+  if (blocks->rows.begin.ptr) {
+    Val begin = MAP(b, ir_sub(b, x[0], first_key), blocks->rows.begin), leads = ir_bool(b, false);
+    if (blocks->rows.lead.ptr)
+      leads = MAP(b, ir_compare(b, x[0], CMP_LT, ir_sub(b, blocks->rows.lead, first_key)), column);
+    scores = is_tile(leads) ? MAP(b, hidden_unless(b, ir_or(b, ir_compare(b, x[1], CMP_GE, x[2]), x[3]), x[0]), scores,
+                                  column, begin, leads)
+                            : MAP(b, hidden_unless(b, ir_compare(b, x[1], CMP_GE, x[2]), x[0]), scores, column, begin);
+  }
+  if (block->is_partial.ptr)
+    WHEN(b, block->is_partial, &scores)
+      scores = apply_mask(blocks, block, scores);
+  return scores;
+}

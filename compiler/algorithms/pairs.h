@@ -1,0 +1,79 @@
+/* Which query-key pairs a workgroup has, for any kernel of an attn.attention: where its sequence lies, and what the
+ * op's regions say about its pairs. Indices count from the start of their own sequence. */
+#ifndef ATTNC_COMPILER_ALGORITHMS_PAIRS_H
+#define ATTNC_COMPILER_ALGORITHMS_PAIRS_H
+
+#include "compiler/algorithms/algorithms.h"
+#include "compiler/ir/regions.h"
+#include "dialect/dialects.h"
+
+typedef enum { QUERIES, KEYS } Side;
+
+/* A sequence's rows of one side's tensors. */
+typedef struct {
+  Val start;  /* its first row; zero unless the batch is packed */
+  Val length; /* the rows that take part */
+  Val room;   /* those and the padding after them, whose results must be zeros */
+} Rows;
+
+typedef struct {
+  Builder *b;
+  Op op;
+  Map scalars; /* from begin_kernel */
+  Val batch, head;
+  Rows sides[2];
+} Pairs;
+
+/* ---- sequences.c ---- */
+
+/* Formulas: the size of an axis of q or k, where -3 is its rows and -2 its heads. */
+const char *side_size(Builder *b, Op op, Side side, int axis);
+
+/* Formulas for a grid: a side is `sample_count` times `tile_count` tiles of `rows` rows. A packed batch counts as one
+ * sample, with a few idle tiles, so that the host needs no length. */
+const char *sample_count(Builder *b, Op op);
+const char *tile_count(Builder *b, Op op, Side side, int rows);
+
+/* Sets `batch` and `sides` for one of those tiles, and gives the index of its first row, which may lie past the room.
+ * Each row of the side's tensors is in the room of just one sequence. No offset or length leads outside them. */
+Val find_sequence(Pairs *pairs, Side side, int rows, Val sample, Val tile);
+
+/* The first `count` of the sequence's rows in a tile.tensor that is shaped like q or k; `part` is null, or the index on
+ * one more axis before the last. */
+Val sequence_view(const Pairs *pairs, Val tensor, Side side, Val head, Val part, Val count);
+
+/* The same for the queries' room in a tensor shaped like the LSE. It has no rows if the launch leaves the tensor out.
+ */
+Val statistics_view(const Pairs *pairs, Val tensor);
+
+/* Whether the tile from `first_row` on has any pair. Regions must not be evaluated otherwise, since a tensor that they
+ * read may then be empty. It is the constant true where no harm can come of it. */
+Val has_pairs(const Pairs *pairs, Side side, Val first_row);
+
+/* ---- visibility.c ---- */
+
+static inline bool has_region(Op op, int region) { return body(op, region).ptr != NULL; }
+static inline bool region_uses(Op op, int region, int index) {
+  return has_region(op, region) && is_used(argument(body(op, region), index));
+}
+
+/* The keys below `end` that are at least `begin` or below `lead`. `begin` is null if it is always 0, and `lead`, which
+ * is a scalar, if there is none. */
+typedef struct {
+  Val begin, end, lead;
+} Span;
+
+/* `q_idx` is a scalar or a tile, and so are the results. Rows past the last query act like it. */
+Span span_of(const Pairs *pairs, Val q_idx);
+
+/* What any of `rows` queries may see. All three are scalars, and `begin` is never null. */
+Span span_of_tile(const Pairs *pairs, Val first_row, int rows);
+
+/* The mask or score region in two stages. Each index is a scalar, a tile, or null in the first stage. */
+Staged stage_region(const Pairs *pairs, int region, Val q_idx, Val kv_idx);
+Val finish_region(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score);
+
+/* `first`, `first` + 1 and so on, along a single row or column. */
+Val indices_from(Builder *b, Val first, int rows, int columns);
+
+#endif

@@ -1,0 +1,118 @@
+/* Where sequences lie: in the samples of a dense batch, or between the offsets of a packed one. */
+#include "compiler/algorithms/pairs.h"
+
+static const char *const offset_roles[] = {"q_offsets", "kv_offsets"}, *const length_roles[] = {"q_lens", "kv_lens"};
+
+static bool is_packed(Op op) { return extra_operand(op, offset_roles[QUERIES]).ptr != NULL; }
+
+const char *side_size(Builder *b, Op op, Side side, int axis) {
+  Val tensor = operand(op, (int)side);
+  return ir_format(b, "%s.size%d", tensor_name(b, tensor), rank_of(tensor) + axis);
+}
+
+const char *sample_count(Builder *b, Op op) { return is_packed(op) ? "1" : side_size(b, op, QUERIES, -4); }
+
+/* A packed batch of B sequences is B + 2 stretches of rows: those before the first offset and after the last have no
+ * length. Stretch s starts at tile start(s) / rows + s, which leaves each one room enough. */
+static const char *stretch_count(Builder *b, Op op) {
+  return ir_format(b, "(%s.size0 + 1)", tensor_name(b, extra_operand(op, offset_roles[QUERIES])));
+}
+
+const char *tile_count(Builder *b, Op op, Side side, int rows) {
+  const char *size = side_size(b, op, side, -3);
+  return is_packed(op) ? ir_format(b, "(%s ? %s / %d + %s : 0)", size, size, rows, stretch_count(b, op))
+                       : ir_format(b, "ceil_div(%s, %d)", size, rows);
+}
+
+static Val read_up_to(const Pairs *pairs, const char *role, Val index, Val most) {
+  Builder *b = pairs->b;
+  Val value = t_element(b, tensor_of(b, extra_operand(pairs->op, role)), &index, 1);
+  Type type = type_of(value);
+  return ir_resize(b, ir_clamp(b, value, ir_int(b, type, 0), ir_resize(b, most, type)), b->i32);
+}
+
+static Val side_rows(const Pairs *pairs, Side side) {
+  return t_param(pairs->b, pairs->b->i32, side_size(pairs->b, pairs->op, side, -3));
+}
+
+static Val stretch_start(const Pairs *pairs, Side side, Val stretch, Val stretches) {
+  Builder *b = pairs->b;
+  Val zero = ir_i32(b, 0), total = side_rows(pairs, side);
+  Val offset = read_up_to(pairs, offset_roles[side], ir_plus(b, stretch, -1), total);
+  offset = ir_select(b, ir_compare(b, stretch, CMP_LT, stretches), offset, total);
+  return ir_select(b, ir_compare(b, stretch, CMP_EQ, zero), zero, offset);
+}
+
+static Val first_tile(Builder *b, Val start, int rows, Val stretch) {
+  return ir_add(b, ir_div(b, start, ir_i32(b, rows)), stretch);
+}
+
+/* A binary search, one bit at a time. */
+static Val find_stretch(const Pairs *pairs, Side side, int rows, Val tile, Val stretches) {
+  Builder *b = pairs->b;
+  Val stretch = ir_i32(b, 0), spare_bits = VAL(b, "math.ctlz", b->i32, IN(stretches));
+  IR_SCOPE(b, loop, ir_for_begin(b, spare_bits, ir_i32(b, 32), CHANGING(&stretch))) {
+    Val later = ir_add(b, stretch, VAL(b, "arith.shrui", b->i32, IN(ir_i32(b, INT32_MIN), loop.index)));
+    Val fits = ir_compare(b, first_tile(b, stretch_start(pairs, side, later, stretches), rows, later), CMP_LE, tile);
+    stretch = ir_select(b, ir_and(b, fits, ir_compare(b, later, CMP_LT, stretches)), later, stretch);
+  }
+  return stretch;
+}
+
+static void apply_lengths(Pairs *pairs) {
+  for (Side side = QUERIES; side <= KEYS; side++) {
+    Rows *rows = &pairs->sides[side];
+    bool given = extra_operand(pairs->op, length_roles[side]).ptr;
+    rows->length = given ? read_up_to(pairs, length_roles[side], pairs->batch, rows->room) : rows->room;
+  }
+}
+
+Val find_sequence(Pairs *pairs, Side side, int rows, Val sample, Val tile) {
+  Builder *b = pairs->b;
+  Val zero = ir_i32(b, 0);
+  if (!is_packed(pairs->op)) {
+    pairs->batch = sample;
+    for (Side each = QUERIES; each <= KEYS; each++)
+      pairs->sides[each] = (Rows){zero, .room = side_rows(pairs, each)};
+    apply_lengths(pairs);
+    return ir_times(b, tile, rows);
+  }
+  Val stretches = t_param(b, b->i32, stretch_count(b, pairs->op));
+  Val stretch = find_stretch(pairs, side, rows, tile, stretches), next = ir_plus(b, stretch, 1);
+  for (Side each = QUERIES; each <= KEYS; each++) {
+    Val start = stretch_start(pairs, each, stretch, stretches), end = stretch_start(pairs, each, next, stretches);
+    pairs->sides[each] = (Rows){start, zero, ir_max(b, ir_sub(b, end, start), zero)};
+  }
+  pairs->batch = ir_plus(b, stretch, -1);
+  Val is_sequence = ir_compare(b, stretch, CMP_GT, zero);
+  is_sequence = ir_and(b, is_sequence, ir_compare(b, next, CMP_LT, stretches));
+  IR_IF(b, is_sequence, CHANGING(&pairs->sides[QUERIES].length, &pairs->sides[KEYS].length))
+    apply_lengths(pairs);
+  Val place = ir_sub(b, tile, first_tile(b, pairs->sides[side].start, rows, stretch));
+  return ir_min(b, ir_times(b, ir_min(b, place, ir_i32(b, INT32_MAX / rows)), rows), pairs->sides[side].room);
+}
+
+Val sequence_view(const Pairs *pairs, Val tensor, Side side, Val head, Val part, Val count) {
+  Val zero = ir_i32(pairs->b, 0),
+      origin[] = {pairs->batch, pairs->sides[side].start, head, part.ptr ? part : zero, zero};
+  bool packed = is_packed(pairs->op);
+  return t_view(pairs->b, tensor, origin + packed, rank_of(tensor), !packed, count);
+}
+
+Val statistics_view(const Pairs *pairs, Val tensor) {
+  Builder *b = pairs->b;
+  Rows queries = pairs->sides[QUERIES];
+  int last = rank_of(tensor) - 1;
+  Val origin[] = {pairs->batch, pairs->head, queries.start}, rows = t_param(b, b->i32, t_size_formula(tensor, last));
+  bool packed = is_packed(pairs->op);
+  return t_view(b, tensor, origin + packed, last + 1, last, packed ? ir_min(b, rows, queries.room) : rows);
+}
+
+Val has_pairs(const Pairs *pairs, Side side, Val first_row) {
+  Builder *b = pairs->b;
+  Rows own = pairs->sides[side];
+  Val any = same(own.length, own.room) ? ir_bool(b, true) : ir_compare(b, first_row, CMP_LT, own.length);
+  if (ir_find(b, pairs->op, "attn.read").count)
+    any = ir_and(b, any, ir_compare(b, pairs->sides[!side].length, CMP_GT, ir_i32(b, 0)));
+  return any;
+}

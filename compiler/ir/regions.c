@@ -1,0 +1,133 @@
+#include "compiler/ir/regions.h"
+
+#include "compiler/ir/functions.h"
+
+enum { VISITED = 1, HAS_ROWS = 2, HAS_COLUMNS = 4, IS_LATE = 8 };
+
+typedef struct {
+  Builder *b;
+  Staged *staged;
+  Map shapes; /* value -> the flags above */
+} Evaluation;
+
+static Val known(const Evaluation *e, Val value) { return (Val){map_get(&e->staged->values, value.ptr)}; }
+
+static uintptr_t shape_of(Evaluation *e, Val value) {
+  uintptr_t shape = (uintptr_t)map_get(&e->shapes, value.ptr);
+  if (shape)
+    return shape;
+  Val found = known(e, value);
+  Op op = definition(value);
+  shape = VISITED;
+  if (found.ptr && is_tile(found))
+    shape |= (rows_of(found) > 1 ? HAS_ROWS : 0) | (columns_of(found) > 1 ? HAS_COLUMNS : 0);
+  else if (!found.ptr && !op.ptr)
+    shape |= IS_LATE;
+  for (int i = 0; !found.ptr && op.ptr && i < operand_count(op); i++)
+    shape |= shape_of(e, operand(op, i));
+  map_put(e->b, &e->shapes, value.ptr, (const void *)shape);
+  return shape;
+}
+
+/* The scalar op, with its operands read through `values`. */
+static Val emit(Builder *b, Op op, Map *values) {
+  if (op_is(op, "arith.constant"))
+    return ir_constant(b, type_of(result(op, 0)), attribute(op, "value"));
+  Val *operands = NEW(b, Val, operand_count(op));
+  for (int i = 0; i < operand_count(op); i++)
+    operands[i] = mapped(values, operand(op, i));
+  if (op_is(op, "attn.read"))
+    return t_element(b, operands[0], operands + 1, operand_count(op) - 1);
+  Val expanded = ir_expand(b, op_name(op), operands);
+  return expanded.ptr ? expanded : result(ir_clone(b, op, values), 0);
+}
+
+/* One map, and the ops of one shape that go into it. */
+typedef struct {
+  uintptr_t shape;
+  Map members; /* the region's values -> themselves, and then what they are inside the map */
+  Val *tiles, *sources;
+  Op *ops;
+  int tile_count, op_count;
+} Fusion;
+
+static Val compute(Evaluation *e, Val value);
+
+static void fuse(Evaluation *e, Fusion *fusion, Val value) {
+  if (map_get(&fusion->members, value.ptr))
+    return;
+  if (known(e, value).ptr || shape_of(e, value) != fusion->shape) {
+    Val computed = compute(e, value);
+    map_value(e->b, &fusion->members, value, computed);
+    if (is_tile(computed)) {
+      fusion->sources[fusion->tile_count] = value;
+      fusion->tiles[fusion->tile_count++] = computed;
+    }
+    return;
+  }
+  Op op = definition(value);
+  map_value(e->b, &fusion->members, value, value);
+  for (int i = 0; i < operand_count(op); i++)
+    fuse(e, fusion, operand(op, i));
+  fusion->ops[fusion->op_count++] = op;
+}
+
+static Val compute(Evaluation *e, Val value) {
+  Builder *b = e->b;
+  if (known(e, value).ptr)
+    return known(e, value);
+  uintptr_t shape = shape_of(e, value);
+  Op op = definition(value);
+  Val computed;
+  if (shape == VISITED) {
+    for (int i = 0; i < operand_count(op); i++)
+      compute(e, operand(op, i));
+    computed = emit(b, op, &e->staged->values);
+  } else {
+    size_t most = e->shapes.count; /* all that the value depends on has a shape by now */
+    Fusion fusion = {shape, .tiles = NEW(b, Val, most), NEW(b, Val, most), NEW(b, Op, most)};
+    fuse(e, &fusion, value);
+    MapScope scope = t_map_begin(b, fusion.tiles, fusion.tile_count);
+    for (int i = 0; i < fusion.tile_count; i++)
+      map_value(b, &fusion.members, fusion.sources[i], scope.x[i]);
+    for (int i = 0; i < fusion.op_count; i++)
+      map_value(b, &fusion.members, result(fusion.ops[i], 0), emit(b, fusion.ops[i], &fusion.members));
+    computed = t_map_end(b, &scope, mapped(&fusion.members, value));
+  }
+  map_value(b, &e->staged->values, value, computed);
+  return computed;
+}
+
+static Staged bind(Builder *b, MlirBlock block, const Val *arguments, const Map *values) {
+  Staged staged = {block, map_copy(b, values)};
+  for (int i = 0; i < mlirBlockGetNumArguments(block); i++)
+    if (!map_get(values, argument(block, i).ptr) && arguments[i].ptr)
+      map_value(b, &staged.values, argument(block, i), arguments[i]);
+  return staged;
+}
+
+Staged t_stage(Builder *b, MlirBlock block, const Val *arguments, const Map *outer) {
+  Staged staged = bind(b, block, arguments, outer);
+  Evaluation e = {b, &staged};
+  FOR_EACH_OP(op, block)
+    for (int i = 0; i < operand_count(op); i++)
+      if ((!result_count(op) || shape_of(&e, result(op, 0)) & IS_LATE) && !(shape_of(&e, operand(op, i)) & IS_LATE))
+        compute(&e, operand(op, i));
+  return staged;
+}
+
+void t_finish(Builder *b, const Staged *staged, const Val *arguments, Val *yielded) {
+  Staged all = bind(b, staged->block, arguments, &staged->values);
+  Evaluation e = {b, &all};
+  Op yield = mlirBlockGetTerminator(staged->block);
+  for (int i = 0; i < operand_count(yield); i++)
+    yielded[i] = compute(&e, operand(yield, i));
+}
+
+void t_inline(Builder *b, MlirBlock block, const Val *arguments, const Map *outer, Val *yielded) {
+  t_finish(b, &(Staged){block, *outer}, arguments, yielded);
+}
+
+Val t_as_tile(Builder *b, Val value, int rows, int columns) {
+  return is_tile(value) ? value : t_fill(b, value, rows, columns);
+}
