@@ -167,29 +167,57 @@ void load_by_threads(Lowering *l, const View *view, Val first_row, const SlotLay
 /* ---- Fragments ---- */
 
 /* ldmatrix and stmatrix move 8 registers, a square of 16 x 16, for which each lane names half a row. */
-static Layout square_addresses(Layout fragment) {
+static Layout square_addresses(Layout fragment, bool transposed) {
   fragment.lane = (Digits){0};
-  digits_add(&fragment.lane, WARP_ROWS, ROW, 1);
-  digits_add(&fragment.lane, 2, COLUMN, 8);
+  digits_add(&fragment.lane, 8, ROW, 1);
+  digits_add(&fragment.lane, 2, transposed ? COLUMN : ROW, 8);
+  digits_add(&fragment.lane, 2, transposed ? ROW : COLUMN, 8);
   return fragment;
+}
+
+static const char *square_instruction(Builder *b, const char *name, bool transposed) {
+  return ir_format(b, "%s.sync.aligned.m8n8.x4%s.b16", name, transposed ? ".trans" : "");
+}
+
+static void store_square(Lowering *l, const Lanes *tile, int first, Val address, bool transposed) {
+  Val arguments[5] = {address};
+  for (int word = 0; word < 4; word++)
+    arguments[1 + word] = lanes_pack(l, tile, NULL, first + 2 * word, 2);
+  nvvm_call(l->b, square_instruction(l->b, "stmatrix", transposed), (Type){0}, arguments, COUNT(arguments));
 }
 
 void hopper_lower_read(Lowering *l, Op op) {
   Builder *b = l->b;
-  if (!is_fragment(l, result(op, 0))) {
+  bool transposed = is_transposed_fragment(l, result(op, 0));
+  if (!transposed && !is_fragment(l, result(op, 0))) {
     lower_read(l, op);
     return;
   }
   SlotLayout slot = slot_layout_of(b, operand(op, 0));
   Lanes *tile = lanes_for(l, result(op, 0));
-  Layout addresses = square_addresses(tile->layout);
+  Layout addresses = square_addresses(tile->layout, transposed);
   Val offset = slot_thread_offset(l, &slot, &addresses);
   for (int i = 0; i < tile->count; i += 8) {
-    Val words = NVVM(b, "ldmatrix.sync.aligned.m8n8.x4.b16", struct_of(b, b->i32, 4),
+    Val words = NVVM(b, square_instruction(b, "ldmatrix", transposed), struct_of(b, b->i32, 4),
                      slot_address(l, &slot, &addresses, scalar_of(l, operand(op, 0)), offset, i));
     for (int word = 0; word < 4; word++)
       lanes_unpack(tile, NULL, i + 2 * word, 2, struct_member(b, words, b->i32, word));
   }
+}
+
+void hopper_lower_stash(Lowering *l, Op op) {
+  bool transposed = is_transposed_fragment(l, operand(op, 0));
+  if (!has(op, "offset") || (!transposed && !is_fragment(l, operand(op, 0)))) {
+    lower_stash(l, op);
+    return;
+  }
+  SlotLayout slot = slot_layout_of(l->b, result(op, 0));
+  const Lanes *tile = lanes_of(l, operand(op, 0));
+  Layout addresses = square_addresses(tile->layout, transposed);
+  Val start = ir_i32(l->b, int_attribute(op, "offset")), offset = slot_thread_offset(l, &slot, &addresses);
+  for (int i = 0; i < tile->count; i += 8)
+    store_square(l, tile, i, slot_address(l, &slot, &addresses, start, offset, i), transposed);
+  set_scalar(l, result(op, 0), start);
 }
 
 /* Each warp passes its rows through its own panels, as many at a time as `capacity`, and waits for no other warp. */
@@ -197,9 +225,8 @@ static void store_through_panels(Lowering *l, const View *view, Val row, const L
                                  int capacity) {
   Builder *b = l->b;
   int bytes = slot_bytes(panel), per_panel = panel_columns(panel) / 2, panels = tile->count / per_panel;
-  int reserved = reserve_shared(l, l->schedule.waves * capacity * bytes, SWIZZLE_PERIOD);
-  Val start = ir_plus(b, ir_times(b, l->wave, capacity * bytes), reserved);
-  Layout addresses = square_addresses((Layout){tile->layout.reg});
+  Val start = ir_plus(b, ir_times(b, l->wave, hopper_of(l)->staging_bytes), hopper_of(l)->staging);
+  Layout addresses = square_addresses((Layout){tile->layout.reg}, false);
   Val offset = slot_thread_offset(l, panel, &addresses), leads = ir_compare(b, l->lane, CMP_EQ, ir_i32(b, 0));
   for (int first = 0; first < panels; first += capacity) {
     int count = panels - first < capacity ? panels - first : capacity;
@@ -207,10 +234,7 @@ static void store_through_panels(Lowering *l, const View *view, Val row, const L
     sync_warp(b);
     for (int i = 0; i < count * per_panel; i += 8) {
       Val address = slot_address(l, panel, &addresses, start, offset, i % per_panel);
-      Val arguments[5] = {ll_offset(b, address, ir_i32(b, i / per_panel * bytes))};
-      for (int word = 0; word < 4; word++)
-        arguments[1 + word] = lanes_pack(l, tile, NULL, first * per_panel + i + 2 * word, 2);
-      nvvm_call(b, "stmatrix.sync.aligned.m8n8.x4.b16", (Type){0}, arguments, COUNT(arguments));
+      store_square(l, tile, first * per_panel + i, ll_offset(b, address, ir_i32(b, i / per_panel * bytes)), false);
     }
     fence_shared(b);
     sync_warp(b);
@@ -223,14 +247,13 @@ static void store_through_panels(Lowering *l, const View *view, Val row, const L
       nvvm_do(b, "cp.async.bulk.commit.group");
     }
   }
-  hopper_of(l)->stores_by_tma = true;
 }
 
-/* The panels take what shared memory the rings have left. */
+/* The first store takes its panels from what shared memory the rings have left, and later ones use the same. */
 void hopper_lower_store(Lowering *l, Op op) {
   Builder *b = l->b;
   Val value = operand(op, 2);
-  if (!hopper_of(l)->has_roles || !l->schedule.direct || !is_mappable(operand(op, 0)) || !is_fragment(l, value)) {
+  if (!l->schedule.direct || !is_mappable(operand(op, 0)) || !is_fragment(l, value)) {
     lower_store(l, op);
     return;
   }
@@ -241,7 +264,12 @@ void hopper_lower_store(Lowering *l, Op op) {
   int share = (l->target->shared_bytes + SYSTEM_BYTES) / residents(l) - SYSTEM_BYTES;
   int spare = (share - l->shared_bytes) / SWIZZLE_PERIOD * SWIZZLE_PERIOD;
   int capacity = spare / l->schedule.waves / slot_bytes(&panel), needed = 2 * tile->count / panel_columns(&panel);
-  if (capacity <= 0) {
+  Hopper *hopper = hopper_of(l);
+  if (!hopper->staging_bytes && capacity > 0) {
+    hopper->staging_bytes = (capacity < needed ? capacity : needed) * slot_bytes(&panel);
+    hopper->staging = reserve_shared(l, l->schedule.waves * hopper->staging_bytes, SWIZZLE_PERIOD);
+  }
+  if (!hopper->staging_bytes || hopper->staging_bytes % slot_bytes(&panel)) {
     lower_store(l, op);
     return;
   }
@@ -249,7 +277,7 @@ void hopper_lower_store(Lowering *l, Op op) {
   int reach = rows_of(value) - (l->schedule.waves - 1) * WARP_ROWS;
   Val overruns = overruns_view(l, view, ir_plus(b, warp_row, reach));
   IR_IF(b, ir_xor(b, overruns, ir_bool(b, true)), NULL, 0)
-    store_through_panels(l, view, warp_row, tile, &panel, capacity < needed ? capacity : needed);
+    store_through_panels(l, view, warp_row, tile, &panel, hopper->staging_bytes / slot_bytes(&panel));
   IR_IF(b, overruns, NULL, 0)
     store_guarded(l, view, row, tile);
 }

@@ -31,15 +31,15 @@ typedef struct {
 } Product;
 
 typedef struct {
-  bool has_roles; /* a kernel without rings or products needs none */
+  bool has_roles; /* a kernel without rings needs none */
   bool producing; /* which role is being lowered */
   Val thread;     /* within its warpgroup */
   Val group;      /* the warpgroup's number */
   int cluster;    /* workgroups in one */
   Val rank;       /* of the workgroup in its cluster */
   Val work[3];
-  bool copies_by_thread; /* some ring needs the producer's whole warpgroup */
-  bool stores_by_tma;
+  bool copies_by_thread;      /* some ring needs the producer's whole warpgroup */
+  int staging, staging_bytes; /* where TMA stores start from, and each warp's share; zero bytes for no such stores */
   bool has_turn;
   int product_count;
   Product products[8]; /* oldest first */
@@ -86,6 +86,7 @@ static inline int panel_columns(const SlotLayout *slot) { return slot->swizzle /
 
 /* Whether a tile of 16-bit elements is held as wgmma holds its results, which ldmatrix and stmatrix also do. */
 bool is_fragment(const Lowering *l, Val tile);
+bool is_transposed_fragment(const Lowering *l, Val tile);
 
 /* Whether TMA can address a tile.view. */
 bool is_mappable(Val view);
@@ -158,6 +159,7 @@ void zero_sieved_rows(Lowering *l, const View *view, const SlotLayout *slot, Val
 void load_by_threads(Lowering *l, const View *view, Val row, const SlotLayout *slot, Val start);
 
 void hopper_lower_read(Lowering *l, Op op);
+void hopper_lower_stash(Lowering *l, Op op);
 void hopper_lower_store(Lowering *l, Op op);
 
 #endif

@@ -83,6 +83,7 @@ const OpLowering hopper_lowerings[] = {
     {"tile.mma", hopper_lower_mma},
     {"tile.store", hopper_lower_store},
     {"tile.read", hopper_lower_read},
+    {"tile.stash", hopper_lower_stash},
     {"tile.ring", hopper_lower_ring},
     {"tile.issue", hopper_lower_issue},
     {"tile.await", hopper_lower_await},

@@ -38,13 +38,18 @@ static void lower_producer(Lowering *l, Op kernel) {
   l->wanted = NULL;
 }
 
-/* Shared memory must outlast the stores that read it, and the other workgroups' releases. */
+/* Shared memory must outlast the stores that read it. */
+static void finish_stores(Lowering *l) {
+  if (hopper_of(l)->staging_bytes)
+    NVVM_DO(l->b, "cp.async.bulk.wait.group.read", ir_i32(l->b, 0));
+}
+
+/* It must also outlast the other workgroups' releases. */
 static void lower_consumer(Lowering *l, Op kernel) {
   l->before_op = settle_products;
   begin_turns(l);
   lower_items(l, kernel);
-  if (hopper_of(l)->stores_by_tma)
-    NVVM_DO(l->b, "cp.async.bulk.wait.group.read", ir_i32(l->b, 0));
+  finish_stores(l);
   if (cluster_size(l) > 1)
     sync_cluster(l->b);
 }
@@ -99,7 +104,7 @@ static void set_attributes(Lowering *l) {
   ir_set(l->function, "arg_attrs", mlirArrayAttrGet(b->context, l->param_count, arguments));
   ir_set(l->function, "nvvm.kernel", attr_flag(b, true));
   ir_set(l->function, "nvvm.maxntid", mlirDenseI32ArrayGet(b->context, 1, (int32_t[]){thread_count(l)}));
-  if (hopper_of(l)->has_roles)
+  if (hopper_of(l)->has_roles || l->schedule.resident)
     ir_set(l->function, "nvvm.minctasm", attr_i32(b, residents(l)));
 }
 
@@ -123,7 +128,6 @@ static const char *lower_with_roles(Lowering *l, Op kernel, Val thread) {
     hopper->cluster = l->schedule.cluster;
   int size = hopper->cluster;
   hopper->thread = ir_and(b, thread, ir_i32(b, GROUP_SIZE - 1));
-  hopper->group = ir_shift_right(b, l->wave, 2);
   hopper->rank = ir_rem(b, special_register(b, "ctaid.x"), ir_i32(b, size));
   MlirBlock setup = {0};
   IR_IF(b, ir_compare(b, thread, CMP_EQ, ir_i32(b, 0)), NULL, 0) {
@@ -143,7 +147,10 @@ static const char *lower_with_roles(Lowering *l, Op kernel, Val thread) {
 
 /* One workgroup for each item, all along x, since CUDA's other axes are short. */
 static const char *lower_without_roles(Lowering *l, Op kernel) {
+  l->before_op = settle_products;
+  begin_turns(l);
   lower_item(l, kernel, special_register(l->b, "ctaid.x"));
+  finish_stores(l);
   return ir_format(l->b, "grid %s", item_count_formula(l, kernel));
 }
 
@@ -151,12 +158,13 @@ void hopper_lower_kernel(Lowering *l, Op kernel) {
   Builder *b = l->b;
   Hopper *hopper = l->vendor_data = NEW(b, Hopper, 1);
   hopper->cluster = 1;
-  hopper->has_roles = ir_find(b, kernel, "tile.ring").count || ir_find(b, kernel, "tile.mma").count;
+  hopper->has_roles = ir_find(b, kernel, "tile.ring").count;
   Val thread = special_register(b, "tid.x");
   l->lane = ir_and(b, thread, ir_i32(b, WARP_SIZE - 1));
   /* The shuffle tells ptxas that all lanes agree. */
   l->wave = NVVM(b, "shfl.sync.idx.i32", b->i32, ir_i32(b, -1), ir_shift_right(b, thread, 5), ir_i32(b, 0),
                  ir_i32(b, WARP_SIZE - 1));
+  hopper->group = ir_shift_right(b, l->wave, 2);
   l->shared = declare_shared(l, kernel);
   l->rounds_bf16 = true;
   const char *grid = hopper->has_roles ? lower_with_roles(l, kernel, thread) : lower_without_roles(l, kernel);

@@ -20,11 +20,15 @@ static Layout fragment_layout(int waves, int rows, int columns) {
   return layout;
 }
 
-bool is_fragment(const Lowering *l, Val tile) {
-  int waves = l->schedule.waves, rows = rows_of(tile), columns = columns_of(tile);
+static bool holds_fragments(const Lowering *l, Val tile, bool transposed) {
+  int waves = l->schedule.waves, rows = size_of(tile, transposed), columns = size_of(tile, !transposed);
+  Layout layout = fragment_layout(waves, rows, columns);
   return bits_of(element_of(tile)) == 16 && rows % (waves * WARP_ROWS) == 0 && columns % 16 == 0 &&
-         same_type(type_of(tile), with_layout(l->b, tile, fragment_layout(waves, rows, columns)));
+         same_type(type_of(tile), with_layout(l->b, tile, transposed ? layout_transpose(layout) : layout));
 }
+
+bool is_fragment(const Lowering *l, Val tile) { return holds_fragments(l, tile, false); }
+bool is_transposed_fragment(const Lowering *l, Val tile) { return holds_fragments(l, tile, true); }
 
 MmaLayouts hopper_mma_layouts(Builder *b, const Target *target, const Schedule *schedule, Op mma) {
   Val left = operand(mma, 0);
@@ -32,14 +36,13 @@ MmaLayouts hopper_mma_layouts(Builder *b, const Target *target, const Schedule *
   int rows = rows_of(result(mma, 0)), columns = columns_of(result(mma, 0)), depth = size_of(left, !left_transposed);
   if (bits_of(element_of(left)) != 16)
     ir_fail(b, "%s multiplies only bf16 and fp16", target->name);
-  if (left_transposed)
-    ir_fail(b, "%s has no product with a transposed left factor", target->name);
   if (schedule->mma != GROUP_WARPS * WARP_ROWS || schedule->waves % GROUP_WARPS)
     ir_fail(b, "schedule: on %s mma must be 64, and waves a multiple of 4", target->name);
   if (rows % (schedule->waves * WARP_ROWS) || columns % 16 || depth % 16)
     ir_fail(b, "schedule: rows must be a multiple of waves x 16, and keys a multiple of 16");
-  return (MmaLayouts){fragment_layout(schedule->waves, rows, columns),
-                      {{!is_tile(left), fragment_layout(schedule->waves, rows, depth)}, {.from_slot = true}}};
+  return (MmaLayouts){
+      fragment_layout(schedule->waves, rows, columns),
+      {{!is_tile(left) || left_transposed, fragment_layout(schedule->waves, rows, depth)}, {.from_slot = true}}};
 }
 
 SlotLayout panelled_slot(Builder *b, int rows, int columns, int element_bytes) {

@@ -91,10 +91,11 @@ typedef struct {
   int rows;
 } Matrix;
 
-static Matrix matrix_of(Lowering *l, Val slot, Val first_row) {
+/* It starts `steps` times `step` into the slot. */
+static Matrix matrix_of(Lowering *l, Val slot, Val steps, Point step) {
   Builder *b = l->b;
   Matrix matrix = {slot_layout_of(b, slot), .rows = rows_of(slot)};
-  Val offset = ir_add(b, scalar_of(l, slot), ir_times(b, first_row, matrix.slot.swizzle));
+  Val offset = ir_add(b, scalar_of(l, slot), ir_times(b, steps, slot_offset(&matrix.slot, step)));
   /* In a cluster the address's upper bits name the workgroup. */
   Val base = ir_and(b, VAL(b, "llvm.ptrtoint", b->i32, IN(l->shared)), ir_i32(b, 0x3ffff));
   matrix.start = ir_shift_right(b, ir_add(b, base, offset), 4);
@@ -116,7 +117,11 @@ static const char *instruction_text(Builder *b, Op op, bool accumulates) {
   return ir_format(b, "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s %s, %s, $%d, %d, 1, 1, %s%d;", columns, DEPTH,
                    type, type, operand_list(b, 0, results),
                    from_registers ? operand_list(b, results + 1, 4) : ir_format(b, "$%d", results + 1), results,
-                   accumulates, from_registers ? "" : "0, ", !has(op, "transposed"));
+                   accumulates,
+                   from_registers               ? ""
+                   : has(op, "left_transposed") ? "1, "
+                                                : "0, ",
+                   !has(op, "transposed"));
 }
 
 void hopper_lower_mma(Lowering *l, Op op) {
@@ -124,12 +129,15 @@ void hopper_lower_mma(Lowering *l, Op op) {
   Hopper *hopper = hopper_of(l);
   Val left = operand(op, 0);
   Lanes *product = lanes_for(l, result(op, 0));
-  bool adds = operand_count(op) == 3, transposed = has(op, "transposed");
-  int width = columns_of(result(op, 0)) / 2, steps = columns_of(left) / DEPTH, bands = product->count / width;
+  bool adds = operand_count(op) == 3, transposed = has(op, "transposed"), left_transposed = has(op, "left_transposed");
+  int width = columns_of(result(op, 0)) / 2, steps = size_of(left, !left_transposed) / DEPTH,
+      bands = product->count / width;
   Val *sums = adds ? registers_of(l, lanes_of(l, operand(op, 2)), 1) : NEW(b, Val, product->count);
   Val *words = is_tile(left) ? registers_of(l, lanes_of(l, left), 2) : NULL;
-  Matrix right = matrix_of(l, operand(op, 1), ir_i32(b, 0));
-  Matrix in_slot = words ? right : matrix_of(l, left, ir_times(b, hopper->group, GROUP_WARPS * WARP_ROWS));
+  Matrix right = matrix_of(l, operand(op, 1), ir_i32(b, 0), (Point){0});
+  Point group_step = {0};
+  group_step.at[left_transposed ? COLUMN : ROW] = GROUP_WARPS * WARP_ROWS;
+  Matrix in_slot = words ? right : matrix_of(l, left, hopper->group, group_step);
   const char *texts[] = {instruction_text(b, op, adds), instruction_text(b, op, true)};
 
   take_turn(l);
@@ -138,12 +146,12 @@ void hopper_lower_mma(Lowering *l, Op op) {
   nvvm_do(b, "wgmma.fence.sync.aligned");
   for (int step = 0; step < steps; step++) {
     for (int band = 0; band < bands; band++) {
-      int depth = step * DEPTH;
+      int depth = step * DEPTH, row = band * l->schedule.waves * WARP_ROWS;
       Val factors[5] = {descriptor(b, &right, transposed ? 0 : depth, transposed ? depth : 0)};
       if (words)
         memcpy(factors + 1, &words[4 * (band * steps + step)], 4 * sizeof *words);
       else
-        factors[1] = descriptor(b, &in_slot, band * l->schedule.waves * WARP_ROWS, depth);
+        factors[1] = descriptor(b, &in_slot, left_transposed ? depth : row, left_transposed ? row : depth);
       assemble(b, texts[step > 0], &sums[band * width], width, adds || step, factors, words ? 5 : 2);
     }
   }
