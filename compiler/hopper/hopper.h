@@ -26,6 +26,8 @@ typedef struct {
   Op op;
   Lanes *lanes;
   bool is_overlapped; /* by work on an earlier product's result */
+  bool reads_stash;
+  int groups; /* committed: a product that adds to a running one takes its place */
   int release_count;
   Ring *releases[4]; /* due when it has finished */
 } Product;

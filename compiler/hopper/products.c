@@ -124,6 +124,14 @@ static const char *instruction_text(Builder *b, Op op, bool accumulates) {
                    !has(op, "transposed"));
 }
 
+/* Products that add to the same registers run in order, with no wait between them. */
+static bool continues(const Hopper *hopper, const Product *product, Op op) {
+  Val sum = result(product->op, 0);
+  return op_is(op, "tile.mma") && operand_count(op) == 3 && same(operand(op, 2), sum) &&
+         !mlirOpOperandGetNextUse(mlirValueGetFirstUse(sum)).ptr &&
+         product == &hopper->products[hopper->product_count - 1];
+}
+
 void hopper_lower_mma(Lowering *l, Op op) {
   Builder *b = l->b;
   Hopper *hopper = hopper_of(l);
@@ -141,7 +149,8 @@ void hopper_lower_mma(Lowering *l, Op op) {
   const char *texts[] = {instruction_text(b, op, adds), instruction_text(b, op, true)};
 
   take_turn(l);
-  if (adds)
+  bool chained = hopper->product_count && continues(hopper, &hopper->products[hopper->product_count - 1], op);
+  if (adds && !chained)
     pin(b, sums, product->count);
   nvvm_do(b, "wgmma.fence.sync.aligned");
   for (int step = 0; step < steps; step++) {
@@ -158,7 +167,13 @@ void hopper_lower_mma(Lowering *l, Op op) {
   nvvm_do(b, "wgmma.commit_group.sync.aligned");
   for (int i = 0; i < product->count; i++)
     lanes_set(product, i, sums[i]);
-  hopper->products[hopper->product_count++] = (Product){op, product};
+  if (!chained)
+    hopper->products[hopper->product_count++] = (Product){0};
+  Product *running = &hopper->products[hopper->product_count - 1];
+  running->op = op;
+  running->lanes = product;
+  running->groups++;
+  running->reads_stash |= op_is(definition(left), "tile.stash") || op_is(definition(operand(op, 1)), "tile.stash");
 }
 
 /* ---- Waiting ---- */
@@ -172,8 +187,11 @@ static void finish_oldest(Lowering *l, int count) {
   const Product *newest = &hopper->products[count - 1];
   if (newest->is_overlapped && newest->release_count && group_count(l) < 3)
     recheck_slot(l, newest->releases[0]);
+  int later_groups = 0;
+  for (int i = count; i < hopper->product_count; i++)
+    later_groups += hopper->products[i].groups;
   hopper->product_count -= count;
-  NVVM_DO(b, "wgmma.wait_group.sync.aligned", ir_int(b, b->i64, hopper->product_count));
+  NVVM_DO(b, "wgmma.wait_group.sync.aligned", ir_int(b, b->i64, later_groups));
   for (const Product *product = hopper->products; product < hopper->products + count; product++) {
     Val *sums = registers_of(l, product->lanes, 1);
     pin(b, sums, product->lanes->count);
@@ -188,11 +206,15 @@ static void finish_oldest(Lowering *l, int count) {
 }
 
 /* What is running must be the same on every path, so no product outlives its block or enters another's. */
-static bool must_precede(Builder *b, const Product *product, Op op) {
+static bool must_precede(const Lowering *l, const Product *product, Op op) {
+  Builder *b = l->b;
+  if (continues(hopper_of(l), product, op))
+    return false;
+  if (op_is(op, "tile.sync")) /* which frees stashes */
+    return product->reads_stash;
   if (op_is(op, "scf.yield") && mlirOperationGetBlock(op).ptr == mlirOperationGetBlock(product->op).ptr)
     return true;
-  if (op_is(op, "tile.sync") || ir_find(b, op, "tile.sync").count || ir_find(b, op, "tile.mma").count ||
-      ir_find(b, op, "tile.release").count)
+  if (ir_find(b, op, "tile.sync").count || ir_find(b, op, "tile.mma").count || ir_find(b, op, "tile.release").count)
     return true;
   Vals inputs = ir_inputs(b, op);
   for (int i = 0; i < inputs.count; i++)
@@ -207,7 +229,7 @@ void settle_products(Lowering *l, Op op) {
   if (!count || op_starts(op, "arith.") || op_starts(op, "math.") || op_is(op, "tile.yield"))
     return;
   bool is_full = count == COUNT(hopper->products);
-  while (count && !is_full && !must_precede(l->b, &hopper->products[count - 1], op))
+  while (count && !is_full && !must_precede(l, &hopper->products[count - 1], op))
     count--;
   if (count)
     finish_oldest(l, count);
