@@ -50,9 +50,29 @@ static Val stride_bytes(const Indexing *in, int axis) {
                       ir_format(b, "%s * %d", list_text(in->tensor, "strides", axis), in->element_bytes));
 }
 
+/* Takes the constant terms off a column's index, and gives their sum. */
+static int64_t split_constant(const Indexing *in, int axis, Val *index) {
+  int64_t sum = 0, term;
+  while (axis == in->rank - 1 && op_is(definition(*index), "arith.addi") &&
+         ir_known(operand(definition(*index), 1), &term)) {
+    sum += term;
+    *index = operand(definition(*index), 0);
+  }
+  return sum;
+}
+
+/* The constant goes last, where the instruction's own offset can hold it. */
+static Val advance(const Indexing *in, Val address, int axis, Val index) {
+  Builder *b = in->l->b;
+  int64_t constant = split_constant(in, axis, &index);
+  Val wide = VAL(b, axis == in->rank - 1 ? "arith.extsi" : "arith.extui", b->i64, IN(index));
+  Val stride = stride_bytes(in, axis);
+  address = ll_offset(b, address, ir_mul(b, wide, stride));
+  return ll_offset(b, address, ir_times(b, stride, constant));
+}
+
 /* The address of the element at `point`, and whether the tensor has it. */
 static Val locate(const Indexing *in, Point point, Val *inside) {
-  enum { UNSIGNED_LESS = 6 };
   Builder *b = in->l->b;
   Val address =
       kernel_param(in->l, mlirLLVMPointerTypeGet(b->context, GLOBAL_SPACE), text_attribute(in->tensor, "address"));
@@ -60,10 +80,9 @@ static Val locate(const Indexing *in, Point point, Val *inside) {
     int fixed = size_of(operand(in->op, 0), axis);
     Val index = index_at(in, axis, point);
     Val size = fixed < 0 ? kernel_param(in->l, b->i32, list_text(in->tensor, "sizes", axis)) : ir_i32(b, fixed);
-    Val fits = VAL(b, "arith.cmpi", b->i1, IN(index, size), ATTRS({"predicate", attr_i64(b, UNSIGNED_LESS)}));
+    Val fits = is_index_within(b, index, size);
     *inside = ir_and(b, *inside, fits);
-    Val wide = VAL(b, "arith.extui", b->i64, IN(index));
-    address = ll_offset(b, address, ir_mul(b, wide, stride_bytes(in, axis)));
+    address = advance(in, address, axis, index);
   }
   return address;
 }
@@ -76,22 +95,54 @@ static Attr alignment(const Indexing *in) {
   return (Attr){"alignment", attr_i64(in->l->b, in->width * in->element_bytes)};
 }
 
+static Val *load_group(const Indexing *in, Point point, Type type) {
+  Builder *b = in->l->b;
+  int accesses = in->group / in->width;
+  Val inside = ir_bool(b, true), address = locate(in, point, &inside), *values = NEW(b, Val, accesses);
+  for (int i = 0; i < accesses; i++)
+    values[i] = ll_zero(b, type);
+  IR_IF(b, inside, ir_variables(b, values, accesses), accesses)
+    for (int i = 0; i < accesses; i++) {
+      Val from = access_address(in, address, i);
+      values[i] = VAL(b, "llvm.load", type, IN(from), ATTRS(alignment(in)));
+    }
+  return values;
+}
+
+/* The first op of its block, up to `op`, after which nothing can have changed device memory. */
+static Op since_last_write(Op op) {
+  Op since = mlirBlockGetFirstOperation(mlirOperationGetBlock(op));
+  for (Op earlier = since; earlier.ptr != op.ptr; earlier = op_after(earlier))
+    if (op_is(earlier, "tile.store") || op_is(earlier, "tile.scatter") || op_starts(earlier, "scf."))
+      since = earlier;
+  return since;
+}
+
+/* Equal for two groups that are sure to hold the same values. CSE cannot see that through their branches, but once they
+ * are one, it also joins all the work that is done on them. */
+static const void *identity_of(const Indexing *in, Op since, Point point) {
+  Builder *b = in->l->b;
+  const char *text =
+      ir_format(b, "%p %p %s %d", b->place.block.ptr, since.ptr, text_attribute(in->tensor, "address"), in->group);
+  for (int axis = 0; axis < in->rank; axis++) {
+    Val index = index_at(in, axis, point);
+    long long constant = split_constant(in, axis, &index);
+    text = ir_format(b, "%s %p+%lld", text, index.ptr, constant);
+  }
+  return attr_text(b, text).ptr;
+}
+
 void lower_gather(Lowering *l, Op op) {
-  Builder *b = l->b;
   Lanes *lanes = lanes_for(l, result(op, 0));
   Indexing in = indexing_of(l, op, lanes);
-  int accesses = in.group / in.width;
-  Type type = packed_type(l, lanes, in.width);
+  Op since = since_last_write(op);
   for (int first = 0; first < lanes->count; first += in.group * in.repeat) {
-    Val inside = ir_bool(b, true), address = locate(&in, digits_point(&lanes->layout.reg, first), &inside);
-    Val *values = NEW(b, Val, accesses);
-    for (int i = 0; i < accesses; i++)
-      values[i] = ll_zero(b, type);
-    IR_IF(b, inside, ir_variables(b, values, accesses), accesses)
-      for (int i = 0; i < accesses; i++) {
-        Val from = access_address(&in, address, i);
-        values[i] = VAL(b, "llvm.load", type, IN(from), ATTRS(alignment(&in)));
-      }
+    Point point = digits_point(&lanes->layout.reg, first);
+    const void *identity = identity_of(&in, since, point);
+    const Val *values = map_get(&l->objects, identity);
+    if (!values)
+      values = load_group(&in, point, packed_type(l, lanes, in.width));
+    map_put(l->b, &l->objects, identity, values);
     for (int i = 0; i < in.group * in.repeat; i++)
       lanes->at[first + i] = (Element){values[i / in.repeat / in.width], in.width > 1, i / in.repeat % in.width};
   }

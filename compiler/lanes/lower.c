@@ -198,6 +198,9 @@ static const OpLowering shared_lowerings[] = {
     {"tile.gather", lower_gather},
     {"tile.scatter", lower_scatter},
     {"tile.swap", lower_swap},
+    {"arith.cmpi", lower_comparison},
+    {"arith.select", lower_select},
+    {"arith.andi", lower_and},
     {0},
 };
 

@@ -119,6 +119,15 @@ void lower_cast(Lowering *l, Op op);
 /* Whether any of this lane's flags of a tile.any is set. */
 Val lane_any(Lowering *l, Op op);
 
+/* ---- fold.c ---- */
+
+void lower_comparison(Lowering *l, Op op);
+void lower_select(Lowering *l, Op op);
+void lower_and(Lowering *l, Op op);
+
+/* 0 <= index < size */
+Val is_index_within(Builder *b, Val index, Val size);
+
 /* ---- fp8.c ---- */
 
 void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to);
