@@ -13,7 +13,7 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-static const char choosing_passes[] = "attn-analyse-mask,attn-choose-schedule";
+static const char choosing_passes[] = "attn-fuse,attn-analyse-mask,attn-choose-schedule";
 static const char tile_passes[] = "attn-to-tile,tile-assign-layouts,tile-pipeline,tile-place-stashes";
 static const char conversion_passes[] =
     "mark-rare-branches,convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm";
@@ -146,6 +146,8 @@ static void list_schedules(Builder *b, Op module, const void *data) {
   const char *shipped = "";
   for (int i = 0; i < ops.count && !*shipped; i++)
     shipped = has(ops.at[i], "schedule") ? text_attribute(ops.at[i], "schedule") : "";
+  if (!*shipped)
+    ir_fail(b, "an op that only works on rows has no schedule to tune");
   const char *lines = ir_format(b, "%s\n", shipped);
   for (const char *const *change = target_of(b, module)->variations; *change; change++) {
     Schedule schedule = schedule_parse(b, ir_format(b, "%s %s", shipped, *change));

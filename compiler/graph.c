@@ -5,7 +5,7 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/rules.h"
 
-static Type element_type(Builder *b, attnc_dtype dtype) {
+Type graph_element(Builder *b, attnc_dtype dtype) {
   static const char *const names[] = {
       [ATTNC_BF16] = "bf16",
       [ATTNC_FP16] = "f16",
@@ -19,13 +19,13 @@ static Type element_type(Builder *b, attnc_dtype dtype) {
   return ir_type(b, names[dtype]);
 }
 
-static Type tensor_type(Builder *b, const Problem *problem, const char *name) {
+Type graph_type(Builder *b, const Problem *problem, const char *name) {
   const TensorSpec *spec = problem_tensor(problem, name);
   int64_t shape[ATTNC_MAX_RANK];
   for (int axis = 0; axis < spec->rank; axis++)
     shape[axis] = spec->axes[axis].extent || spec->axes[axis].size == ANY_SIZE ? mlirShapedTypeGetDynamicSize()
                                                                                : spec->axes[axis].size;
-  return mlirRankedTensorTypeGet(spec->rank, shape, element_type(b, spec->dtype), (MlirAttribute){0});
+  return mlirRankedTensorTypeGet(spec->rank, shape, graph_element(b, spec->dtype), (MlirAttribute){0});
 }
 
 static MlirAttribute aligned(Builder *b, const Problem *problem, const char *name) {
@@ -33,11 +33,11 @@ static MlirAttribute aligned(Builder *b, const Problem *problem, const char *nam
 }
 
 Val graph_input(Builder *b, const Problem *problem, const char *name) {
-  return VAL(b, "attn.input", tensor_type(b, problem, name),
+  return VAL(b, "attn.input", graph_type(b, problem, name),
              ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
 
-static void output(Builder *b, const Problem *problem, const char *name, Val value) {
+void graph_output(Builder *b, const Problem *problem, const char *name, Val value) {
   OP(b, "attn.output", IN(value), ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
 
@@ -49,8 +49,9 @@ static void build_attention(Builder *b, const Problem *problem) {
                 {"seqlens_q", "q_lens"},
                 {"seqlens_k", "kv_lens"},
                 {"sinks", "sinks"}};
-  Val q = graph_input(b, problem, "q"), k = graph_input(b, problem, "k"), v = graph_input(b, problem, "v");
-  Val in[4 + COUNT(extras)] = {q, k, v, VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}))};
+  Factors factors = build_factors(b, problem);
+  Val in[4 + COUNT(extras)] = {factors.q, factors.k, factors.v,
+                               VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}))};
   const char *roles[COUNT(extras)];
   int count = 0;
   for (int i = 0; i < COUNT(extras); i++) {
@@ -60,7 +61,7 @@ static void build_attention(Builder *b, const Problem *problem) {
     }
   }
   Op attention = OP(b, "attn.attention", .in = in, .in_count = 4 + count, .regions = 3,
-                    OUT(tensor_type(b, problem, "out"), tensor_type(b, problem, "lse")),
+                    OUT(graph_type(b, problem, "out"), graph_type(b, problem, "lse")),
                     ATTRS({"group", attr_i32(b, problem->heads / problem->kv_heads)},
                           {"rounding", attr_text(b, rounding_names[problem->rounding])}));
   if (count)
@@ -68,8 +69,8 @@ static void build_attention(Builder *b, const Problem *problem) {
   if (built_in_scalar(problem, "reuse_block_lists"))
     ir_set(attention, "reuse_lists", attr_text(b, "reuse_block_lists"));
   build_rules(b, problem, attention);
-  output(b, problem, "out", result(attention, 0));
-  output(b, problem, "lse", result(attention, 1));
+  graph_output(b, problem, "out", build_gate(b, problem, result(attention, 0)));
+  graph_output(b, problem, "lse", result(attention, 1));
 }
 
 void build_graph(Builder *b, Op module, const void *data) {
@@ -80,5 +81,11 @@ void build_graph(Builder *b, Op module, const void *data) {
   if (request->schedule)
     ir_set(module, "attn.schedule", attr_text(b, request->schedule));
   ir_enter(b, ir_add_block(b, OP(b, "attn.graph", .regions = 1), 0, NULL, 0));
-  build_attention(b, request->problem);
+  static void (*const builders[])(Builder *, const Problem *) = {
+      [ATTNC_OP_ATTENTION] = build_attention,
+      [ATTNC_OP_MERGE] = build_merge_graph,
+      [ATTNC_OP_QUANTISE] = build_quantise_graph,
+      [ATTNC_OP_APPEND] = build_append_graph,
+  };
+  builders[request->problem->op](b, request->problem);
 }

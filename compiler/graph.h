@@ -7,7 +7,23 @@
 /* Fills an empty module with the attn graph of a CompileRequest. */
 void build_graph(Builder *b, Op module, const void *data);
 
-/* A new attn.input for one of the problem's tensors. */
+/* The problem's tensors, by name. */
+Type graph_element(Builder *b, attnc_dtype dtype);
+Type graph_type(Builder *b, const Problem *problem, const char *name);
 Val graph_input(Builder *b, const Problem *problem, const char *name);
+void graph_output(Builder *b, const Problem *problem, const char *name, Val value);
+
+/* ---- graph_rows.c ---- */
+
+/* What attention multiplies, after the problem's steps, and its output after the gate. */
+typedef struct {
+  Val q, k, v;
+} Factors;
+Factors build_factors(Builder *b, const Problem *problem);
+Val build_gate(Builder *b, const Problem *problem, Val out);
+
+void build_merge_graph(Builder *b, const Problem *problem);
+void build_quantise_graph(Builder *b, const Problem *problem);
+void build_append_graph(Builder *b, const Problem *problem);
 
 #endif

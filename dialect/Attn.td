@@ -73,3 +73,5 @@ def Attn_YieldOp : Op<Attn_Dialect, "yield", [Pure, Terminator]> {
   let arguments = (ins Variadic<AnyType>:$values);
   let assemblyFormat = "$values attr-dict `:` type($values)";
 }
+
+include "Rows.td"

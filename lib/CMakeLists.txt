@@ -20,7 +20,7 @@ add_library(attnc-frontend STATIC
   options.c
   problem.c
   problem_file.c
-  recipe.c
+  recipe.c row_ops.c steps.c
   rule.c
   sized.c
   text.c

@@ -1,7 +1,7 @@
 /* Softmax attention: its tensors and the problems that it accepts. */
 #include "lib/error.h"
-#include "lib/op.h"
 #include "lib/rule.h"
+#include "lib/steps.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -9,7 +9,7 @@
 
 #define BOOL_TYPE DTYPE_BIT(ATTNC_BOOL)
 
-enum { MAX_HEAD_SIZE = 512, FOR_RULES = TENSOR_WHEN_NAMED | TENSOR_INDEXED };
+enum { FOR_RULES = TENSOR_WHEN_NAMED | TENSOR_INDEXED };
 
 static bool is_packed(const Request *request) {
   return request_operand(request, "cu_seqlens_q") || request_operand(request, "cu_seqlens_k");
@@ -26,12 +26,12 @@ static bool is_dense(const Request *request) { return !is_packed(request); }
   }
 
 static const TensorRow tensor_rows[] = {
-    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", HALF_TYPES, .applies = is_dense},
-    {"q", {"total_q", "heads", "head_dim"}, "total_q", HALF_TYPES, .applies = is_packed},
-    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", HALF_TYPES, .applies = is_dense},
-    {"k", {"total_k", "kv_heads", "head_dim"}, "total_k", HALF_TYPES, .applies = is_packed},
-    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", HALF_TYPES, .applies = is_dense},
-    {"v", {"total_k", "kv_heads", "v_head_dim"}, "total_k", HALF_TYPES, .applies = is_packed},
+    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", HALF_TYPES | F32_TYPE, .applies = is_dense},
+    {"q", {"total_q", "heads", "head_dim"}, "total_q", HALF_TYPES | F32_TYPE, .applies = is_packed},
+    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", HALF_TYPES | F32_TYPE, .applies = is_dense},
+    {"k", {"total_k", "kv_heads", "head_dim"}, "total_k", HALF_TYPES | F32_TYPE, .applies = is_packed},
+    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", HALF_TYPES | F32_TYPE, .applies = is_dense},
+    {"v", {"total_k", "kv_heads", "v_head_dim"}, "total_k", HALF_TYPES | F32_TYPE, .applies = is_packed},
     {"out", {"batch", "seq_q", "heads", "v_head_dim"}, "seq_q", HALF_TYPES | F32_TYPE, 0, TENSOR_OUTPUT, is_dense},
     {"out", {"total_q", "heads", "v_head_dim"}, "total_q", HALF_TYPES | F32_TYPE, 0, TENSOR_OUTPUT, is_packed},
     {"lse", {"batch", "heads", "seq_q"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_OUTPUT | TENSOR_OPTIONAL, is_dense},
@@ -49,21 +49,12 @@ static const TensorRow tensor_rows[] = {
     {"alibi_slopes", {"heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
     {"alibi_slopes", {"batch|1", "heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
     {"sinks", {"heads"}, NULL, HALF_TYPES | F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED},
-    {0},
+    {.next = attention_step_rows},
 };
 
-static attnc_status check_head_size(const char *field, int size, attnc_error *error) {
-  if (size >= 1 && size <= MAX_HEAD_SIZE)
-    return ATTNC_OK;
-  if (size == 0)
-    return fail(error, ATTNC_INVALID, "%s is not set, but must be from 1 to %d", field, MAX_HEAD_SIZE);
-  return fail(error, size < 0 ? ATTNC_INVALID : ATTNC_UNSUPPORTED, "%s is %d, but must be from 1 to %d", field, size,
-              MAX_HEAD_SIZE);
-}
-
 static attnc_status check_types(const Problem *problem, attnc_error *error) {
-  attnc_dtype q = problem_tensor(problem, "q")->dtype, k = problem_tensor(problem, "k")->dtype,
-              v = problem_tensor(problem, "v")->dtype, out = problem_tensor(problem, "out")->dtype;
+  attnc_dtype q = factor_dtype(problem, "q"), k = factor_dtype(problem, "k"), v = factor_dtype(problem, "v"),
+              out = problem_tensor(problem, "out")->dtype;
   if (k != q || v != q)
     return fail(error, ATTNC_UNSUPPORTED, "q is %s, k is %s and v is %s, but they must have one dtype",
                 attnc_dtype_name(q), attnc_dtype_name(k), attnc_dtype_name(v));
@@ -136,7 +127,7 @@ static attnc_status resolve(const Request *request, Problem *problem, attnc_erro
                 problem->kv_heads);
   TRY(check_head_size("head_dim", problem->head_dim, error));
   TRY(check_head_size("v_head_dim", problem->v_head_dim, error));
-  TRY(problem_add_tensors(problem, request, tensor_rows, error));
+  TRY(add_tensors_and_steps(problem, request, tensor_rows, error));
   TRY(check_types(problem, error));
   problem_add_ratio(problem, "heads", "kv_heads", problem->heads / problem->kv_heads);
   TRY(add_scalars(given, problem, error));
@@ -155,6 +146,7 @@ static void append_key(const Problem *problem, Text *key) {
   text_append(key, " group=%d", problem->heads / problem->kv_heads);
   if (problem->causal)
     text_append(key, " causal");
+  append_steps_key(problem, key);
   static const char *const features[] = {"window_left", "sink_tokens", "softcap"};
   for (size_t i = 0; i < COUNT_OF(features); i++)
     if (built_in_scalar(problem, features[i]))

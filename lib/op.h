@@ -27,8 +27,8 @@ enum {
 /* Several rows may share a name. The first that applies, and has the rank that the caller asked for, is taken. */
 typedef struct TensorRow {
   const char *name;
-  /* "head_dim", "v_head_dim" and "1" are sizes that the plan fixes. "*" is any size. Any other name is an extent, and
-   * may end in "+1", or in "|1" if a size of 1 will do too. */
+  /* "head_dim", "v_head_dim", "rotary_pairs" and "1" are sizes that the plan fixes. "*" is any size. Any other name is
+   * an extent, and may end in "+1", or in "|1" if a size of 1 will do too. */
   const char *axes[ATTNC_MAX_RANK];
   const char *row_axis; /* makes it a matrix */
   DtypeSet dtypes;
@@ -48,6 +48,13 @@ attnc_status problem_add_own(Problem *problem, const Request *request, attnc_err
 
 /* Both extents must be axes of tensors already added. */
 void problem_add_ratio(Problem *problem, const char *larger, const char *smaller, int factor);
+void problem_add_bound(Problem *problem, const char *larger, const char *smaller, const char *reason);
+
+attnc_status check_head_size(const char *field, int size, attnc_error *error);
+
+/* Refuses by name whatever is set in `rest`: the request's problem, with the op's own options made zero. The types,
+ * the operands, the heads, head_dim, the alignment promise and the hints belong to every op. */
+attnc_status refuse_other_options(const Request *request, attnc_problem rest, attnc_error *error);
 
 typedef struct {
   /* `problem` arrives with the fields that all ops share checked and filled in. */
@@ -56,6 +63,6 @@ typedef struct {
   void (*append_key)(const Problem *problem, Text *key);
 } Op;
 
-extern const Op attention_op;
+extern const Op attention_op, merge_op, quantise_op, append_op;
 
 #endif

@@ -2,6 +2,7 @@
 
 #include "lib/error.h"
 #include "lib/op.h"
+#include "lib/options.h"
 #include "lib/sized.h"
 
 #include <float.h>
@@ -10,8 +11,15 @@
 #include <stdio.h>
 #include <string.h>
 
-const char *const op_names[] = {[ATTNC_OP_ATTENTION] = "attention", NULL};
-static const Op *const ops[] = {[ATTNC_OP_ATTENTION] = &attention_op};
+const char *const op_names[] = {[ATTNC_OP_ATTENTION] = "attention",
+                                [ATTNC_OP_MERGE] = "merge",
+                                [ATTNC_OP_QUANTISE] = "quantise",
+                                [ATTNC_OP_APPEND] = "append",
+                                NULL};
+static const Op *const ops[] = {[ATTNC_OP_ATTENTION] = &attention_op,
+                                [ATTNC_OP_MERGE] = &merge_op,
+                                [ATTNC_OP_QUANTISE] = &quantise_op,
+                                [ATTNC_OP_APPEND] = &append_op};
 
 const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
 
@@ -105,6 +113,7 @@ static attnc_status read_request(const attnc_problem *given, const char *target,
   request->target = target;
   request->target_units = target_units[target_index(target)];
   TRY(check_word("op", problem->op, op_names, error));
+  TRY(check_word("rotary", problem->rotary, rotary_names, error));
   TRY(check_word("rounding", problem->rounding, rounding_names, error));
   TRY(check_dtype("the problem", problem->dtype, error));
   TRY(check_range("heads", problem->heads, MAX_EXTENT, error));
@@ -163,6 +172,8 @@ static Axis resolve_axis(Problem *problem, const char *name) {
     return (Axis){.size = problem->head_dim};
   if (!strcmp(name, "v_head_dim"))
     return (Axis){.size = problem->v_head_dim};
+  if (!strcmp(name, "rotary_pairs"))
+    return (Axis){.size = problem->rotary_dim / 2};
   if (!strcmp(name, "1"))
     return (Axis){.size = 1};
   if (!strcmp(name, "*"))
@@ -326,7 +337,43 @@ void problem_add_ratio(Problem *problem, const char *larger, const char *smaller
       (ExtentRatio){problem_extent(problem, larger), problem_extent(problem, smaller), factor};
 }
 
+void problem_add_bound(Problem *problem, const char *larger, const char *smaller, const char *reason) {
+  problem_add_ratio(problem, larger, smaller, 1);
+  problem->ratios[problem->ratio_count - 1].reason = reason;
+}
+
 /* ---- The whole problem ---- */
+
+attnc_status check_head_size(const char *field, int size, attnc_error *error) {
+  if (size >= 1 && size <= MAX_HEAD_SIZE)
+    return ATTNC_OK;
+  if (size == 0)
+    return fail(error, ATTNC_INVALID, "%s is not set, but must be from 1 to %d", field, MAX_HEAD_SIZE);
+  return fail(error, size < 0 ? ATTNC_INVALID : ATTNC_UNSUPPORTED, "%s is %d, but must be from 1 to %d", field, size,
+              MAX_HEAD_SIZE);
+}
+
+attnc_status refuse_other_options(const Request *request, attnc_problem rest, attnc_error *error) {
+  rest.struct_size = rest.operand_count = rest.op = rest.dtype = rest.head_dim = rest.unaligned = 0;
+  rest.batch = rest.seq_q = rest.seq_k = 0;
+  rest.kv_heads = rest.heads && rest.heads != rest.kv_heads ? rest.kv_heads : 0;
+  rest.heads = 0;
+  rest.operands = NULL;
+  size_t at = 0;
+  while (at < sizeof rest && !((const char *)&rest)[at])
+    at++;
+  const OptionSpec *owner = option_table;
+  for (const OptionSpec *spec = option_table; spec->key; spec++)
+    owner = spec->offset <= at && spec->offset > owner->offset ? spec : owner;
+  const char *op = op_names[request->problem.op];
+  if (at < sizeof rest)
+    return fail(error, ATTNC_INVALID, "%s is set, but does not apply to this %s", owner->key, op);
+  for (uint32_t i = 0; i < request->problem.operand_count; i++)
+    if (request->operands[i].kind != ATTNC_OPERAND_BUILT_IN)
+      return fail(error, ATTNC_INVALID, "%s has no tensor '%.100s', and no expression to use it", op,
+                  request->operands[i].name);
+  return ATTNC_OK;
+}
 
 attnc_status problem_resolve(const attnc_problem *given, const char *target, Problem *problem, attnc_error *error) {
   Request request;

@@ -11,6 +11,8 @@ enum { MAX_NAME = 64, MAX_TENSORS = 48, MAX_SCALARS = 32, MAX_EXTENTS = 32, MAX_
 
 enum { MAX_RULE = 4096 }; /* the bytes of a score or mask expression */
 
+enum { MAX_HEAD_SIZE = 512 };
+
 /* The largest extent. Kernels add a tile's size to an index, or two lengths, in 32 bits. */
 enum { MAX_EXTENT = (1 << 30) - 1 };
 
@@ -21,6 +23,7 @@ enum { ROW_ALIGNMENT = 16, MAX_ROW_STRIDE = 8 << 20 };
 extern const char *const target_names[];
 extern const char *const op_names[];
 extern const char *const rounding_names[];
+extern const char *const rotary_names[];
 
 /* Refuses a target that attnc has no code for. */
 attnc_status target_check(const char *target, attnc_error *error);
@@ -36,9 +39,10 @@ typedef struct {
 /* The size of an axis that may have any. */
 enum { ANY_SIZE = -1 };
 
-/* A launch's extents[larger] must be `factor` times its extents[smaller]. */
+/* A launch's extents[larger] must be `factor` times its extents[smaller]; or else, for a `reason`, no less. */
 typedef struct {
   int larger, smaller, factor;
+  const char *reason;
 } ExtentRatio;
 
 typedef struct {
@@ -74,6 +78,10 @@ typedef struct {
   bool causal, unaligned;
   int64_t batch, seq_q, seq_k; /* hints, or zero */
   SizeClass size_class;
+  attnc_rotary rotary;
+  int rotary_dim;
+  attnc_dtype narrow_dtype; /* what q, k or v of f32 is rounded to, if there is one */
+  int parts;                /* a hint, or zero */
   int tensor_count, scalar_count;
   TensorSpec tensors[MAX_TENSORS];
   ScalarSpec scalars[MAX_SCALARS];

@@ -82,11 +82,21 @@ static attnc_status bind_shape(Binder *binder, const TensorSpec *spec, const att
   return ATTNC_OK;
 }
 
-static attnc_status check_ratios(const Binder *binder) {
+static attnc_status check_ratios(Binder *binder) {
   const Problem *problem = binder->problem;
   for (const ExtentRatio *ratio = problem->ratios; ratio < problem->ratios + problem->ratio_count; ratio++) {
     int64_t larger = binder->bindings->extents[ratio->larger], smaller = binder->bindings->extents[ratio->smaller];
-    if (larger != UNKNOWN_SIZE && smaller != UNKNOWN_SIZE && larger != smaller * ratio->factor)
+    if (smaller == UNKNOWN_SIZE && larger != UNKNOWN_SIZE && !ratio->reason) { /* only an output has it */
+      smaller = binder->bindings->extents[ratio->smaller] = larger / ratio->factor;
+      binder->extent_source[ratio->smaller] = "the launch";
+    }
+    if (larger == UNKNOWN_SIZE || smaller == UNKNOWN_SIZE)
+      continue;
+    if (ratio->reason && larger < smaller)
+      return fail(binder->error, ATTNC_INVALID, "%s has %s = %" PRId64 " and %s has %s = %" PRId64 ", but %s",
+                  binder->extent_source[ratio->larger], problem->extents[ratio->larger], larger,
+                  binder->extent_source[ratio->smaller], problem->extents[ratio->smaller], smaller, ratio->reason);
+    if (!ratio->reason && larger != smaller * ratio->factor)
       return fail(binder->error, ATTNC_INVALID,
                   "%s has %s = %" PRId64 " and %s has %s = %" PRId64 ", but this plan is for a ratio of %d to 1",
                   binder->extent_source[ratio->larger], problem->extents[ratio->larger], larger,

@@ -1,5 +1,6 @@
 /* Forward attention with an online softmax: one workgroup takes a tile of queries through its visible key blocks. */
 #include "compiler/algorithms/blocks.h"
+#include "compiler/algorithms/rows.h"
 #include "compiler/ir/functions.h"
 #include "compiler/target.h"
 
@@ -123,6 +124,33 @@ static Val add_sink(const Forward *f, Val sinks, Val *top, Val *sum) {
   return fade;
 }
 
+static RowSet query_rows(const Forward *f, int columns) {
+  Rows queries = f->pairs.sides[QUERIES];
+  Val start_place = ir_sub(f->b, f->pairs.sides[KEYS].length, queries.length);
+  RowRange range = {f->pairs.batch, f->pairs.head, queries.start, queries.length, start_place};
+  return rows_in_range(f->b, &f->pairs.scalars, range, f->first_row, f->schedule.rows, columns);
+}
+
+static Val load_queries(const Forward *f) {
+  Val q = operand(f->op, 0), length = f->pairs.sides[QUERIES].length;
+  int columns = padded(columns_of(q));
+  if (is_step(definition(q))) {
+    RowSet rows = query_rows(f, columns);
+    return rows_read(&rows, q);
+  }
+  Val view = sequence_view(&f->pairs, tensor_of(f->b, q), QUERIES, f->pairs.head, NO_TILE, length);
+  return (f->schedule.shared_q ? t_fetch : t_load)(f->b, view, f->first_row, f->schedule.rows, columns);
+}
+
+static Val gate_output(const Forward *f, Val out) {
+  if (!has_later_steps(result(f->op, 0)))
+    return out;
+  RowSet rows = query_rows(f, f->value_width);
+  rows.column_step = columns_of(result(f->op, 0)) - f->value_width;
+  rows.first_column = f->part.ptr ? ir_times(f->b, f->part, rows.column_step) : NO_TILE;
+  return rows_finish(&rows, result(f->op, 0), out);
+}
+
 static void store_results(const Forward *f, Partial partial) {
   Builder *b = f->b;
   Rows queries = f->pairs.sides[QUERIES];
@@ -138,7 +166,7 @@ static void store_results(const Forward *f, Partial partial) {
   Val inverse = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, zero), zero, ir_div(b, ir_f32(b, 1), x[0])), sum);
   if (fade.ptr)
     inverse = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, zero), zero, ir_mul(b, x[0], x[1])), inverse, fade);
-  out = MAP(b, ir_mul(b, x[0], x[1]), out, inverse);
+  out = gate_output(f, MAP(b, ir_mul(b, x[0], x[1]), out, inverse));
   Val view = value_view(f, result(f->op, 0), QUERIES, f->pairs.head, queries.room);
   t_store(b, view, f->first_row, t_cast(b, out, element_of(view), text_attribute(f->op, "rounding"), false));
 
@@ -192,9 +220,7 @@ void build_forward(Builder *b, Op module, Op attention) {
   if (!has_region(attention, SCORE_REGION))
     split_scale(&f);
 
-  Val q_len = f.pairs.sides[QUERIES].length, kv_len = f.pairs.sides[KEYS].length;
-  Val queries = sequence_view(&f.pairs, tensor_of(b, operand(attention, 0)), QUERIES, f.pairs.head, NO_TILE, q_len);
-  Val q = (f.schedule.shared_q ? t_fetch : t_load)(b, queries, f.first_row, rows, padded(columns_of(queries)));
+  Val q = load_queries(&f), kv_len = f.pairs.sides[KEYS].length;
   Val keys = sequence_view(&f.pairs, tensor_of(b, operand(attention, 1)), KEYS, f.kv_head, NO_TILE, kv_len);
   Val values = value_view(&f, operand(attention, 2), KEYS, f.kv_head, kv_len);
   Partial partial = {t_fill(b, ir_f32(b, -FLT_MAX), rows, 1)}; /* finite, so that a row without keys gives no NaN */

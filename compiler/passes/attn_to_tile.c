@@ -1,13 +1,22 @@
 /* Replaces each graph by the kernels of its ops' algorithms. */
-#include "compiler/algorithms/algorithms.h"
+#include "compiler/algorithms/rows.h"
 #include "compiler/passes/passes.h"
+
+static const struct {
+  const char *op;
+  void (*build)(Builder *, Op module, Op op);
+} algorithms[] = {
+    {"attn.attention", build_forward}, {"attn.materialise", build_materialise},   {"attn.append", build_append},
+    {"attn.merge", build_merge},       {"attn.find_descale", build_find_descale},
+};
 
 void attn_to_tile(Builder *b, Op module) {
   Ops graphs = ir_find(b, module, "attn.graph");
   for (int i = 0; i < graphs.count; i++) {
     FOR_EACH_OP(op, body(graphs.at[i], 0))
-      if (op_is(op, "attn.attention"))
-        build_forward(b, module, op);
+      for (int j = 0; j < COUNT(algorithms); j++)
+        if (op_is(op, algorithms[j].op))
+          algorithms[j].build(b, module, op);
     mlirOperationDestroy(graphs.at[i]);
   }
 }

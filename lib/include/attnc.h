@@ -68,11 +68,15 @@ enum {
 ATTNC_API const char *attnc_dtype_name(attnc_dtype dtype);
 
 typedef int32_t attnc_op;
-enum { ATTNC_OP_ATTENTION = 0 };
+enum { ATTNC_OP_ATTENTION = 0, ATTNC_OP_MERGE = 1, ATTNC_OP_QUANTISE = 2, ATTNC_OP_APPEND = 3 };
 
 /* How f32 becomes bf16. */
 typedef int32_t attnc_rounding;
 enum { ATTNC_ROUND_NEAREST_EVEN = 0, ATTNC_ROUND_NEAREST_AWAY = 1, ATTNC_ROUND_TRUNCATE = 2 };
+
+/* Which columns rotary embedding pairs: i and i + rotary_dim / 2, or 2i and 2i + 1. */
+typedef int32_t attnc_rotary;
+enum { ATTNC_ROTARY_NONE = 0, ATTNC_ROTARY_HALVES = 1, ATTNC_ROTARY_INTERLEAVED = 2 };
 
 typedef int32_t attnc_operand_kind;
 enum {
@@ -120,6 +124,15 @@ typedef struct attnc_problem {
   double softcap;    /* scores become softcap x tanh(score / softcap); default: off */
   const char *score; /* an expression for a pair's new score, applied after softcap, ALiBi and bias */
   const char *mask;  /* an expression for whether a query sees a key; all the masks must agree that it does */
+  /* Steps that are fused into attention or append: see docs/row-ops.md. A launch may replace the three norm_ values. */
+  int32_t qk_rmsnorm;  /* RMS norm of q and k, with "q_norm_weight" and "k_norm_weight" */
+  int32_t norm_prefix; /* the first positions, which take "q_prefix_weight" and "k_prefix_weight" instead */
+  double norm_eps;     /* default: 1e-6 */
+  double norm_offset;  /* is added to each weight */
+  attnc_rotary rotary; /* turns q and k, after the norm, by "rotary_cos" and "rotary_sin" */
+  int32_t rotary_dim;  /* the first columns, which turn; default: head_dim */
+  int32_t out_gate;    /* multiplies the output by the sigmoid of "out_gate" */
+  int32_t parts;       /* nonzero makes a merge take any number of parts along one axis, and not two */
 } attnc_problem;
 
 /* ---- Problems from text ---- */

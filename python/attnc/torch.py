@@ -28,6 +28,10 @@ _MATRICES = {
     "q": ("head_dim", "heads", "seq_q", "batch"),
     "k": (None, "kv_heads", "seq_k"),
     "v": ("v_head_dim", "kv_heads"),
+    "x": ("head_dim", "heads"),
+    "k_new": ("head_dim",),
+    "out_a": ("head_dim",),
+    "out_parts": ("head_dim",),
 }
 _WORKSPACE_ALIGNMENT = 256
 _MAX_CALLS = 1024
@@ -76,8 +80,10 @@ def _implied_options(tensors: dict[str, torch.Tensor]) -> dict[str, Option]:
         if name in tensors:
             sizes = zip(keys, reversed(tensors[name].shape), strict=False)
             options |= {key: size for key, size in sizes if key and key not in options}
-    if "q" in tensors:
-        options["dtype"] = _dtype_name("q", tensors["q"].dtype)
+    if "rotary_cos" in tensors and tensors["rotary_cos"].ndim:
+        options["rotary_dim"] = 2 * tensors["rotary_cos"].shape[-1]
+    for name in tensors.keys() & {"q", "out_a", "out_parts"}:
+        options["dtype"] = _dtype_name(name, tensors[name].dtype)
     return options
 
 

@@ -1,6 +1,7 @@
 #include "tools/attnc/random.h"
 
 #include "lib/error.h"
+#include "tools/attnc/row_data.h"
 #include "tools/reference/evaluate.h"
 #include "tools/reference/parallel.h"
 
@@ -13,25 +14,14 @@
 
 enum { CHUNK = 4096 };
 
-/* One element to make. The workload's earlier tensors already have their data, and all have their shapes. */
-typedef struct {
-  const Workload *workload;
-  const HostTensor *tensor;
-  int64_t index;
-  uint64_t bits;
-  const Rule *fill;
-} Draw;
-
-typedef double Maker(const Draw *draw);
-
 /* Box and Muller's transform. */
-static double normal(const Draw *draw) {
+double random_normal_value(const Draw *draw) {
   float radius = (float)((draw->bits >> 32) + 1) * 0x1p-32F, turn = (float)(uint32_t)draw->bits * 0x1p-32F;
   return sqrtf(-2 * logf(radius)) * cosf(2 * (float)M_PI * turn);
 }
 
 /* Scores with a deviation of 3 let a few keys carry each row. With flat rows, averaging V would pass the check. */
-static double peaked_query(const Draw *draw) { return 3 * normal(draw); }
+static double peaked_query(const Draw *draw) { return 3 * random_normal_value(draw); }
 
 static double uniform(const Draw *draw) { return (double)(draw->bits >> 11) * 0x1p-53; }
 static double mostly_true(const Draw *draw) { return uniform(draw) < 0.75; }
@@ -45,7 +35,8 @@ static double rising(const Draw *draw) {
 static const HostTensor *side_tensor(const Draw *draw, const char *prefix) {
   char name[MAX_NAME];
   snprintf(name, sizeof name, "%s%c", prefix, draw->tensor->name[strlen(draw->tensor->name) - 1]);
-  return tensors_find(&draw->workload->tensors, name);
+  const HostTensor *found = tensors_find(&draw->workload->tensors, name);
+  return found || *prefix ? found : draw->workload->tensors.items; /* another op's rows come first */
 }
 
 /* Each inner offset lies within half the mean length of its even place. */
@@ -110,7 +101,7 @@ static void fill(const Workload *workload, HostTensor *tensor, Maker *make, int6
   parallel_for((tensor_elements(tensor) + CHUNK - 1) / CHUNK, fill_chunk, &filling);
 }
 
-void random_normal(HostTensor *tensor, int64_t seed) { fill(NULL, tensor, normal, seed, NULL); }
+void random_normal(HostTensor *tensor, int64_t seed) { fill(NULL, tensor, random_normal_value, seed, NULL); }
 
 attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t seed, attnc_error *error) {
   bool is_float = tensor->dtype != ATTNC_I32 && tensor->dtype != ATTNC_I64 && tensor->dtype != ATTNC_BOOL;
@@ -125,7 +116,8 @@ attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t 
     return ATTNC_OK;
   }
   bool is_own = problem_tensor(&workload->problem, tensor->name)->is_own;
-  Maker *make = is_float ? normal : tensor->dtype == ATTNC_BOOL ? mostly_true : is_own ? rising : NULL;
+  Maker *make = is_float ? random_normal_value : tensor->dtype == ATTNC_BOOL ? mostly_true : is_own ? rising : NULL;
+  make = !is_own && row_maker(tensor->name) ? row_maker(tensor->name) : make;
   for (size_t i = 0; i < COUNT_OF(MAKERS) && !is_own; i++)
     if (strcmp(MAKERS[i].tensor, tensor->name) == 0)
       make = MAKERS[i].make;

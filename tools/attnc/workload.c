@@ -4,6 +4,7 @@
 #include "lib/rule.h"
 #include "runtime/binding.h"
 #include "tools/attnc/random.h"
+#include "tools/attnc/row_data.h"
 #include "tools/attnc/safetensors.h"
 #include "tools/reference/reference.h"
 
@@ -12,16 +13,28 @@
 
 enum { DEFAULT_LENGTH = 512 };
 
-/* The keys that an input file sets, each from one axis of a tensor. Negative axes count from the end. */
+/* The keys that an input file sets, each from one axis of a tensor, counted from its end. */
+#define KEY(key, field, tensor, axis, ...) {key, tensor, axis, offsetof(attnc_problem, field), __VA_ARGS__}
 static const struct {
   const char *key, *tensor;
   int axis;
   size_t offset;
+  attnc_op op;
+  bool optional;
+  int factor; /* from the axis to the key; default: 1 */
 } KEYS_FROM_SHAPES[] = {
-    {"heads", "q", -2, offsetof(attnc_problem, heads)},
-    {"kv-heads", "k", -2, offsetof(attnc_problem, kv_heads)},
-    {"head-dim", "q", -1, offsetof(attnc_problem, head_dim)},
-    {"v-head-dim", "v", -1, offsetof(attnc_problem, v_head_dim)},
+    KEY("heads", heads, "q", -2, ATTNC_OP_ATTENTION),
+    KEY("kv-heads", kv_heads, "k", -2, ATTNC_OP_ATTENTION),
+    KEY("head-dim", head_dim, "q", -1, ATTNC_OP_ATTENTION),
+    KEY("v-head-dim", v_head_dim, "v", -1, ATTNC_OP_ATTENTION),
+    KEY("rotary-dim", rotary_dim, "rotary_cos", -1, ATTNC_OP_ATTENTION, true, 2),
+    KEY("head-dim", head_dim, "out_a", -1, ATTNC_OP_MERGE, true),
+    KEY("head-dim", head_dim, "out_parts", -1, ATTNC_OP_MERGE, true),
+    KEY("heads", heads, "x", -2, ATTNC_OP_QUANTISE),
+    KEY("head-dim", head_dim, "x", -1, ATTNC_OP_QUANTISE),
+    KEY("head-dim", head_dim, "k_new", -1, ATTNC_OP_APPEND),
+    KEY("v-head-dim", v_head_dim, "v_new", -1, ATTNC_OP_APPEND),
+    KEY("rotary-dim", rotary_dim, "rotary_cos", -1, ATTNC_OP_APPEND, true, 2),
 };
 
 /* The size of each extent that a problem's tensors name. */
@@ -103,8 +116,10 @@ attnc_status workload_shape(const attnc_options *options, Sizes sizes, const cha
   TRY(problem_resolve(attnc_options_problem(options), target, problem, error));
   sizes = sizes_with_defaults(sizes, problem);
   Bindings bindings = {0};
-  for (int i = 0; i < problem->extent_count; i++)
-    bindings.extents[i] = size_of_extent(&sizes, problem->extents[i]);
+  for (int i = 0; i < problem->extent_count; i++) {
+    int64_t size = size_of_extent(&sizes, problem->extents[i]);
+    bindings.extents[i] = size == UNKNOWN_SIZE ? row_extent(&sizes, problem, problem->extents[i]) : size;
+  }
   for (int i = 0; i < problem->tensor_count; i++)
     TRY(add_shape(workload, &problem->tensors[i], &bindings, &sizes, error));
   workload->options = options;
@@ -119,12 +134,15 @@ attnc_status workload_shape(const attnc_options *options, Sizes sizes, const cha
 static attnc_status adopt_sizes(const TensorSet *files, attnc_problem *problem, attnc_error *error) {
   for (size_t i = 0; i < COUNT_OF(KEYS_FROM_SHAPES); i++) {
     const HostTensor *tensor = tensors_find(files, KEYS_FROM_SHAPES[i].tensor);
+    if (KEYS_FROM_SHAPES[i].op != problem->op || (KEYS_FROM_SHAPES[i].optional && (!tensor || !tensor->rank)))
+      continue;
     if (!tensor)
       return fail(error, ATTNC_INVALID, "the input has no tensor named %s", KEYS_FROM_SHAPES[i].tensor);
-    if (tensor->rank < 3)
+    if (tensor->rank < 3 && !KEYS_FROM_SHAPES[i].optional)
       return fail(error, ATTNC_INVALID, "%s has %d axes, and needs [batch, length, heads, head size]", tensor->name,
                   tensor->rank);
     int64_t size = tensor->shape[tensor->rank + KEYS_FROM_SHAPES[i].axis];
+    size *= KEYS_FROM_SHAPES[i].factor ? KEYS_FROM_SHAPES[i].factor : 1;
     int32_t *field = (int32_t *)((char *)problem + KEYS_FROM_SHAPES[i].offset);
     if (size < 1 || size > MAX_EXTENT)
       return fail(error, ATTNC_INVALID, "the shape of %s gives %s %lld, which must be from 1 to %d", tensor->name,
@@ -173,9 +191,10 @@ static attnc_status adopt_types(TensorSet *files, attnc_options *options, attnc_
   for (const HostTensor *tensor = files->items; tensor < files->items + files->count; tensor++)
     TRY(adopt_operand(tensor, options, error));
   /* The outputs follow the first of these that is 16 bits wide. */
-  static const char *const LEADERS[] = {"q", "v"};
+  static const char *const LEADERS[] = {"q", "v", "out_a", "out_parts"};
   for (size_t i = 0; i < COUNT_OF(LEADERS) && !options->problem.dtype; i++) {
-    attnc_dtype dtype = tensors_find(files, LEADERS[i])->dtype;
+    const HostTensor *leader = tensors_find(files, LEADERS[i]);
+    attnc_dtype dtype = leader ? leader->dtype : ATTNC_DTYPE_DEFAULT;
     options->problem.dtype = dtype == ATTNC_BF16 || dtype == ATTNC_FP16 ? dtype : ATTNC_DTYPE_DEFAULT;
   }
   return ATTNC_OK;
@@ -230,6 +249,7 @@ static attnc_status adopt_files(const Invocation *invocation, TensorSet *files, 
       TRY(add_shape(workload, &problem->tensors[i], &bindings, NULL, error));
     }
   }
+  TRY(check_row_indices(workload, error));
   return reference_check_inputs(problem, &workload->tensors, error);
 }
 
@@ -262,6 +282,7 @@ attnc_status workload_fill(Workload *workload, Purpose purpose, int64_t seed, at
     if (spec->is_updated && purpose == FOR_RESULTS)
       TRY(tensor_remember(tensor, error));
   }
+  TRY(check_row_indices(workload, error));
   return reference_check_inputs(&workload->problem, &workload->tensors, error);
 }
 

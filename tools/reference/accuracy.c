@@ -13,7 +13,7 @@ static const struct {
     [LIMIT_GATED_DELTA] = {5e-3, 1.2e-2, 1.2e-2},
 };
 
-static double limit_of_type(attnc_dtype dtype, attnc_rounding rounding, LimitKind kind) {
+double dtype_limit(attnc_dtype dtype, attnc_rounding rounding, LimitKind kind) {
   switch (dtype) {
   case ATTNC_FP16: return LIMITS[kind].fp16;
   case ATTNC_BF16: return rounding == ATTNC_ROUND_TRUNCATE ? LIMITS[kind].bf16_truncating : LIMITS[kind].bf16;
@@ -24,10 +24,10 @@ static double limit_of_type(attnc_dtype dtype, attnc_rounding rounding, LimitKin
 }
 
 double accuracy_limit(const Problem *problem, LimitKind kind) {
-  double limit = 0;
+  double limit = dtype_limit(problem->narrow_dtype, problem->rounding, kind);
   for (int i = 0; i < problem->tensor_count; i++)
-    if (problem->tensors[i].is_matrix)
-      limit = fmax(limit, limit_of_type(problem->tensors[i].dtype, problem->rounding, kind));
+    if (problem->tensors[i].is_matrix && problem->tensors[i].rank > 2)
+      limit = fmax(limit, dtype_limit(problem->tensors[i].dtype, problem->rounding, kind));
   return limit;
 }
 
@@ -38,6 +38,8 @@ static double ratio(double distance, double size) {
 }
 
 static double row_norm(const Expected *expected, int64_t row) {
+  if (expected->rows[row].untouched)
+    return 0;
   const double *values = &expected->values[row * expected->width];
   double squares = 0;
   for (int64_t i = 0; i < expected->width; i++)

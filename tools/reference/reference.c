@@ -1,5 +1,7 @@
 #include "tools/reference/reference.h"
 
+#include "tools/reference/steps.h"
+
 #include <stdlib.h>
 
 static const struct {
@@ -7,7 +9,10 @@ static const struct {
   double (*flops)(const Problem *, const TensorSet *);
   attnc_status (*check)(const Problem *, const TensorSet *, attnc_error *); /* or NULL */
 } OPS[] = {
-    [ATTNC_OP_ATTENTION] = {attention_reference, attention_flops, attention_check},
+    [ATTNC_OP_ATTENTION] = {fused_attention_reference, attention_flops, attention_check},
+    [ATTNC_OP_MERGE] = {merge_reference, no_flops},
+    [ATTNC_OP_QUANTISE] = {quantise_reference, no_flops, quantise_check},
+    [ATTNC_OP_APPEND] = {append_reference, no_flops},
 };
 
 attnc_status reference_compute(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,

@@ -15,6 +15,7 @@ typedef struct {
   int64_t index;     /* in the output tensor, taken as a list of rows */
   double least_norm; /* a row that can cancel to nothing counts as at least this long */
   bool exact;        /* no rounding is involved, as in the zeros of a query that sees no key */
+  bool untouched;    /* a launch leaves it as it was, so it has no share in the tensor's norm */
 } ExpectedRow;
 
 /* The right values of some or all rows of one output. */
@@ -63,6 +64,9 @@ Verdict accuracy_judge(const Expected *expected, const HostTensor *result);
 /* ---- For the ops' references ---- */
 
 typedef enum { LIMIT_OUTPUT, LIMIT_GRADIENT, LIMIT_GATED_DELTA } LimitKind;
+
+/* Zero for f32. */
+double dtype_limit(attnc_dtype dtype, attnc_rounding rounding, LimitKind kind);
 
 /* The limit for the coarsest type among the problem's matrices. */
 double accuracy_limit(const Problem *problem, LimitKind kind);

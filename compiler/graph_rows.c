@@ -1,0 +1,153 @@
+/* The row-wise nodes of a problem's graph. */
+#include "compiler/graph.h"
+
+#include "compiler/ir/scalar.h"
+
+typedef struct {
+  Builder *b;
+  const Problem *problem;
+} Graph;
+
+/* Null if the problem has no such tensor. */
+static Val input(const Graph *g, const char *name) {
+  return built_in_tensor(g->problem, name) ? graph_input(g->b, g->problem, name) : (Val){0};
+}
+
+/* `side` is q, k or v. */
+static Val side_input(const Graph *g, const char *suffix, char side) {
+  return input(g, ir_format(g->b, "%c%s", side, suffix));
+}
+
+static Val scalar(Builder *b, Type type, const char *name) {
+  return VAL(b, "attn.scalar", type, ATTRS({"formula", attr_text(b, name)}));
+}
+
+static Type with_element(Builder *b, Val rows, Type element) {
+  int64_t *shape = NEW(b, int64_t, rank_of(rows));
+  for (int axis = 0; axis < rank_of(rows); axis++)
+    shape[axis] = mlirShapedTypeGetDimSize(type_of(rows), axis);
+  return mlirRankedTensorTypeGet(rank_of(rows), shape, element, (MlirAttribute){0});
+}
+
+/* Either may be null. */
+static Val place(Builder *b, Val rows, Val offsets, Val lengths) {
+  if (!offsets.ptr && !lengths.ptr)
+    return rows;
+  return VAL(b, "attn.place", type_of(rows), .in = (Val[]){rows, offsets.ptr ? offsets : lengths, lengths},
+             .in_count = offsets.ptr && lengths.ptr ? 3 : 2);
+}
+
+static Val normalise(const Graph *g, Val rows, char side) {
+  Builder *b = g->b;
+  Val in[6] = {rows, side_input(g, "_norm_weight", side)};
+  if (!in[1].ptr)
+    return rows;
+  in[2] = scalar(b, b->f32, "norm_eps");
+  in[3] = scalar(b, b->f32, "norm_offset");
+  in[4] = side_input(g, "_prefix_weight", side);
+  if (in[4].ptr)
+    in[5] = scalar(b, b->i32, "norm_prefix");
+  return VAL(b, "attn.rms_norm", type_of(rows), .in = in, .in_count = in[4].ptr ? 6 : 4);
+}
+
+static Val rotate(const Graph *g, Val rows, char side) {
+  if (!g->problem->rotary)
+    return rows;
+  Val cos = input(g, "rotary_cos"), sin = input(g, "rotary_sin"), positions = side_input(g, "_positions", side);
+  return VAL(g->b, "attn.rotary", type_of(rows), .in = (Val[]){rows, cos, sin, positions},
+             .in_count = positions.ptr ? 4 : 3,
+             ATTRS({"interleaved", attr_flag(g->b, g->problem->rotary == ATTNC_ROTARY_INTERLEAVED)}));
+}
+
+static Val embed(const Graph *g, Val rows, char side) { return rotate(g, normalise(g, rows, side), side); }
+
+static Val cast(Builder *b, Val rows, Type element) {
+  return same_type(element, element_of(rows)) ? rows : VAL(b, "attn.cast", with_element(b, rows, element), IN(rows));
+}
+
+static Val quantise(Builder *b, Val rows, Type fp8, Val descale, int group, bool per_page) {
+  return VAL(b, "attn.quantise", with_element(b, rows, fp8), IN(rows, descale),
+             ATTRS({"group", attr_i32(b, group)}, {"per_page", attr_flag(b, per_page)}));
+}
+
+static Type element_named(const Graph *g, const char *name) {
+  return mlirShapedTypeGetElementType(graph_type(g->b, g->problem, name));
+}
+
+/* ---- Append ---- */
+
+static Val for_cache(const Graph *g, Val rows, char side) {
+  Type element = element_named(g, (char[]){side, '\0'});
+  if (bits_of(element) > 8)
+    return cast(g->b, rows, element);
+  Val per_page = side_input(g, "_page_descale", side);
+  return quantise(g->b, rows, element, per_page.ptr ? per_page : side_input(g, "_descale", side), 1, per_page.ptr);
+}
+
+static Op append(const Graph *g, Val new_k, const char *by, Val index) {
+  Builder *b = g->b;
+  new_k = for_cache(g, embed(g, new_k, 'k'), 'k');
+  Val new_v = for_cache(g, input(g, "v_new"), 'v'), k = input(g, "k"), v = input(g, "v");
+  Op op = OP(b, "attn.append", .in = (Val[]){new_k, new_v, k, v, index}, .in_count = index.ptr ? 5 : 4,
+             OUT(type_of(k), type_of(v)),
+             ATTRS({"by", attr_text(b, by)}, {"aligned", attribute(definition(k), "aligned")}));
+  graph_output(b, g->problem, "k", result(op, 0));
+  graph_output(b, g->problem, "v", result(op, 1));
+  return op;
+}
+
+void build_append_graph(Builder *b, const Problem *problem) {
+  Graph g = {b, problem};
+  Val new_k = input(&g, "k_new");
+  append(&g, new_k, "slots", input(&g, "slots"));
+}
+
+/* ---- Around attention ---- */
+
+static Val narrow(const Graph *g, Val rows) {
+  return mlirTypeIsAF32(element_of(rows)) ? cast(g->b, rows, graph_element(g->b, g->problem->narrow_dtype)) : rows;
+}
+
+Factors build_factors(Builder *b, const Problem *problem) {
+  Graph g = {b, problem};
+  Factors factors = {narrow(&g, embed(&g, input(&g, "q"), 'q')), input(&g, "k")};
+  if (built_in_tensor(problem, "k_prefix_weight") || (problem->rotary && !built_in_tensor(problem, "k_positions")))
+    factors.k = place(b, factors.k, input(&g, "cu_seqlens_k"), (Val){0});
+  factors.k = narrow(&g, embed(&g, factors.k, 'k'));
+  factors.v = narrow(&g, input(&g, "v"));
+  return factors;
+}
+
+Val build_gate(Builder *b, const Problem *problem, Val out) {
+  Val gate = input(&(Graph){b, problem}, "out_gate");
+  return gate.ptr ? VAL(b, "attn.gate", type_of(out), IN(out, gate)) : out;
+}
+
+/* ---- Merge and quantise ---- */
+
+void build_merge_graph(Builder *b, const Problem *problem) {
+  Val parts[4];
+  int count = 0;
+  for (int i = 0; i < problem->tensor_count; i++)
+    if (!problem->tensors[i].is_output)
+      parts[count++] = graph_input(b, problem, problem->tensors[i].name);
+  Op merge = OP(b, "attn.merge", .in = parts, .in_count = count,
+                OUT(graph_type(b, problem, "out"), graph_type(b, problem, "lse")),
+                ATTRS({"rounding", attr_text(b, rounding_names[problem->rounding])}));
+  graph_output(b, problem, "out", result(merge, 0));
+  graph_output(b, problem, "lse", result(merge, 1));
+}
+
+void build_quantise_graph(Builder *b, const Problem *problem) {
+  Graph g = {b, problem};
+  int group = problem->heads / problem->kv_heads;
+  Type fp8 = element_named(&g, "out");
+  Val rows = input(&g, "x"), descale = input(&g, "fixed_descale");
+  rows = place(b, rows, input(&g, "cu_seqlens_q"), (Val){0});
+  if (!descale.ptr) {
+    descale = VAL(b, "attn.find_descale", graph_type(b, problem, "descale"), IN(rows),
+                  ATTRS({"group", attr_i32(b, group)}, {"fp8", mlirTypeAttrGet(fp8)}));
+    graph_output(b, problem, "descale", descale);
+  }
+  graph_output(b, problem, "out", quantise(b, rows, fp8, descale, group, false));
+}

@@ -1,0 +1,62 @@
+/* Decides which kernel runs each row-wise step. A query is read once and an output written once, so their steps join
+ * the attention kernel. Keys and values are read again for every query tile, so theirs share one kernel before it. */
+#include "compiler/passes/passes.h"
+#include "dialect/rows.h"
+
+static void fuse_steps(Builder *b, Val value, const char *where) {
+  for (Op step = definition(value); is_step(step); step = definition(operand(step, 0)))
+    ir_set(step, "fused", attr_text(b, where));
+}
+
+/* Puts one attn.materialise before `user`, for those of its operands from `first` to `last` that steps make. */
+static void materialise(Builder *b, Op user, int first, int last) {
+  Val values[2];
+  Type types[2];
+  int count = 0;
+  bool aligned = true;
+  for (int i = first; i <= last; i++) {
+    Val value = operand(user, i);
+    if (!is_step(definition(value)))
+      continue;
+    fuse_steps(b, value, "rows");
+    aligned &= has(definition(before_steps(value)), "aligned");
+    types[count] = type_of(value);
+    values[count++] = value;
+  }
+  if (!count)
+    return;
+  ir_before(b, user);
+  Op stored = OP(b, "attn.materialise", .in = values, .in_count = count, .out = types, .out_count = count,
+                 ATTRS({"aligned", attr_flag(b, aligned)}));
+  for (int i = last; i >= first; i--)
+    if (is_step(definition(operand(user, i))))
+      mlirOperationSetOperand(user, i, result(stored, --count));
+}
+
+static void fuse_output(Builder *b, Op output) {
+  Val value = operand(output, 0), source = before_steps(value);
+  if (!op_is(definition(source), "attn.attention")) {
+    materialise(b, output, 0, 0);
+    return;
+  }
+  for (Op step = definition(value); is_step(step); step = definition(operand(step, 0)))
+    if (!op_is(step, "attn.gate") || mlirOpOperandGetNextUse(mlirValueGetFirstUse(operand(step, 0))).ptr)
+      ir_fail(b, "only a gate can follow attention, and nothing else may use what it gates");
+  fuse_steps(b, value, "output");
+}
+
+void fuse_graphs(Builder *b, Op module) {
+  Ops ops = ir_find(b, module, NULL);
+  for (int i = 0; i < ops.count; i++) {
+    Op op = ops.at[i];
+    if (op_is(op, "attn.attention")) {
+      fuse_steps(b, operand(op, 0), "query");
+      materialise(b, op, 1, 2);
+    } else if (op_is(op, "attn.append") || op_is(op, "attn.find_descale")) {
+      for (int j = 0; j < operand_count(op); j++)
+        fuse_steps(b, operand(op, j), "rows");
+    } else if (op_is(op, "attn.output")) {
+      fuse_output(b, op);
+    }
+  }
+}

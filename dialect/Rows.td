@@ -1,0 +1,74 @@
+// The attn ops that work on rows. A row is one head of one token, in a tensor of [batch, length, heads, columns] or,
+// packed, of [tokens, heads, columns].
+
+// A step makes each row from the same row of its first operand. `attn-fuse` says where it runs: on the attention
+// kernel's "query" or "output", or among the "rows" of the op that stores it.
+class Attn_Step<string mnemonic, string text, dag more> : VerifiedOp<Attn_Dialect, mnemonic, [Pure]> {
+  let summary = text;
+  let arguments = !con((ins AnyRankedTensor:$rows), more, (ins OptionalAttr<StrAttr>:$fused));
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Attn_PlaceOp : Attn_Step<"place", "Says where each row stands in its sequence", (ins Variadic<AnyRankedTensor>:$bounds)> {
+  let description = [{
+    Packed rows take their sequences' offsets [batch + 1] first. A further tensor of lengths [batch] makes each
+    sequence's rows the last of that many. Without this op a row's place is its token's index, or for a query `q_pos`.
+  }];
+}
+
+def Attn_RmsNormOp : Attn_Step<"rms_norm", "rows / sqrt(mean of squares + epsilon) x (weight + offset)",
+    (ins AnyRankedTensor:$weight, F32:$epsilon, F32:$offset, Variadic<AnyType>:$prefix)> {
+  let description = [{ `prefix` is empty, or a second weight and the i32 count of places that take it instead. }];
+}
+
+def Attn_RotaryOp : Attn_Step<"rotary", "Turns pairs of columns by the angles of the row's position",
+    (ins AnyRankedTensor:$cos, AnyRankedTensor:$sin, Optional<AnyRankedTensor>:$positions, UnitAttr:$interleaved)> {
+  let description = [{
+    The tables are [positions, pairs]. Pair i is columns i and i + pairs, or if `interleaved` 2i and 2i + 1. The position
+    is the row's place unless `positions` has one for each token. A row whose position the tables lack stays as it is.
+  }];
+}
+
+def Attn_GateOp : Attn_Step<"gate", "rows x sigmoid(gate)", (ins AnyRankedTensor:$gate)>;
+
+def Attn_CastOp : Attn_Step<"cast", "Rounds to another floating-point type", (ins)>;
+
+def Attn_QuantiseOp : Attn_Step<"quantise", "rows / descale in FP8, saturating",
+    (ins AnyRankedTensor:$descale, ConfinedAttr<I32Attr, [IntPositive]>:$group, UnitAttr:$per_page)> {
+  let description = [{ `descale` is [1] or [batch, heads / group]. With `per_page` its rows are an append's pages. }];
+}
+
+class Attn_RowKernel<string mnemonic, string text> : VerifiedOp<Attn_Dialect, mnemonic, [Pure]> {
+  let summary = text;
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+def Attn_MaterialiseOp : Attn_RowKernel<"materialise", "Stores the results of steps, all in one kernel"> {
+  let description = [{ A result that is no output of the graph lies in the workspace. }];
+  let arguments = (ins Variadic<AnyRankedTensor>:$values, UnitAttr:$aligned);
+}
+
+def Attn_AppendOp : Attn_RowKernel<"append", "Writes new rows into two caches, and gives the caches"> {
+  let description = [{
+    A cache is [pages, page size, heads, columns]. `by` says where a token goes: "slots" has one for each token,
+    counted through the pages; "table" lists each sequence's pages; "place" needs no `index`, as each sequence has one
+    page. A token that would land outside the caches is skipped.
+  }];
+  let arguments = (ins AnyRankedTensor:$new_k, AnyRankedTensor:$new_v, AnyRankedTensor:$k, AnyRankedTensor:$v,
+                       Optional<AnyRankedTensor>:$index, StrAttr:$by, UnitAttr:$aligned);
+}
+
+def Attn_FindDescaleOp : Attn_RowKernel<"find_descale", "The descale that takes the largest finite value to FP8's"> {
+  let description = [{ The result is as `attn.quantise` takes it. It is 1 where all values are zero. }];
+  let arguments = (ins AnyRankedTensor:$rows, ConfinedAttr<I32Attr, [IntPositive]>:$group, TypeAttr:$fp8);
+}
+
+def Attn_MergeOp : Attn_RowKernel<"merge", "The output and LSE of attention over all keys, from those over parts"> {
+  let description = [{
+    The operands are an output and an LSE for each part, or one such pair with the parts along a first axis. A part
+    whose LSE is infinite counts for nothing, whatever its output holds.
+  }];
+  let arguments = (ins Variadic<AnyRankedTensor>:$parts, StrAttr:$rounding);
+}

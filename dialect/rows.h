@@ -1,0 +1,27 @@
+/* Reading the ops of Rows.td. */
+#ifndef ATTNC_DIALECT_ROWS_H
+#define ATTNC_DIALECT_ROWS_H
+
+#include "dialect/query.h"
+
+static inline bool is_step(Op op) {
+  return op_is(op, "attn.place") || op_is(op, "attn.rms_norm") || op_is(op, "attn.rotary") || op_is(op, "attn.gate") ||
+         op_is(op, "attn.cast") || op_is(op, "attn.quantise");
+}
+
+/* The nearest step of that name on the way to `value`, or null. */
+static inline Op find_step(Val value, const char *name) {
+  Op op = definition(value);
+  while (is_step(op) && !op_is(op, name))
+    op = definition(operand(op, 0));
+  return is_step(op) ? op : (Op){0};
+}
+
+/* The value that the steps on the way to `value` start from. */
+static inline Val before_steps(Val value) {
+  return is_step(definition(value)) ? before_steps(operand(definition(value), 0)) : value;
+}
+
+static inline bool is_packed_rows(Val value) { return rank_of(value) == 3; }
+
+#endif

@@ -1,0 +1,207 @@
+/* Merge, quantise and append in fp64. They are cheap, so every row is checked. */
+#include "lib/dtype.h"
+#include "lib/error.h"
+#include "tools/reference/steps.h"
+
+#include <float.h>
+#include <math.h>
+
+/* For results that only f32 arithmetic parts from the reference. */
+static const double F32_LIMIT = 1e-5;
+
+double no_flops(const Problem *problem, const TensorSet *tensors) {
+  (void)problem, (void)tensors;
+  return 0;
+}
+
+/* All the rows of an output, as zeros. NULL if memory ran out. */
+static Expected *expect_whole(Expectation *expectation, const HostTensor *output, Measure measure, double limit) {
+  int64_t width = measure == MEASURE_LSE ? 1 : width_of(output), rows = width ? tensor_elements(output) / width : 0;
+  Expected *expected = expectation_add(expectation, (Expected){output->name, measure, limit, rows, width ? width : 1});
+  for (int64_t row = 0; expected && row < rows; row++)
+    expected->rows[row].index = row;
+  return expected;
+}
+
+static double output_limit(const Problem *problem, const HostTensor *output) {
+  return fmax(dtype_limit(output->dtype, problem->rounding, LIMIT_OUTPUT), F32_LIMIT);
+}
+
+/* ---- Merge ---- */
+
+/* Where a part's output and LSE start, as flat indices. */
+typedef struct {
+  const HostTensor *out, *lse;
+  int64_t first_row;
+} Part;
+
+static Part part_at(const TensorSet *tensors, int64_t index, int64_t rows) {
+  if (tensors_find(tensors, "out_parts"))
+    return (Part){tensors_find(tensors, "out_parts"), tensors_find(tensors, "lse_parts"), index * rows};
+  return (Part){tensors_find(tensors, index ? "out_b" : "out_a"), tensors_find(tensors, index ? "lse_b" : "lse_a")};
+}
+
+static double part_lse(Part part, int64_t index) {
+  double lse = element_of(part.lse, part.first_row + index);
+  return lse == INFINITY ? -INFINITY : lse;
+}
+
+static void merge_row(const TensorSet *tensors, int64_t row, int64_t lse_at, Expected *out, Expected *lse) {
+  const HostTensor *stacked = tensors_find(tensors, "out_parts");
+  int64_t parts = stacked ? stacked->shape[0] : 2;
+  double top = -DBL_MAX, sum = 0, *merged = &out->values[row * out->width];
+  for (int64_t i = 0; i < parts; i++)
+    top = fmax(top, part_lse(part_at(tensors, i, out->row_count), lse_at));
+  for (int64_t i = 0; i < parts; i++) {
+    Part part = part_at(tensors, i, out->row_count);
+    double weight = exp(part_lse(part, lse_at) - top);
+    sum += weight;
+    for (int64_t d = 0; weight != 0 && d < out->width; d++)
+      merged[d] += weight * element_of(part.out, (part.first_row + row) * out->width + d);
+  }
+  for (int64_t d = 0; sum != 0 && d < out->width; d++)
+    merged[d] /= sum;
+  out->rows[row].exact = sum == 0;
+  lse->values[lse_at] = top + log(sum);
+}
+
+attnc_status merge_reference(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
+                             attnc_error *error) {
+  (void)rows;
+  const HostTensor *result = tensors_find(tensors, "out");
+  Expected *out = expect_whole(expectation, result, MEASURE_ROWS, output_limit(problem, result));
+  Expected *lse = expect_whole(expectation, tensors_find(tensors, "lse"), MEASURE_LSE, 1);
+  if (!out || !lse)
+    return out_of_memory(error);
+  int64_t length = result->shape[result->rank - 3], heads = result->shape[result->rank - 2];
+  for (int64_t row = 0; row < out->row_count; row++) {
+    int64_t head = row % heads, token = row / heads % length, sample = row / heads / length;
+    merge_row(tensors, row, (sample * heads + head) * length + token, out, lse);
+  }
+  return ATTNC_OK;
+}
+
+/* ---- Quantise ---- */
+
+static void quantise_values(attnc_dtype fp8, double descale, double *values, int64_t count) {
+  for (int64_t d = 0; d < count; d++)
+    values[d] = descale == 0 ? 0 : values[d] / descale;
+  round_values(fp8, values, count);
+}
+
+/* Which descale a row of x has, or -1 if it is in no sequence. */
+static int64_t descale_index(const TensorSet *tensors, const HostTensor *descale, int64_t row) {
+  const HostTensor *x = tensors_find(tensors, "x"), *offsets = tensors_find(tensors, "cu_seqlens_q");
+  if (descale->rank == 1)
+    return 0;
+  int64_t heads = x->shape[x->rank - 2], token = row / heads, sample = offsets ? -1 : token / x->shape[1];
+  while (offsets && sample + 1 < offsets->shape[0] && element_of(offsets, sample + 1) <= (double)token)
+    sample++;
+  bool inside = sample >= 0 && sample < descale->shape[0];
+  return inside ? sample * descale->shape[1] + row % heads / (heads / descale->shape[1]) : -1;
+}
+
+static void find_descales(const TensorSet *tensors, const HostTensor *descale, attnc_dtype fp8, double *descales) {
+  const HostTensor *x = tensors_find(tensors, "x");
+  int64_t width = width_of(x);
+  for (int64_t row = 0; row < tensor_elements(x) / width; row++) {
+    int64_t index = descale_index(tensors, descale, row);
+    for (int64_t d = 0; index >= 0 && d < width; d++) {
+      double size = fabs(element_of(x, row * width + d));
+      descales[index] = isfinite(size) ? fmax(descales[index], size) : descales[index];
+    }
+  }
+  double largest = INFINITY;
+  round_values(fp8, &largest, 1);
+  for (int64_t i = 0; i < tensor_elements(descale); i++)
+    descales[i] = descales[i] == 0 ? 1 : fmax(descales[i] / largest, FLT_MIN);
+}
+
+attnc_status quantise_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                Expectation *expectation, attnc_error *error) {
+  (void)rows;
+  const HostTensor *result = tensors_find(tensors, "out"), *fixed = tensors_find(tensors, "fixed_descale");
+  const HostTensor *descale = fixed ? fixed : tensors_find(tensors, "descale");
+  Expected *out = expect_whole(expectation, result, MEASURE_ROWS, output_limit(problem, result));
+  Expected *found = fixed ? NULL : expect_whole(expectation, descale, MEASURE_ROWS, F32_LIMIT);
+  if (!out || (!fixed && !found))
+    return out_of_memory(error);
+  if (found)
+    find_descales(tensors, descale, result->dtype, found->values);
+  tensor_load(tensors_find(tensors, "x"), 0, out->row_count * out->width, out->values);
+  for (int64_t row = 0; row < out->row_count; row++) {
+    int64_t index = descale_index(tensors, descale, row);
+    double divisor = index < 0 ? 0 : found ? found->values[index] : element_of(descale, index);
+    quantise_values(result->dtype, divisor, &out->values[row * out->width], out->width);
+  }
+  return ATTNC_OK;
+}
+
+attnc_status quantise_check(const Problem *problem, const TensorSet *tensors, attnc_error *error) {
+  (void)problem;
+  const HostTensor *offsets = tensors_find(tensors, "cu_seqlens_q");
+  double least = 0, rows = (double)tensors_find(tensors, "x")->shape[0];
+  for (int64_t i = 0; offsets && i < offsets->shape[0]; least = element_of(offsets, i++))
+    if (element_of(offsets, i) < least || element_of(offsets, i) > rows)
+      return fail(error, ATTNC_INVALID, "element %lld of cu_seqlens_q is %.0f, but must be from %.0f to x's %.0f rows",
+                  (long long)i, element_of(offsets, i), least, rows);
+  return ATTNC_OK;
+}
+
+/* ---- Append ---- */
+
+/* Where a new token goes. */
+typedef struct {
+  int64_t slot; /* counted through the pages; negative for nowhere */
+  int64_t sample, place;
+} Destination;
+
+static double descale_at(const Problem *problem, const TensorSet *tensors, char side, int64_t page, int64_t sample,
+                         int64_t head) {
+  const HostTensor *per_page = side_tensor(problem, tensors, side, "_page_descale");
+  const HostTensor *descale = per_page ? per_page : side_tensor(problem, tensors, side, "_descale");
+  return element_of(descale, descale->rank == 1 ? 0 : (per_page ? page : sample) * descale->shape[1] + head);
+}
+
+/* The rows that no token goes to must keep their values. They also count as no row for the error of the others. */
+static attnc_status expect_cache(const Problem *problem, const TensorSet *tensors, char side,
+                                 Destination (*destination)(const Problem *, const TensorSet *, int64_t token),
+                                 Expectation *expectation, attnc_error *error) {
+  const HostTensor *cache = side_tensor(problem, tensors, side, ""),
+                   *new_rows = side_tensor(problem, tensors, side, "_new");
+  Expected *expected = expect_whole(expectation, cache, MEASURE_ROWS, output_limit(problem, cache));
+  if (!expected)
+    return out_of_memory(error);
+  HostTensor before = tensor_before(cache);
+  tensor_load(&before, 0, tensor_elements(cache), expected->values);
+  for (int64_t row = 0; row < expected->row_count; row++)
+    expected->rows[row].exact = expected->rows[row].untouched = true;
+  int64_t heads = cache->shape[2], width = expected->width;
+  for (int64_t row = 0; row < tensor_elements(new_rows) / width; row++) {
+    Destination to = destination(problem, tensors, row / heads);
+    if (to.slot < 0 || to.slot >= cache->shape[0] * cache->shape[1])
+      continue;
+    int64_t at = to.slot * heads + row % heads;
+    double *values = &expected->values[at * width];
+    expected->rows[at] = (ExpectedRow){at};
+    embed_row(problem, tensors, side, new_rows, row, to.place, values);
+    if (FP8_TYPES & DTYPE_BIT(cache->dtype))
+      quantise_values(cache->dtype,
+                      descale_at(problem, tensors, side, to.slot / cache->shape[1], to.sample, row % heads), values,
+                      width);
+    round_values(cache->dtype, values, width);
+  }
+  return ATTNC_OK;
+}
+
+static Destination given_slot(const Problem *problem, const TensorSet *tensors, int64_t token) {
+  (void)problem;
+  return (Destination){(int64_t)fmax(fmin(element_of(tensors_find(tensors, "slots"), token), 0x1p62), -1)};
+}
+
+attnc_status append_reference(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
+                              attnc_error *error) {
+  (void)rows;
+  TRY(expect_cache(problem, tensors, 'k', given_slot, expectation, error));
+  return expect_cache(problem, tensors, 'v', given_slot, expectation, error);
+}

@@ -1,0 +1,136 @@
+#include "tools/reference/steps.h"
+
+#include "lib/error.h"
+#include "lib/steps.h"
+#include "tools/reference/operands.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+const HostTensor *side_tensor(const Problem *problem, const TensorSet *tensors, char side, const char *suffix) {
+  char name[MAX_NAME];
+  snprintf(name, sizeof name, "%c%s", side, suffix);
+  return built_in_tensor(problem, name) ? tensors_find(tensors, name) : NULL;
+}
+
+double element_of(const HostTensor *tensor, int64_t index) {
+  double value;
+  tensor_load(tensor, index, 1, &value);
+  return value;
+}
+
+int64_t width_of(const HostTensor *tensor) { return tensor->shape[tensor->rank - 1]; }
+
+void round_values(attnc_dtype dtype, double *values, int64_t count) {
+  float storage;
+  HostTensor one = {.dtype = dtype, .data = &storage};
+  for (int64_t i = 0; i < count; i++) {
+    tensor_store(&one, 0, 1, &values[i]);
+    values[i] = element_of(&one, 0);
+  }
+}
+
+static void normalise(const Problem *problem, const HostTensor *weight, double *values) {
+  int width = problem->head_dim;
+  double squares = 0;
+  for (int d = 0; d < width; d++)
+    squares += values[d] * values[d];
+  double root = sqrt(squares / width + built_in_scalar(problem, "norm_eps")->real);
+  double offset = built_in_scalar(problem, "norm_offset")->real;
+  for (int d = 0; d < width; d++)
+    values[d] *= (element_of(weight, d) + offset) / root;
+}
+
+static void rotate(const Problem *problem, const TensorSet *tensors, double position, double *values) {
+  const HostTensor *cos_table = tensors_find(tensors, "rotary_cos"), *sin_table = tensors_find(tensors, "rotary_sin");
+  int pairs = problem->rotary_dim / 2;
+  bool interleaved = problem->rotary == ATTNC_ROTARY_INTERLEAVED;
+  for (int i = 0; position >= 0 && position < (double)cos_table->shape[0] && i < pairs; i++) {
+    int first = interleaved ? 2 * i : i, second = interleaved ? first + 1 : first + pairs;
+    int64_t at = (int64_t)position * pairs + i;
+    double c = element_of(cos_table, at), s = element_of(sin_table, at), x = values[first], y = values[second];
+    values[first] = x * c - y * s;
+    values[second] = y * c + x * s;
+  }
+}
+
+void embed_row(const Problem *problem, const TensorSet *tensors, char side, const HostTensor *source, int64_t row,
+               int64_t place, double *values) {
+  int64_t width = width_of(source), token = row / source->shape[source->rank - 2];
+  tensor_load(source, row * width, width, values);
+  const HostTensor *weight = side_tensor(problem, tensors, side, "_norm_weight");
+  const HostTensor *prefix_weight = side_tensor(problem, tensors, side, "_prefix_weight");
+  if (weight) {
+    bool in_prefix = prefix_weight && place < built_in_scalar(problem, "norm_prefix")->integer;
+    normalise(problem, in_prefix ? prefix_weight : weight, values);
+    round_values(source->dtype, values, width);
+  }
+  if (problem->rotary && side != 'v') {
+    const HostTensor *positions = side_tensor(problem, tensors, side, "_positions");
+    rotate(problem, tensors, positions ? element_of(positions, token) : (double)place, values);
+    round_values(source->dtype, values, width);
+  }
+}
+
+/* ---- Around attention ---- */
+
+/* Fills `factor` with what attention multiplies in place of q, k or v. Rows outside all sequences stay zero. */
+static attnc_status embed_factor(const Operands *operands, HostTensor *factor, attnc_error *error) {
+  const Problem *problem = operands->problem;
+  const TensorSet *tensors = operands->tensors;
+  const HostTensor *source = tensors_find(tensors, factor->name);
+  factor->dtype = factor_dtype(problem, factor->name);
+  TRY(tensor_allocate(factor, error));
+  int64_t heads = source->shape[source->rank - 2], width = width_of(source);
+  char side = *factor->name;
+  double values[MAX_HEAD_SIZE];
+  for (int64_t index = 0; index < operands->sequence_count; index++) {
+    Sequence sequence = sequence_at(operands, index);
+    int64_t length = side == 'q' ? sequence.q_len : sequence.kv_len;
+    int64_t first_row = (side == 'q' ? sequence.q_start : sequence.kv_start) * heads;
+    for (int64_t row = 0; row < length * heads; row++) {
+      embed_row(problem, tensors, side, source, first_row + row, sequence.kv_len - length + row / heads, values);
+      tensor_store(factor, (first_row + row) * width, width, values);
+    }
+  }
+  return ATTNC_OK;
+}
+
+static void apply_gate(const HostTensor *gate, Expected *out) {
+  for (int64_t row = 0; row < out->row_count; row++)
+    for (int64_t d = 0; d < out->width && !out->rows[row].exact; d++)
+      out->values[row * out->width + d] /= 1 + exp(-element_of(gate, out->rows[row].index * out->width + d));
+}
+
+static attnc_status embed_factors(const Problem *problem, const TensorSet *tensors, TensorSet *embedded,
+                                  attnc_error *error) {
+  Operands operands;
+  attnc_status status = operands_bind(problem, tensors, &operands, error);
+  for (const char *const *name = (const char *[]){"q", "k", "v", NULL}; *name && status == ATTNC_OK; name++) {
+    HostTensor *factor = (HostTensor *)tensors_find(embedded, *name);
+    if (factor->dtype == ATTNC_F32 || (has_norm_or_rotary(problem) && **name != 'v'))
+      status = embed_factor(&operands, factor, error);
+  }
+  operands_free(&operands);
+  return status;
+}
+
+attnc_status fused_attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                       Expectation *expectation, attnc_error *error) {
+  TensorSet embedded = *tensors;
+  attnc_status status = embed_factors(problem, tensors, &embedded, error);
+  if (status == ATTNC_OK)
+    status = attention_reference(problem, &embedded, rows, expectation, error);
+  for (int i = 0; i < embedded.count; i++)
+    if (embedded.items[i].data != tensors->items[i].data)
+      free(embedded.items[i].data);
+  for (Expected *expected = expectation->outputs;
+       status == ATTNC_OK && expected < expectation->outputs + expectation->count; expected++) {
+    expected->limit *= has_norm_or_rotary(problem) ? 2 : 1;
+    if (!strcmp(expected->name, "out") && built_in_tensor(problem, "out_gate"))
+      apply_gate(tensors_find(tensors, "out_gate"), expected);
+  }
+  return status;
+}

@@ -1,0 +1,35 @@
+/* The row-wise steps in fp64. Each rounds its result to its tensor's type. */
+#ifndef ATTNC_TOOLS_REFERENCE_STEPS_H
+#define ATTNC_TOOLS_REFERENCE_STEPS_H
+
+#include "tools/reference/reference.h"
+
+/* NULL unless the problem has that tensor of the op's: `side` is q, k or v, and goes before `suffix`. */
+const HostTensor *side_tensor(const Problem *problem, const TensorSet *tensors, char side, const char *suffix);
+
+double element_of(const HostTensor *tensor, int64_t index);
+int64_t width_of(const HostTensor *tensor);
+void round_values(attnc_dtype dtype, double *values, int64_t count);
+
+/* Row `row` of `source`, after the norm and rotary of side q or k. `place` is its token's in its sequence. */
+void embed_row(const Problem *problem, const TensorSet *tensors, char side, const HostTensor *source, int64_t row,
+               int64_t place, double *values);
+
+/* Attention with all that the problem puts around it. */
+attnc_status fused_attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                       Expectation *expectation, attnc_error *error);
+
+/* ---- row_ops.c ---- */
+
+attnc_status merge_reference(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
+                             attnc_error *error);
+attnc_status quantise_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                Expectation *expectation, attnc_error *error);
+attnc_status quantise_check(const Problem *problem, const TensorSet *tensors, attnc_error *error);
+attnc_status append_reference(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
+                              attnc_error *error);
+
+/* These ops only move memory. */
+double no_flops(const Problem *problem, const TensorSet *tensors);
+
+#endif
