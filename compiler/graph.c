@@ -82,10 +82,9 @@ void build_graph(Builder *b, Op module, const void *data) {
     ir_set(module, "attn.schedule", attr_text(b, request->schedule));
   ir_enter(b, ir_add_block(b, OP(b, "attn.graph", .regions = 1), 0, NULL, 0));
   static void (*const builders[])(Builder *, const Problem *) = {
-      [ATTNC_OP_ATTENTION] = build_attention,
-      [ATTNC_OP_MERGE] = build_merge_graph,
-      [ATTNC_OP_QUANTISE] = build_quantise_graph,
-      [ATTNC_OP_APPEND] = build_append_graph,
+      [ATTNC_OP_ATTENTION] = build_attention,           [ATTNC_OP_MERGE] = build_merge_graph,
+      [ATTNC_OP_QUANTISE] = build_quantise_graph,       [ATTNC_OP_APPEND] = build_append_graph,
+      [ATTNC_OP_GATED_DELTA] = build_gated_delta_graph, [ATTNC_OP_GATED_DELTA_SCAN] = build_gated_delta_graph,
   };
   builders[request->problem->op](b, request->problem);
 }

@@ -26,4 +26,8 @@ void build_merge_graph(Builder *b, const Problem *problem);
 void build_quantise_graph(Builder *b, const Problem *problem);
 void build_append_graph(Builder *b, const Problem *problem);
 
+/* ---- graph_gated_delta.c ---- */
+
+void build_gated_delta_graph(Builder *b, const Problem *problem);
+
 #endif

@@ -12,23 +12,24 @@ static const struct {
   size_t offset;
   int least, most;
 } keys[] = {
-    KEY(rows, 16, 256),    /* queries of one workgroup */
-    KEY(keys, 16, 256),    /* keys of one block */
-    KEY(waves, 1, 16),     /* waves or warps that compute */
-    KEY(mma, 16, 64),      /* rows of the matrix instruction */
-    KEY(lazy, 0, 8),       /* how many doublings a row's maximum may gain before the output is rescaled */
-    KEY(spread, 0, 64),    /* KV heads that consecutive workgroups take turns on */
-    KEY(buffers, 0, 8),    /* slots of each ring, unless the order's syncs decide that */
-    KEY(direct, 0, 1),     /* copy to shared memory without passing through registers, where possible */
-    KEY(shared_q, 0, 1),   /* keep the queries in shared memory */
-    KEY(lookahead, 0, 32), /* matrix instructions between a shared-memory read and its use */
-    KEY(keep_pace, 0, 1),  /* a wave lowers its priority as it nears the next sync, so that all arrive together */
-    KEY(stagger, 0, 1),    /* half of the waves run one sync behind the others */
-    KEY(resident, 0, 8),   /* what must fit at once, which bounds registers: waves on an AMD SIMD (by default 2),
-                              or workgroups on a Hopper multiprocessor (by default 1) */
-    KEY(turns, 0, 1),      /* groups of waves take turns on the matrix cores */
-    KEY(cluster, 0, 2),    /* workgroups that share each copy of a block, where they fetch the same ones */
-    KEY(balance, 0, 8),    /* for work items of falling cost: how many of the last rounds go by cost alone */
+    KEY(rows, 16, 256),     /* queries of one workgroup */
+    KEY(keys, 16, 256),     /* keys of one block */
+    KEY(waves, 1, 16),      /* waves or warps that compute */
+    KEY(mma, 16, 64),       /* rows of the matrix instruction */
+    KEY(lazy, 0, 8),        /* how many doublings a row's maximum may gain before the output is rescaled */
+    KEY(spread, 0, 64),     /* KV heads that consecutive workgroups take turns on */
+    KEY(buffers, 0, 8),     /* slots of each ring, unless the order's syncs decide that */
+    KEY(direct, 0, 1),      /* copy to shared memory without passing through registers, where possible */
+    KEY(shared_q, 0, 1),    /* keep the queries in shared memory */
+    KEY(lookahead, 0, 32),  /* matrix instructions between a shared-memory read and its use */
+    KEY(keep_pace, 0, 1),   /* a wave lowers its priority as it nears the next sync, so that all arrive together */
+    KEY(stagger, 0, 1),     /* half of the waves run one sync behind the others */
+    KEY(resident, 0, 8),    /* what must fit at once, which bounds registers: waves on an AMD SIMD (by default 2),
+                               or workgroups on a Hopper multiprocessor (by default 1) */
+    KEY(turns, 0, 1),       /* groups of waves take turns on the matrix cores */
+    KEY(cluster, 0, 2),     /* workgroups that share each copy of a block, where they fetch the same ones */
+    KEY(balance, 0, 8),     /* for work items of falling cost: how many of the last rounds go by cost alone */
+    KEY(segment, 0, 65536), /* the fewest tokens in each part of a split recurrence; zero for no splitting */
 };
 
 static int *value_of(const Schedule *schedule, int key) { return (int *)((char *)schedule + keys[key].offset); }

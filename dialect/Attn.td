@@ -75,3 +75,4 @@ def Attn_YieldOp : Op<Attn_Dialect, "yield", [Pure, Terminator]> {
 }
 
 include "Rows.td"
+include "GatedDelta.td"

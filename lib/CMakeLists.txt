@@ -17,6 +17,7 @@ add_library(attnc-frontend STATIC
   error.c
   expr.c
   formula.c
+  gated_delta.c
   options.c
   problem.c
   problem_file.c

@@ -125,6 +125,7 @@ static attnc_status resolve(const Request *request, Problem *problem, attnc_erro
   if (problem->heads % problem->kv_heads)
     return fail(error, ATTNC_INVALID, "heads is %d, but must be a multiple of kv_heads, which is %d", problem->heads,
                 problem->kv_heads);
+  TRY(refuse_delta_options(request, error));
   TRY(check_head_size("head_dim", problem->head_dim, error));
   TRY(check_head_size("v_head_dim", problem->v_head_dim, error));
   TRY(add_tensors_and_steps(problem, request, tensor_rows, error));

@@ -56,6 +56,9 @@ attnc_status check_head_size(const char *field, int size, attnc_error *error);
  * the operands, the heads, head_dim, the alignment promise and the hints belong to every op. */
 attnc_status refuse_other_options(const Request *request, attnc_problem rest, attnc_error *error);
 
+/* The same for the gated delta rule's options, which attention does not take. */
+attnc_status refuse_delta_options(const Request *request, attnc_error *error);
+
 typedef struct {
   /* `problem` arrives with the fields that all ops share checked and filled in. */
   attnc_status (*resolve)(const Request *request, Problem *problem, attnc_error *error);
@@ -63,6 +66,6 @@ typedef struct {
   void (*append_key)(const Problem *problem, Text *key);
 } Op;
 
-extern const Op attention_op, merge_op, quantise_op, append_op;
+extern const Op attention_op, merge_op, quantise_op, append_op, gated_delta_op, gated_delta_scan_op;
 
 #endif

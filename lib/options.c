@@ -145,6 +145,15 @@ static attnc_status set_fill(attnc_options *options, const OptionSpec *spec, con
   return ATTNC_OK;
 }
 
+static attnc_status set_pad_slot(attnc_options *options, const OptionSpec *spec, const char *value,
+                                 attnc_error *error) {
+  int64_t slot;
+  TRY(read_integer(spec, value, INT32_MIN, INT32_MAX, &slot, error));
+  options->problem.has_pad_slot = true;
+  options->problem.pad_slot = (int32_t)slot;
+  return ATTNC_OK;
+}
+
 /* The caller's own tensors have no usual type or rank, so they need all three parts. */
 static attnc_status set_operand(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
   bool is_own = !strcmp(spec->key, "tensor");
@@ -179,7 +188,8 @@ static attnc_status set_scalar(attnc_options *options, const OptionSpec *spec, c
 #define FIELD(name) offsetof(attnc_problem, name)
 
 const OptionSpec option_table[] = {
-    {"op", "OP", "what to compute: attention (default), merge, quantise or append", set_word, FIELD(op), op_names},
+    {"op", "OP", "what to compute: attention (default), gated-delta, gated-delta-scan, merge, quantise or append",
+     set_word, FIELD(op), op_names},
     {"dtype", "TYPE", "type of q, k, v and out: bf16 (default) or fp16", set_dtype, FIELD(dtype)},
     {"operand", "NAME[:TYPE[:RANK]]", "give one tensor a type of its own, as in out:f32, or turn an optional one on",
      set_operand, .repeats = true},
@@ -220,6 +230,14 @@ const OptionSpec option_table[] = {
     {"batch", "N", "batch size; to a plan it is only a hint", set_size, FIELD(batch)},
     {"seq-q", "N", "query length; to a plan it is only a hint", set_size, FIELD(seq_q)},
     {"seq-k", "N", "key length; to a plan it is only a hint", set_size, FIELD(seq_k)},
+    {"v-heads", "N", "gated delta: value heads, a multiple of heads (default: heads)", set_count, FIELD(v_heads)},
+    {"tiled-heads", NULL, "gated delta: value head h reads key head h % heads", set_switch, FIELD(tiled_heads)},
+    {"qk-l2norm", NULL, "gated delta: scale each row of q and k to unit length", set_switch, FIELD(qk_l2norm)},
+    {"beta-activation", "NAME", "gated delta: none (default), sigmoid or double-sigmoid", set_word,
+     FIELD(beta_activation), beta_activation_names},
+    {"state-v-first", NULL, "gated delta: states are V x K, and not K x V", set_switch, FIELD(state_v_first)},
+    {"g-base2", NULL, "gated delta scan: g is a log to base 2", set_switch, FIELD(g_base2)},
+    {"pad-slot", "N", "gated delta: a slot that marks padding, as negative ones do", set_pad_slot, FIELD(has_pad_slot)},
     {0},
 };
 _Static_assert(COUNT_OF(option_table) <= MAX_OPTIONS, "raise MAX_OPTIONS");

@@ -15,11 +15,13 @@ const char *const op_names[] = {[ATTNC_OP_ATTENTION] = "attention",
                                 [ATTNC_OP_MERGE] = "merge",
                                 [ATTNC_OP_QUANTISE] = "quantise",
                                 [ATTNC_OP_APPEND] = "append",
+                                [ATTNC_OP_GATED_DELTA] = "gated-delta",
+                                [ATTNC_OP_GATED_DELTA_SCAN] = "gated-delta-scan",
                                 NULL};
-static const Op *const ops[] = {[ATTNC_OP_ATTENTION] = &attention_op,
-                                [ATTNC_OP_MERGE] = &merge_op,
-                                [ATTNC_OP_QUANTISE] = &quantise_op,
-                                [ATTNC_OP_APPEND] = &append_op};
+static const Op *const ops[] = {
+    [ATTNC_OP_ATTENTION] = &attention_op,     [ATTNC_OP_MERGE] = &merge_op,
+    [ATTNC_OP_QUANTISE] = &quantise_op,       [ATTNC_OP_APPEND] = &append_op,
+    [ATTNC_OP_GATED_DELTA] = &gated_delta_op, [ATTNC_OP_GATED_DELTA_SCAN] = &gated_delta_scan_op};
 
 const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
 

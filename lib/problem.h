@@ -24,6 +24,7 @@ extern const char *const target_names[];
 extern const char *const op_names[];
 extern const char *const rounding_names[];
 extern const char *const rotary_names[];
+extern const char *const beta_activation_names[];
 
 /* Refuses a target that attnc has no code for. */
 attnc_status target_check(const char *target, attnc_error *error);
@@ -44,6 +45,13 @@ typedef struct {
   int larger, smaller, factor;
   const char *reason;
 } ExtentRatio;
+
+/* extents[count] must have room for extents[length] tokens in chunks of `size`. If no tensor gives it, it has room
+ * however they are divided among extents[sequences], unless that index is -1. */
+typedef struct {
+  int size; /* zero if the problem has no such extent */
+  int count, length, sequences;
+} ExtentChunks;
 
 typedef struct {
   char name[MAX_NAME];
@@ -71,6 +79,13 @@ typedef struct {
 /* A coarse class of the size hints. It picks a schedule and never changes a result. */
 typedef enum { SIZE_LONG, SIZE_SHORT } SizeClass;
 
+enum { SNAPSHOT_TOKENS = 64 }; /* between the snapshots of the gated delta rule's scan */
+
+typedef struct {
+  bool tiled_heads, qk_l2norm, state_v_first, g_base2;
+  attnc_beta_activation beta_activation;
+} DeltaOptions;
+
 typedef struct {
   attnc_op op;
   attnc_rounding rounding;
@@ -89,6 +104,9 @@ typedef struct {
   const char *extents[MAX_EXTENTS];
   ExtentRatio ratios[MAX_RATIOS];
   char score[MAX_RULE], mask[MAX_RULE]; /* the caller's expressions, or empty */
+  ExtentChunks chunks;
+  int v_heads; /* the gated delta rule's */
+  DeltaOptions delta;
 } Problem;
 
 /* Validates `given` for `target` and fills in its defaults. */

@@ -105,6 +105,23 @@ static attnc_status check_ratios(Binder *binder) {
   return ATTNC_OK;
 }
 
+attnc_status settle_chunks(const Problem *problem, Bindings *bindings, attnc_error *error) {
+  const ExtentChunks *chunks = &problem->chunks;
+  if (!chunks->size)
+    return ATTNC_OK;
+  int64_t *count = &bindings->extents[chunks->count], length = bindings->extents[chunks->length];
+  int64_t sequences = chunks->sequences < 0 ? 1 : bindings->extents[chunks->sequences];
+  if (length == UNKNOWN_SIZE || sequences == UNKNOWN_SIZE)
+    return ATTNC_OK;
+  int64_t starts = sequences < length ? sequences : length;
+  if (*count == UNKNOWN_SIZE)
+    *count = starts + (length - starts) / chunks->size;
+  if (chunks->sequences < 0 && *count * chunks->size < length)
+    return fail(error, ATTNC_INVALID, "%s is %" PRId64 ", which is too few for %" PRId64 " tokens at %d each",
+                problem->extents[chunks->count], *count, length, chunks->size);
+  return ATTNC_OK;
+}
+
 /* ---- Addresses and strides ---- */
 
 /* Also makes sure that no offset in bytes can overflow 64 bits, on the host or in a kernel. */
@@ -295,6 +312,7 @@ attnc_status bind_arguments(const Problem *problem, const attnc_args *args, Bind
   for (uint32_t i = 0; i < given.scalar_count; i++)
     TRY(bind_scalar(&binder, &given, i));
   TRY(check_ratios(&binder));
+  TRY(settle_chunks(problem, bindings, error));
   if (mode == BIND_SOME_SHAPES)
     return ATTNC_OK;
   TRY(settle_missing(&binder));

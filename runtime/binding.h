@@ -20,4 +20,7 @@ attnc_status bind_arguments(const Problem *problem, const attnc_args *args, Bind
 /* The size of an axis under those bindings, or UNKNOWN_SIZE. */
 int64_t axis_size(const Axis *axis, const Bindings *bindings);
 
+/* Checks the extent that counts chunks, or gives it its default. */
+attnc_status settle_chunks(const Problem *problem, Bindings *bindings, attnc_error *error);
+
 #endif

@@ -5,6 +5,7 @@
 #include "compiler/ir/tile.h"
 
 void build_forward(Builder *b, Op module, Op attention);
+void build_gated_delta(Builder *b, Op module, Op op); /* the rule, or its scan alone */
 
 /* ---- What they share ---- */
 

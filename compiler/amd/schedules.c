@@ -13,10 +13,30 @@
 #define TWO_SLOTS "order=qk@1,k.land@2,v.land,sync,k@3,v@1," SECOND_HALF
 #define STAGGERED "stagger=1 order=qk@1,k.land@3,v.land@1,sync,k@4,v@2," SECOND_HALF ",sync"
 
+#define DELTA_RULE "attn.gated_delta"
+#define DELTA_SCAN "attn.delta_scan"
+#define DELTA_BASE "rows=64 waves=4 mma=16 shared_q=1 lookahead=8 "
+#define DELTA_RULE_BASE DELTA_BASE "keys=32 segment=512 "
+#define DELTA_SCAN_BASE DELTA_BASE "keys=64 segment=1024 "
+#define DELTA_DECODE "rows=32 waves=2 resident=2"
+
+/* The update's factor lands at the second sync, which the output needs anyway. Through the registers, that leaves every
+ * ring one slot. */
+#define DELTA_START "order=share,inputs.land,y.land,sync,gates@1,y@1,inputs@1,"
+#define DELTA_OUTPUT "snapshot,recall,query,decay,residual,output,stash,z.land,"
+#define DELTA_STAGED "direct=0 " DELTA_START DELTA_OUTPUT "z@1,sync,update,store"
+#define DELTA_DIRECT "direct=1 " DELTA_START "z@1," DELTA_OUTPUT "sync,update,store"
+
 const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=32 " ONE_SLOT},
     {FORWARD, 129, 0, NULL, "resident=1"},
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
+    {DELTA_RULE, 0, 0, NULL, DELTA_RULE_BASE DELTA_STAGED},
+    {DELTA_RULE, 129, 0, NULL, "shared_q=0 resident=1"},
+    {DELTA_RULE, 0, 0, "short", DELTA_DECODE},
+    {DELTA_RULE, 129, 0, "short", "rows=16"},
+    {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
+    {DELTA_SCAN, 129, 0, NULL, "shared_q=0 resident=1"},
     {0},
 };
 
@@ -26,6 +46,14 @@ const ScheduleRow cdna4_schedules[] = {
     {FORWARD, 257, 0, NULL, "keys=32"},
     {FORWARD, 129, 0, NULL, "resident=1"},
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
+    {DELTA_RULE, 0, 0, NULL, DELTA_RULE_BASE DELTA_STAGED},
+    {DELTA_RULE, 0, 0, "aligned", DELTA_DIRECT},
+    {DELTA_RULE, 129, 0, NULL, "resident=1"},
+    {DELTA_RULE, 0, 0, "short", DELTA_DECODE},
+    {DELTA_RULE, 129, 0, "short", "rows=16"},
+    {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
+    {DELTA_SCAN, 0, 128, "aligned", DELTA_DIRECT},
+    {DELTA_SCAN, 129, 0, NULL, "resident=1"},
     {0},
 };
 

@@ -23,6 +23,15 @@ static const Vendor nvidia = {
 /* Both products start together, and the next block's softmax runs while the second one does. */
 #define OVERLAPPED "order=k@1,v,qk@1,pv,mask@1,max@1,shift@1,exp@1,sum@1,rescale@1,round@1"
 
+#define DELTA_RULE "attn.gated_delta"
+#define DELTA_SCAN "attn.delta_scan"
+
+/* The residual is formed while the queries read the state, and the output leaves while the state is updated. */
+#define DELTA_WORK "share,recall,query,snapshot,residual,decay,output,update,stash,store"
+#define DELTA_BASE "rows=64 keys=64 waves=4 mma=64 direct=1 shared_q=1 "
+#define DELTA_AHEAD DELTA_BASE "buffers=2 segment=1024 order=inputs@1,y@1,z@1,gates@1," DELTA_WORK
+#define DELTA_WIDE "buffers=1 segment=0 order=inputs,y,z,gates," DELTA_WORK
+
 const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 0, NULL, "rows=128 keys=128 waves=8 mma=64 lazy=8 buffers=2 direct=1 cluster=2 " OVERLAPPED},
     {FORWARD, 0, 0, "masked", "balance=3"},
@@ -31,6 +40,11 @@ const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 0, "short", "rows=64 waves=4 cluster=1"},
     {FORWARD, 257, 0, NULL, "rows=64 waves=4 keys=32 turns=0 cluster=1"},
     {FORWARD, 0, 0, "unaligned", "cluster=1"},
+    {DELTA_RULE, 0, 0, NULL, DELTA_AHEAD},
+    {DELTA_RULE, 129, 0, NULL, DELTA_WIDE},
+    {DELTA_RULE, 0, 0, "short", "rows=32"},
+    {DELTA_SCAN, 0, 0, NULL, DELTA_AHEAD},
+    {DELTA_SCAN, 129, 0, NULL, DELTA_WIDE},
     {0},
 };
 

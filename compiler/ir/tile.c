@@ -69,9 +69,10 @@ Val t_open(Builder *b, Temporary temporary) {
   return tensor(b, temporary.element, temporary.rank, shape, temporary.address, temporary.sizes, strides, aligned);
 }
 
-Val t_both_ends(Builder *b, Val whole, int width) {
+/* The last axis as two: `count` stretches of `width` columns, which start `step` apart. */
+static Val fold_columns(Builder *b, Val whole, int count, int width, int step) {
   Op op = definition(whole);
-  int rank = rank_of(whole) + 1, step = columns_of(whole) - width;
+  int rank = rank_of(whole) + 1;
   const char **sizes = NEW(b, const char *, rank), **strides = NEW(b, const char *, rank);
   int64_t *shape = NEW(b, int64_t, rank);
   for (int axis = 0; axis < rank - 2; axis++) {
@@ -80,12 +81,23 @@ Val t_both_ends(Builder *b, Val whole, int width) {
     shape[axis] = mlirShapedTypeGetDimSize(type_of(whole), axis);
   }
   for (int axis = rank - 2; axis < rank; axis++) {
-    shape[axis] = axis == rank - 1 ? width : 2;
+    shape[axis] = axis == rank - 1 ? width : count;
     sizes[axis] = ir_format(b, "%d", (int)shape[axis]);
     strides[axis] = ir_format(b, "%d", axis == rank - 1 ? 1 : step);
   }
   bool aligned = has(op, "aligned") && step * bytes_of(element_of(whole)) % 16 == 0;
   return tensor(b, element_of(whole), rank, shape, text_attribute(op, "address"), sizes, strides, aligned);
+}
+
+Val t_both_ends(Builder *b, Val whole, int width) {
+  return fold_columns(b, whole, 2, width, columns_of(whole) - width);
+}
+
+Val t_split_columns(Builder *b, Val whole, int columns) {
+  Place inside = ir_before(b, definition(whole));
+  Val split = fold_columns(b, whole, columns_of(whole) / columns, columns, columns);
+  b->place = inside;
+  return split;
 }
 
 const char *t_size_formula(Val tensor, int axis) { return list_text(definition(tensor), "sizes", axis); }

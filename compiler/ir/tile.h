@@ -27,6 +27,8 @@ Val t_open(Builder *b, Temporary temporary);
 
 /* The same tensor with one more axis before its last: the first `width` columns, and the last. */
 Val t_both_ends(Builder *b, Val whole, int width);
+/* The same memory with its last axis, of a fixed size, as two: blocks of `columns`, then the columns of one. */
+Val t_split_columns(Builder *b, Val whole, int columns);
 
 const char *t_size_formula(Val tensor, int axis);
 Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows);

@@ -6,8 +6,13 @@ static const struct {
   const char *op;
   void (*build)(Builder *, Op module, Op op);
 } algorithms[] = {
-    {"attn.attention", build_forward}, {"attn.materialise", build_materialise},   {"attn.append", build_append},
-    {"attn.merge", build_merge},       {"attn.find_descale", build_find_descale},
+    {"attn.attention", build_forward},
+    {"attn.materialise", build_materialise},
+    {"attn.append", build_append},
+    {"attn.merge", build_merge},
+    {"attn.find_descale", build_find_descale},
+    {"attn.gated_delta", build_gated_delta},
+    {"attn.delta_scan", build_gated_delta},
 };
 
 void attn_to_tile(Builder *b, Op module) {

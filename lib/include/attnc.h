@@ -68,7 +68,18 @@ enum {
 ATTNC_API const char *attnc_dtype_name(attnc_dtype dtype);
 
 typedef int32_t attnc_op;
-enum { ATTNC_OP_ATTENTION = 0, ATTNC_OP_MERGE = 1, ATTNC_OP_QUANTISE = 2, ATTNC_OP_APPEND = 3 };
+enum {
+  ATTNC_OP_ATTENTION = 0,
+  ATTNC_OP_MERGE = 1,
+  ATTNC_OP_QUANTISE = 2,
+  ATTNC_OP_APPEND = 3,
+  ATTNC_OP_GATED_DELTA = 4,      /* the gated delta rule; docs/gated-delta.md has its tensors */
+  ATTNC_OP_GATED_DELTA_SCAN = 5, /* its serial stage alone */
+};
+
+/* What the gated delta rule applies to `beta` first. Twice the sigmoid allows negative eigenvalues. */
+typedef int32_t attnc_beta_activation;
+enum { ATTNC_BETA_NONE = 0, ATTNC_BETA_SIGMOID = 1, ATTNC_BETA_DOUBLE_SIGMOID = 2 };
 
 /* How f32 becomes bf16. */
 typedef int32_t attnc_rounding;
@@ -133,6 +144,15 @@ typedef struct attnc_problem {
   int32_t rotary_dim;  /* the first columns, which turn; default: head_dim */
   int32_t out_gate;    /* multiplies the output by the sigmoid of "out_gate" */
   int32_t parts;       /* nonzero makes a merge take any number of parts along one axis, and not two */
+  /* The gated delta rule's. There `heads` are those of q and k, and a `seq_q` of 1 to 8 asks for the decode kernel. */
+  int32_t v_heads;     /* a multiple of heads, which is its default */
+  int32_t tiled_heads; /* value head h reads key head h % heads, and not h / (v_heads / heads) */
+  int32_t qk_l2norm;   /* divide each row of q and k by sqrt(its sum of squares + 1e-6) */
+  attnc_beta_activation beta_activation;
+  int32_t state_v_first; /* states are V x K, and not K x V */
+  int32_t g_base2;       /* the scan's g is a log to base 2 */
+  int32_t has_pad_slot;
+  int32_t pad_slot; /* a slot that marks padding, as negative ones always do; a launch may replace it */
 } attnc_problem;
 
 /* ---- Problems from text ---- */

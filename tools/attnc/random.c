@@ -43,7 +43,9 @@ static const HostTensor *side_tensor(const Draw *draw, const char *prefix) {
 static double offset(const Draw *draw) {
   int64_t batch = draw->tensor->shape[0] - 1;
   double shift = draw->index > 0 && draw->index < batch ? uniform(draw) - 0.5 : 0;
-  return batch ? floor(((double)draw->index + shift) * (double)side_tensor(draw, "")->shape[0] / (double)batch) : 0;
+  const HostTensor *rows =
+      draw->workload->problem.v_heads ? tensors_find(&draw->workload->tensors, "k") : side_tensor(draw, "");
+  return batch ? floor(((double)draw->index + shift) * (double)rows->shape[rows->rank - 3] / (double)batch) : 0;
 }
 
 /* From half of the sequence's rows to all of them. */
@@ -67,13 +69,57 @@ static double filled(const Draw *draw) {
   return rule_evaluate(draw->fill, &draw->workload->problem, &draw->workload->tensors, indices);
 }
 
+/* The gated delta rule needs keys of about unit length, and gates in range, unless it fuses the steps that see to it.
+ */
+static double unit_key(const Draw *draw) {
+  const Problem *problem = &draw->workload->problem;
+  return random_normal_value(draw) / (problem->v_heads && !problem->delta.qk_l2norm ? sqrt(problem->head_dim) : 1);
+}
+
+static double small_key(const Draw *draw) { return unit_key(draw) / 4; }
+static double strength(const Draw *draw) {
+  return (draw->workload->problem.delta.beta_activation ? random_normal_value : uniform)(draw);
+}
+
+/* Heads remember for about 256, 64, 16 and 4 tokens in turn. */
+static double decay_rate(int64_t head) { return ldexp(1, 2 * (int)(head % 4) - 8); }
+static double log_rate(const Draw *draw) { return log(decay_rate(draw->index)); }
+
+static double log_decay(const Draw *draw) {
+  const HostTensor *offsets = tensors_find(&draw->workload->tensors, "cu_seqlens");
+  int64_t heads = draw->tensor->shape[2], token = draw->index / heads % draw->tensor->shape[1], first = 0;
+  double rate = decay_rate(draw->index % heads);
+  if (draw->workload->problem.op == ATTNC_OP_GATED_DELTA)
+    return tensors_find(&draw->workload->tensors, "A_log") ? random_normal_value(draw) : -2 * uniform(draw) * rate;
+  for (int64_t i = 0; offsets && i < offsets->shape[0] && tensor_element(offsets, &i) <= (double)token; i++)
+    first = (int64_t)tensor_element(offsets, &i);
+  return -((double)((token - first) % SNAPSHOT_TOKENS) + uniform(draw)) * rate; /* the scan's is summed in each chunk */
+}
+
+static double read_slot(const Draw *draw) { return (double)(draw->tensor->shape[0] - draw->index); }
+static double write_slot(const Draw *draw) { return (double)(1 + draw->tensor->shape[0] + draw->index); }
+static double every_other(const Draw *draw) { return (double)(draw->index % 2); }
+
 /* Floats that have no row here are standard normal. */
 static const struct {
   const char *tensor;
   Maker *make;
 } MAKERS[] = {
-    {"q", peaked_query},   {"cu_seqlens_q", offset}, {"cu_seqlens_k", offset},
-    {"seqlens_q", length}, {"seqlens_k", length},    {"alibi_slopes", slope},
+    {"q", peaked_query},
+    {"cu_seqlens_q", offset},
+    {"cu_seqlens_k", offset},
+    {"seqlens_q", length},
+    {"seqlens_k", length},
+    {"alibi_slopes", slope},
+    {"k", unit_key},
+    {"w", small_key},
+    {"g", log_decay},
+    {"beta", strength},
+    {"A_log", log_rate},
+    {"cu_seqlens", offset},
+    {"state_slots", read_slot},
+    {"write_slots", write_slot},
+    {"from_zero", every_other},
 };
 
 typedef struct {

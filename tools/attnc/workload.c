@@ -35,6 +35,14 @@ static const struct {
     KEY("head-dim", head_dim, "k_new", -1, ATTNC_OP_APPEND),
     KEY("v-head-dim", v_head_dim, "v_new", -1, ATTNC_OP_APPEND),
     KEY("rotary-dim", rotary_dim, "rotary_cos", -1, ATTNC_OP_APPEND, true, 2),
+    KEY("heads", heads, "q", -2, ATTNC_OP_GATED_DELTA),
+    KEY("v-heads", v_heads, "v", -2, ATTNC_OP_GATED_DELTA),
+    KEY("head-dim", head_dim, "q", -1, ATTNC_OP_GATED_DELTA),
+    KEY("v-head-dim", v_head_dim, "v", -1, ATTNC_OP_GATED_DELTA),
+    KEY("heads", heads, "k", -2, ATTNC_OP_GATED_DELTA_SCAN),
+    KEY("v-heads", v_heads, "u", -2, ATTNC_OP_GATED_DELTA_SCAN),
+    KEY("head-dim", head_dim, "k", -1, ATTNC_OP_GATED_DELTA_SCAN),
+    KEY("v-head-dim", v_head_dim, "u", -1, ATTNC_OP_GATED_DELTA_SCAN),
 };
 
 /* The size of each extent that a problem's tensors name. */
@@ -42,11 +50,22 @@ static const struct {
   const char *extent;
   size_t offset;
 } EXTENTS[] = {
-    {"batch", offsetof(Sizes, batch)}, {"seq_q", offsetof(Sizes, seq_q)},       {"seq_k", offsetof(Sizes, seq_k)},
-    {"heads", offsetof(Sizes, heads)}, {"kv_heads", offsetof(Sizes, kv_heads)},
+    {"batch", offsetof(Sizes, batch)},       {"seq_q", offsetof(Sizes, seq_q)},
+    {"seq_k", offsetof(Sizes, seq_k)},       {"heads", offsetof(Sizes, heads)},
+    {"kv_heads", offsetof(Sizes, kv_heads)}, {"draft_tokens", offsetof(Sizes, seq_q)},
 };
 
-static int64_t size_of_extent(const Sizes *sizes, const char *extent) {
+/* A slot for each state that is read and each that is written, after one that stays unused. */
+static int64_t pool_size(const Problem *problem, const Sizes *sizes) {
+  const TensorSpec *writes = problem_tensor(problem, "write_slots");
+  return 1 + sizes->batch * (1 + (!writes ? 0 : writes->rank == 2 ? sizes->seq_q : 1));
+}
+
+static int64_t size_of_extent(const Problem *problem, const Sizes *sizes, const char *extent) {
+  if (!strcmp(extent, "v_heads"))
+    return sizes->heads * (problem->v_heads / problem->heads);
+  if (!strcmp(extent, "pool_slots"))
+    return pool_size(problem, sizes);
   if (!strcmp(extent, "total_q") || !strcmp(extent, "total_k"))
     return sizes->batch * (strcmp(extent, "total_q") ? sizes->seq_k : sizes->seq_q);
   for (size_t i = 0; i < COUNT_OF(EXTENTS); i++)
@@ -117,9 +136,10 @@ attnc_status workload_shape(const attnc_options *options, Sizes sizes, const cha
   sizes = sizes_with_defaults(sizes, problem);
   Bindings bindings = {0};
   for (int i = 0; i < problem->extent_count; i++) {
-    int64_t size = size_of_extent(&sizes, problem->extents[i]);
+    int64_t size = size_of_extent(problem, &sizes, problem->extents[i]);
     bindings.extents[i] = size == UNKNOWN_SIZE ? row_extent(&sizes, problem, problem->extents[i]) : size;
   }
+  TRY(settle_chunks(problem, &bindings, error));
   for (int i = 0; i < problem->tensor_count; i++)
     TRY(add_shape(workload, &problem->tensors[i], &bindings, &sizes, error));
   workload->options = options;
@@ -191,7 +211,7 @@ static attnc_status adopt_types(TensorSet *files, attnc_options *options, attnc_
   for (const HostTensor *tensor = files->items; tensor < files->items + files->count; tensor++)
     TRY(adopt_operand(tensor, options, error));
   /* The outputs follow the first of these that is 16 bits wide. */
-  static const char *const LEADERS[] = {"q", "v", "out_a", "out_parts"};
+  static const char *const LEADERS[] = {"q", "v", "u", "out_a", "out_parts"};
   for (size_t i = 0; i < COUNT_OF(LEADERS) && !options->problem.dtype; i++) {
     const HostTensor *leader = tensors_find(files, LEADERS[i]);
     attnc_dtype dtype = leader ? leader->dtype : ATTNC_DTYPE_DEFAULT;

@@ -13,6 +13,8 @@ static const struct {
     [ATTNC_OP_MERGE] = {merge_reference, no_flops},
     [ATTNC_OP_QUANTISE] = {quantise_reference, no_flops, quantise_check},
     [ATTNC_OP_APPEND] = {append_reference, no_flops},
+    [ATTNC_OP_GATED_DELTA] = {gated_delta_reference, gated_delta_flops, gated_delta_check},
+    [ATTNC_OP_GATED_DELTA_SCAN] = {gated_delta_reference, gated_delta_flops, gated_delta_check},
 };
 
 attnc_status reference_compute(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,

@@ -79,4 +79,9 @@ attnc_status attention_reference(const Problem *problem, const TensorSet *tensor
 attnc_status attention_check(const Problem *problem, const TensorSet *tensors, attnc_error *error);
 double attention_flops(const Problem *problem, const TensorSet *tensors);
 
+attnc_status gated_delta_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                   Expectation *expectation, attnc_error *error);
+double gated_delta_flops(const Problem *problem, const TensorSet *tensors);
+attnc_status gated_delta_check(const Problem *problem, const TensorSet *tensors, attnc_error *error);
+
 #endif

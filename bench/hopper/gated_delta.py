@@ -1,0 +1,109 @@
+"""Times the gated delta rule on a Hopper GPU against flash-linear-attention, in one process and on the same tensors.
+
+Both are replayed from a graph. A result that fails its check against the recurrence stops the run. With empty caches
+(ATTNC_CACHE_DIR, CUDA_CACHE_PATH and TRITON_CACHE_DIR in a new folder), the first case shows the cost of compiling.
+"""
+
+import argparse
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from timing import Run, describe_machine, normal, replayed, time_in_turns
+
+import attnc.torch
+
+# Batch, tokens, key heads and value heads.
+CASES = {"gdr": (1, 8192, 16, 32), "gdr-tp8": (1, 32768, 2, 8), "gdr-decode": (128, 1, 16, 32)}
+HEAD_SIZE = 128
+ERROR_LIMIT = 1.2e-2
+
+Tensors = dict[str, torch.Tensor]
+
+
+def inputs(batch: int, length: int, heads: int, v_heads: int) -> Tensors:
+    gates = (batch, length, v_heads)
+    return {
+        "q": normal(batch, length, heads, HEAD_SIZE),
+        "k": normal(batch, length, heads, HEAD_SIZE),
+        "v": normal(*gates, HEAD_SIZE),
+        "g": torch.nn.functional.logsigmoid(normal(*gates).float()) / 8,
+        "beta": normal(*gates).sigmoid(),
+        "initial_state": normal(batch, v_heads, HEAD_SIZE, HEAD_SIZE).float(),
+    }
+
+
+def recurrence(tensors: Tensors) -> torch.Tensor:
+    """The output of the last sample's last head, in fp64."""
+    q, k, v, g, beta = (tensors[name][-1, :, -1].double().cpu() for name in ("q", "k", "v", "g", "beta"))
+    q, k = (rows / (rows.square().sum(-1, keepdim=True) + 1e-6).sqrt() for rows in (q, k))
+    state, out = tensors["initial_state"][-1, -1].double().cpu(), torch.empty_like(v)
+    for token in range(len(v)):
+        state *= g[token].exp()
+        state += k[token].outer(beta[token] * (v[token] - k[token] @ state))
+        out[token] = q[token] @ state * HEAD_SIZE**-0.5
+    return out
+
+
+def ours(tensors: Tensors) -> Run:
+    options: dict[str, Any] = {"op": "gated-delta", "qk_l2norm": True, "v_heads": tensors["v"].shape[2], **tensors}
+    return lambda: attnc.torch.run(outputs=["final_state"], **options)["out"]
+
+
+def fla(tensors: Tensors) -> Run:
+    from fla.ops.gated_delta_rule import chunk_gated_delta_rule, fused_recurrent_gated_delta_rule
+
+    rule = fused_recurrent_gated_delta_rule if tensors["q"].shape[1] == 1 else chunk_gated_delta_rule
+    return lambda: rule(**tensors, output_final_state=True, use_qk_l2norm_in_kernel=True)[0]
+
+
+CONTENDERS: dict[str, Callable[[Tensors], Run]] = {"attnc": ours, "fla": fla}
+
+
+def first_seconds(run: Run) -> float:
+    torch.cuda.synchronize()
+    start = time.perf_counter()
+    run()
+    torch.cuda.synchronize()
+    return time.perf_counter() - start
+
+
+def peak_megabytes(run: Run) -> float:
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    run()
+    return float(torch.cuda.max_memory_allocated() - before) / 1e6
+
+
+def measure(case: str, names: list[str], rounds: int) -> None:
+    tensors = inputs(*CASES[case])
+    expected, runs, notes = recurrence(tensors), {}, {}
+    for name in names:
+        run = CONTENDERS[name](tensors)
+        notes[name] = f"first call {first_seconds(run):.2f} s, peak {peak_megabytes(run):.0f} MB"
+        runs[name] = replayed(run)
+        error = (runs[name]()[-1, :, -1].double().cpu() - expected).norm() / expected.norm()
+        if not error <= ERROR_LIMIT:
+            raise SystemExit(f"{name} is wrong on {case}: its error is {error:.1e}")
+    if CASES[case][1] == 1:
+        copy = torch.empty_like(tensors["initial_state"])
+        runs["copy"], notes["copy"] = replayed(lambda: copy.copy_(tensors["initial_state"])), "of the states alone"
+    times = time_in_turns(runs, rounds)
+    for name, ms in times.items():
+        print(f"{case:11}{name:6}{ms:7.3f} ms,{ms / times['attnc']:6.2f} x attnc's; {notes[name]}", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--peers", nargs="*", choices=list(CONTENDERS)[1:], default=["fla"])
+    parser.add_argument("--rounds", type=int, default=4)
+    options = parser.parse_args()
+    print(f"Measured on {describe_machine()}")
+    for case in options.cases:
+        measure(case, ["attnc", *options.peers], options.rounds)
+
+
+if __name__ == "__main__":
+    main()

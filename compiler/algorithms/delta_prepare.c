@@ -1,0 +1,128 @@
+/* All that a chunk needs and no state affects: one workgroup turns a chunk of one head into Y, Z and its gates.
+ *
+ * With R = v - recall_gate (k S), the chunk's output is output_gate (q S) + Y R and the next state is
+ * state_gate S + Z^T R. On similar keys the solve's entries cancel in those sums. They do so here, in f32, so the scan
+ * can round R and Y to 16 bits; only Z, whose errors stay in the state, needs two halves. */
+#include "compiler/algorithms/delta.h"
+
+/* A decay of 2^-64 erases a state as well as any, and larger logs would drown the small ones that they are summed with.
+ */
+enum { STRONGEST_DECAY = -64 };
+
+/* The last sequence whose chunks start at or before `chunk`, by bisection. */
+static Val sequence_of(const Delta *d, Val chunk) {
+  Builder *b = d->b;
+  if (!d->is_packed)
+    return ir_div(b, chunk, delta_chunk_count(d, t_param(b, b->i32, d->length)));
+  Val low = ir_i32(b, 0), high = t_param(b, b->i32, d->sequences);
+  Val halvings = t_param(b, b->f32, ir_format(b, "log2(max(%s, 1)) + 0.999999", d->sequences));
+  IR_SCOPE(b, loop, ir_for_begin(b, low, VAL(b, "arith.fptosi", b->i32, IN(halvings)), CHANGING(&low, &high))) {
+    Val middle = ir_shift_right(b, ir_add(b, low, high), 1);
+    Val is_before = ir_compare(b, delta_first_chunk(d, middle), CMP_LE, chunk);
+    low = ir_select(b, is_before, middle, low);
+    high = ir_select(b, is_before, high, middle);
+  }
+  return low;
+}
+
+static Val keep_if(Builder *b, Val condition, Val value) { return ir_select(b, condition, value, ir_f32(b, 0)); }
+
+/* For each row i of a square, its elements in the columns j for which `j comparison i` holds, and zero elsewhere. */
+static Val triangle(Builder *b, Val tile, Comparison comparison) {
+  int size = columns_of(tile);
+  return MAP(b, keep_if(b, ir_compare(b, x[1], comparison, x[2]), x[0]), tile, t_iota(b, 1, size), t_iota(b, size, 1));
+}
+
+/* The lower left quarter of each diagonal block of 2^(level + 1) rows, and zero elsewhere, for a lower triangle. */
+static Val quarters(Builder *b, Val tile, Val level) {
+  int size = columns_of(tile);
+  Val one = ir_i32(b, 1);
+  Val column = MAP(b, VAL(b, "arith.shrui", b->i32, IN(x[0], level)), t_iota(b, 1, size));
+  Val partner = MAP(b, ir_xor(b, VAL(b, "arith.shrui", b->i32, IN(x[0], level)), one), t_iota(b, size, 1));
+  return MAP(b, keep_if(b, ir_compare(b, x[1], CMP_EQ, x[2]), x[0]), tile, column, partner);
+}
+
+/* (I - lower)^-1 for a strictly lower triangle. Each round joins the inverses of two diagonal blocks, so every
+ * intermediate is part of the result, and none outgrows it as the powers in a series would. */
+static Val invert(Builder *b, Val lower) {
+  int size = rows_of(lower);
+  Type bf16 = ir_type(b, "bf16");
+  Val inverse = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_EQ, x[2]), ir_f32(b, 1), x[0]),
+                    quarters(b, lower, ir_i32(b, 0)), t_iota(b, 1, size), t_iota(b, size, 1));
+  Halves halves = delta_split(b, lower, bf16);
+  Val levels = ir_i32(b, __builtin_ctz((unsigned)size));
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 1), levels, CHANGING(&inverse))) {
+    Halves blocks = delta_split(b, inverse, bf16);
+    Val links = quarters(b, delta_multiply(b, t_mma, blocks, halves, NO_TILE), loop.index);
+    inverse = delta_multiply(b, t_mma, delta_split(b, links, bf16), blocks, inverse);
+  }
+  return inverse;
+}
+
+static Val times(Builder *b, Val left, Val right) { return MAP(b, ir_mul(b, x[0], x[1]), left, right); }
+static Val powers_of_two(Builder *b, Val tile) { return MAP(b, ir_exp2(b, x[0]), tile); }
+
+static void store(const Delta *d, Temporary temporary, Val chunk, int first_row, Val tile) {
+  t_store(d->b, delta_chunk_view(d, temporary, chunk, first_row, rows_of(tile)), ir_i32(d->b, 0), tile);
+}
+
+/* q and k enter the products as they are, since rounding their normalised forms would tell identical keys apart. Their
+ * norms become factors of rows and columns. */
+static void prepare_chunk(const Delta *d, Val chunk, Val first) {
+  Builder *b = d->b;
+  int size = d->schedule.keys;
+  Type bf16 = ir_type(b, "bf16");
+  Val tokens = MAP(b, ir_add(b, first, x[0]), t_iota(b, size, 1)), floor = ir_f32(b, STRONGEST_DECAY);
+  Val k = t_load(b, delta_key_view(d, DELTA_K), first, size, d->key_size);
+  Val q = t_load(b, delta_key_view(d, DELTA_Q), first, size, d->key_size);
+  Val beta = delta_strengths(d, tokens);
+  Val g = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, floor), floor, x[0]), delta_decays(d, tokens));
+  Val k_norm = delta_norm_factors(d, k), q_norm = delta_norm_factors(d, q);
+  k = t_stash(b, k);
+  q = t_stash(b, q);
+  g = delta_turn(b, g);
+
+  Val scale = mapped(&d->scalars, delta_operand(d->op, DELTA_SCALE));
+  Val q_factor = MAP(b, ir_mul(b, x[0], scale), q_norm), k_factor = times(b, beta, k_norm);
+  Val so_far = t_reduce(b, "sum", triangle(b, g, CMP_LE), 1, NO_TILE);
+  Val to_come = t_reduce(b, "sum", triangle(b, g, CMP_GT), 1, NO_TILE);
+  Val kept = powers_of_two(b, so_far), fade = powers_of_two(b, to_come);
+  store(d, d->gates, chunk, RECALL_GATE, t_transpose(b, times(b, kept, k_norm)));
+  store(d, d->gates, chunk, OUTPUT_GATE, t_transpose(b, times(b, kept, q_factor)));
+  store(d, d->gates, chunk, STATE_GATE, t_transpose(b, times(b, kept, fade)));
+  Val column_logs = t_stash(b, t_transpose(b, so_far)), column_factors = t_stash(b, t_transpose(b, k_factor));
+
+  Val overlaps = t_mma_transposed(b, k, k, NO_TILE), scores = t_mma_transposed(b, q, k, NO_TILE);
+  Val decay = MAP(b, ir_exp2(b, ir_sub(b, x[0], x[1])), so_far, t_read(b, column_logs));
+  Val row_factors = MAP(b, ir_negate(b, ir_mul(b, x[0], x[1])), k_factor, k_norm);
+  Halves seen = delta_split(b, triangle(b, times(b, scores, decay), CMP_LE), bf16);
+  Val solve = invert(b, triangle(b, times(b, times(b, overlaps, decay), row_factors), CMP_LT));
+  solve = times(b, solve, t_read(b, column_factors));
+
+  Halves weights = delta_split(b, solve, bf16), faded = delta_split(b, times(b, solve, fade), d->type);
+  faded = (Halves){t_stash(b, faded.high), t_stash(b, faded.low)};
+  Val y = delta_narrow(b, times(b, delta_multiply(b, t_mma, seen, weights, NO_TILE), q_factor), d->type);
+  Halves z = delta_split(b, delta_multiply(b, t_transposed_mma, (Halves){k}, faded, NO_TILE), d->type);
+  store(d, d->updates[0], chunk, 0, z.high);
+  store(d, d->updates[1], chunk, 0, z.low);
+  store(d, d->outputs, chunk, 0, y);
+}
+
+void delta_prepare(Delta *d) {
+  enum { LONGEST_AXIS = 32768 }; /* CUDA's grids are short along all but axis 0 */
+  Builder *b = d->b;
+  Schedule schedule = d->schedule;
+  schedule.waves = schedule.waves * schedule.keys > schedule.rows ? schedule.waves * schedule.keys / schedule.rows : 1;
+  schedule.rows = schedule.keys;
+  schedule.resident = d->key_size > 128 ? 1 : 3; /* its steps wait for each other, so others must fill the gaps */
+  const char *chunks = d->gates.sizes[0];
+  delta_begin(d, "gated_delta_prepare", &schedule, ir_format(b, "min(%s, %d)", chunks, LONGEST_AXIS),
+              ir_format(b, "%s ? ceil_div(%s, %d) : 0", d->sequences, chunks, LONGEST_AXIS));
+  Val chunk = ir_add(b, ir_times(b, t_work(b, 2), LONGEST_AXIS), t_work(b, 1)), sequence = sequence_of(d, chunk);
+  delta_find_tokens(d, sequence);
+  Val place = ir_sub(b, chunk, delta_first_chunk(d, sequence));
+  Val exists =
+      ir_and(b, ir_compare(b, chunk, CMP_LT, t_param(b, b->i32, chunks)), ir_compare(b, place, CMP_GE, ir_i32(b, 0)));
+  IR_IF(b, ir_and(b, exists, ir_compare(b, place, CMP_LT, delta_chunk_count(d, d->token_count))), NULL, 0)
+    prepare_chunk(d, chunk, ir_times(b, place, schedule.keys));
+}

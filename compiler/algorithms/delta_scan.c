@@ -1,0 +1,287 @@
+/* The serial stage: one workgroup takes a block of a state's rows through the chunks of a segment.
+ *
+ * A segment maps a state to S T + B. Where sequences are split, a first sweep finds B from a zero state, and T from an
+ * identity with v taken as zero. The join chains those maps, and the last sweep starts from its results. */
+#include "compiler/algorithms/delta.h"
+#include "compiler/target.h"
+
+#include <math.h>
+
+typedef struct {
+  const Delta *d;
+  Val block, first_chunk;
+  Val keys, values; /* views */
+  Val recalling;    /* the view that reads the state: k, or the scan alone's w */
+  Val queries, out; /* views; null in a sweep that only carries the state */
+  Val has_values;   /* null if v always counts */
+  Val first_snapshot;
+} Scan;
+
+/* What a chunk brings. With R = v - recall_gate (recalling S), the state becomes state_gate S + update^T (fade R). */
+typedef struct {
+  Val recalling, queries, values, outputs;
+  Halves update;
+  Val recall_gate, output_gate, state_gate, fade;
+} Chunk;
+
+/* Where shared memory is short, a factor that is stored the way products read it goes straight to the registers. */
+static Val bring(const Delta *d, Val view, Val row) {
+  return (d->schedule.shared_q ? t_fetch : t_load)(d->b, view, row, d->schedule.keys, d->key_size);
+}
+
+static Val fetch_prepared(const Delta *d, Temporary temporary, Val chunk, int rows) {
+  return t_fetch(d->b, delta_chunk_view(d, temporary, chunk, 0, rows), ir_i32(d->b, 0), rows, d->schedule.keys);
+}
+
+/* A gate is loaded ahead as a column, which takes each lane one register, and reaches its users as a stashed row. */
+static Val load_gate(const Delta *d, Val chunk, int gate, int count) {
+  Builder *b = d->b;
+  Val origin[] = {chunk, d->head, ir_i32(b, gate), ir_i32(b, 0)};
+  return t_load(b, t_view(b, delta_open(d, d->gates), origin, COUNT(origin), 3, ir_i32(b, count)), origin[3], count, 1);
+}
+
+static Val stash_row(Builder *b, Val column) { return t_stash(b, t_transpose(b, column)); }
+
+static void read_prepared(const Scan *s, Val index, Chunk *c) {
+  const Delta *d = s->d;
+  Builder *b = d->b;
+  Val chunk = ir_add(b, s->first_chunk, index);
+  t_step(b, "z");
+  c->update.high = fetch_prepared(d, d->updates[0], chunk, d->key_size);
+  c->update.low = fetch_prepared(d, d->updates[1], chunk, d->key_size);
+  t_step(b, "y");
+  if (s->out.ptr)
+    c->outputs = fetch_prepared(d, d->outputs, chunk, d->schedule.keys);
+  t_step(b, "gates");
+  Val recall_gate = load_gate(d, chunk, RECALL_GATE, d->schedule.keys);
+  Val output_gate = s->out.ptr ? load_gate(d, chunk, OUTPUT_GATE, d->schedule.keys) : NO_TILE;
+  c->state_gate = load_gate(d, chunk, STATE_GATE, 1);
+  t_step(b, "share");
+  c->recall_gate = stash_row(b, recall_gate);
+  c->output_gate = s->out.ptr ? stash_row(b, output_gate) : NO_TILE;
+}
+
+/* Tokens past the end act like the last, and their w, v and k are zero. */
+static void read_given(const Scan *s, Val first, Chunk *c) {
+  const Delta *d = s->d;
+  Builder *b = d->b;
+  int size = d->schedule.keys;
+  Val last = ir_plus(b, ir_min(b, ir_plus(b, first, size), d->token_count), -1);
+  t_step(b, "z");
+  c->update.high = t_fetch(b, s->keys, first, size, d->key_size);
+  t_step(b, "gates");
+  Val logs = delta_per_token(d, DELTA_G, MAP(b, ir_min(b, ir_add(b, first, x[0]), last), t_iota(b, size, 1)));
+  Val total = delta_per_token(d, DELTA_G, t_fill(b, last, 1, 1));
+  t_step(b, "share");
+  Val to_base2 = ir_f32(b, has(d->op, "base2") ? 1 : M_LOG2E);
+  c->state_gate = MAP(b, ir_exp2(b, ir_mul(b, x[0], to_base2)), total);
+  c->fade = stash_row(b, MAP(b, ir_exp2(b, ir_mul(b, ir_sub(b, x[1], x[0]), to_base2)), logs, total));
+}
+
+static Chunk read_chunk(const Scan *s, Val index) {
+  const Delta *d = s->d;
+  Builder *b = d->b;
+  Val first = ir_times(b, index, d->schedule.keys);
+  Chunk c = {0};
+  t_step(b, d->schedule.shared_q ? "inputs" : "recall");
+  c.recalling = bring(d, s->recalling, first);
+  t_step(b, d->schedule.shared_q ? "inputs" : "query");
+  if (s->queries.ptr)
+    c.queries = bring(d, s->queries, first);
+  t_step(b, "inputs");
+  c.values = t_fetch(b, s->values, first, d->schedule.keys, d->schedule.rows);
+  if (d->is_scan_alone)
+    read_given(s, first, &c);
+  else
+    read_prepared(s, index, &c);
+  return c;
+}
+
+/* Gives the state after the chunk. Every tile but the factors from memory is transposed, with a column for each token.
+ */
+static Val advance(const Scan *s, Val index, Val state) {
+  const Delta *d = s->d;
+  Builder *b = d->b;
+  Chunk c = read_chunk(s, index);
+  t_step(b, "snapshot");
+  if (s->out.ptr && d->is_scan_alone)
+    delta_store_snapshot(d, s->block, state, ir_add(b, s->first_snapshot, index));
+  t_step(b, "recall");
+  Val rounded = delta_narrow(b, state, d->type), recalled = t_mma_transposed(b, rounded, c.recalling, NO_TILE);
+  t_step(b, "query");
+  Val seen = c.queries.ptr ? t_mma_transposed(b, rounded, c.queries, NO_TILE) : NO_TILE;
+  t_step(b, "decay");
+  state = MAP(b, ir_mul(b, x[0], x[1]), state, c.state_gate);
+
+  t_step(b, "residual");
+  Val v = t_widen(b, t_transpose(b, t_read(b, c.values)));
+  if (s->has_values.ptr)
+    v = MAP(b, ir_select(b, s->has_values, x[0], ir_f32(b, 0)), v);
+  Val residual = d->is_scan_alone
+                     ? MAP(b, ir_sub(b, x[1], x[0]), recalled, v)
+                     : MAP(b, ir_fma(b, ir_negate(b, x[2]), x[0], x[1]), recalled, v, t_read(b, c.recall_gate));
+  Halves news = d->is_scan_alone ? delta_split(b, MAP(b, ir_mul(b, x[0], x[1]), residual, t_read(b, c.fade)), d->type)
+                                 : (Halves){delta_narrow(b, residual, d->type)};
+  t_step(b, "output");
+  Val out = residual;
+  if (seen.ptr)
+    out = t_mma_transposed(b, news.high, c.outputs, MAP(b, ir_mul(b, x[0], x[1]), seen, t_read(b, c.output_gate)));
+  t_step(b, "update");
+  state = delta_multiply(b, d->is_scan_alone ? t_mma : t_mma_transposed, news, c.update, state);
+  if (s->out.ptr) {
+    t_step(b, "stash");
+    out = t_stash(b, t_transpose(b, delta_round(d, out, s->out)));
+    t_step(b, "store");
+    t_store(b, s->out, ir_times(b, index, d->schedule.keys), t_read(b, out));
+  }
+  return state;
+}
+
+/* ---- Segments ---- */
+
+static Val segment_count(const Delta *d) {
+  return d->segments ? t_param(d->b, d->b->i32, d->segments) : ir_i32(d->b, 1);
+}
+
+static Val sweep_segment(Scan *s, Val segment, Val state) {
+  const Delta *d = s->d;
+  Builder *b = d->b;
+  s->keys = delta_key_view(d, DELTA_K);
+  s->recalling = d->is_scan_alone ? delta_head_view(d, DELTA_W) : s->keys;
+  s->values = delta_value_view(d, delta_input(d, DELTA_V), s->block, d->token_count);
+  s->first_chunk = d->is_scan_alone ? (Val){0} : delta_first_chunk(d, d->sequence);
+  Val chunks = delta_chunk_count(d, d->token_count), segments = segment_count(d);
+  Val share = ir_div(b, ir_add(b, chunks, ir_plus(b, segments, -1)), segments), first = ir_mul(b, segment, share);
+  SWEEP(b, first, ir_min(b, ir_add(b, first, share), chunks), &state)
+    state = advance(s, sweep.index, state);
+  return state;
+}
+
+static Val entry_of(const Delta *d, Val segment) {
+  Builder *b = d->b;
+  Val unit = ir_add(b, ir_mul(b, d->sequence, t_param(b, b->i32, d->heads)), d->head);
+  return ir_add(b, ir_mul(b, unit, segment_count(d)), segment);
+}
+
+static Val rows_if(Builder *b, Val wanted, int rows) { return ir_select(b, wanted, ir_i32(b, rows), ir_i32(b, 0)); }
+
+/* A block of rows of a segment's entry in `offsets` or `starts`. */
+static Val block_view(const Delta *d, Temporary temporary, Val entry, Val block, Val wanted) {
+  Builder *b = d->b;
+  Val first_row = ir_times(b, block, d->schedule.rows);
+  return t_view(b, delta_open(d, temporary), LIST(Val, entry, first_row, ir_i32(b, 0)), 1,
+                rows_if(b, wanted, d->schedule.rows));
+}
+
+/* Gives the workgroup's segment. */
+static Val begin_sweep(Delta *d, const char *name, const char *segments, int blocks, Scan *s) {
+  Builder *b = d->b;
+  delta_begin(d, name, &d->schedule, ir_format(b, "(%s) * %d", segments, blocks), delta_sequence_items(d));
+  delta_find_tokens(d, t_work(b, 2));
+  Val item = t_work(b, 1);
+  *s = (Scan){d, ir_rem(b, item, ir_i32(b, blocks))};
+  return ir_div(b, item, ir_i32(b, blocks));
+}
+
+void delta_summarise(Delta *d) {
+  Builder *b = d->b;
+  int rows = d->schedule.rows, blocks = (d->value_size + d->key_size) / rows;
+  Scan s;
+  Val segment = begin_sweep(d, "gated_delta_summarise", ir_format(b, "%s - 1", d->segments), blocks, &s);
+  Val zero = ir_i32(b, 0), entry = entry_of(d, segment), key_block = ir_plus(b, s.block, -d->value_size / rows);
+  Val has_values = ir_compare(b, key_block, CMP_LT, zero), first_row = ir_times(b, key_block, rows);
+  Val state = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, ir_add(b, first_row, x[1])), ir_f32(b, 1), ir_f32(b, 0)),
+                  t_iota(b, 1, d->key_size), t_iota(b, rows, 1));
+  s.block = ir_select(b, has_values, s.block, zero);
+  s.has_values = has_values;
+  state = sweep_segment(&s, segment, state);
+
+  t_store(b, block_view(d, d->offsets, entry, s.block, has_values), zero, state);
+  Val maps = t_split_columns(b, delta_open(d, d->maps), rows), column_block = ir_max(b, key_block, zero);
+  Val key_rows = rows_if(b, ir_xor(b, has_values, ir_bool(b, true)), d->key_size);
+  t_store(b, t_view(b, maps, LIST(Val, entry, zero, column_block, zero), 1, key_rows), zero, t_transpose(b, state));
+}
+
+/* Few rows to a workgroup make its waves split the columns, where the target can, so that each loads only
+ * its share of a map. The next map is loaded meanwhile if the registers have room for two. */
+void delta_join(Delta *whole) {
+  Delta join = *whole, *d = &join;
+  Builder *b = d->b;
+  Type bf16 = ir_type(b, "bf16");
+  int rows = d->schedule.mma, size = d->key_size;
+  int waves = size > 128 ? 8 : 4, share = size * size / (waves * target_of(b, d->module)->vendor->wave_size);
+  d->schedule = schedule_parse(b, ir_format(b, "%s rows=%d waves=%d resident=1 order=load%s,join",
+                                            text_attribute(d->op, "schedule"), rows, waves, share > 64 ? "" : "@1"));
+  delta_begin(d, "gated_delta_join", &d->schedule, ir_format(b, "%s > 1 ? %d : 0", d->segments, d->value_size / rows),
+              d->sequences);
+  d->sequence = t_work(b, 2);
+  Val zero = ir_i32(b, 0), yes = ir_bool(b, true), block = t_work(b, 1), state = delta_initial_state(d, block, yes);
+  Val first = entry_of(d, zero), last = ir_add(b, first, ir_plus(b, segment_count(d), -1));
+  SWEEP(b, first, last, &state) {
+    t_step(b, "load");
+    Val map_view = t_view(b, delta_open(d, d->maps), LIST(Val, sweep.index, zero, zero), 1, ir_i32(b, size));
+    Val map = t_load(b, map_view, zero, size, size);
+    Val offset = t_load(b, block_view(d, d->offsets, sweep.index, block, yes), zero, rows, size);
+    t_step(b, "join");
+    t_store(b, block_view(d, d->starts, sweep.index, block, yes), zero, state);
+    Halves before = delta_split(b, state, bf16);
+    state = delta_multiply(b, t_mma_transposed, before, delta_split(b, map, bf16), offset);
+  }
+  t_store(b, block_view(d, d->starts, last, block, yes), zero, state);
+}
+
+/* ---- The last sweep ---- */
+
+static Val starting_state(const Delta *d, Val segment, Val block) {
+  Builder *b = d->b;
+  if (!d->segments)
+    return delta_initial_state(d, block, ir_bool(b, true));
+  Val is_split = ir_compare(b, segment_count(d), CMP_GT, ir_i32(b, 1));
+  Val joined = t_load(b, block_view(d, d->starts, entry_of(d, segment), block, is_split), ir_i32(b, 0),
+                      d->schedule.rows, d->key_size);
+  return MAP(b, ir_add(b, x[0], x[1]), joined, delta_initial_state(d, block, ir_xor(b, is_split, ir_bool(b, true))));
+}
+
+/* Packed sequences' snapshots follow each other without gaps. */
+static Val snapshots_before(const Delta *d) {
+  Builder *b = d->b;
+  Val count = ir_i32(b, 0);
+  if (!d->is_packed)
+    return count;
+  IR_SCOPE(b, loop, ir_for_begin(b, count, d->sequence, CHANGING(&count))) {
+    Delta earlier = *d;
+    delta_find_tokens(&earlier, loop.index);
+    count = ir_add(b, count, delta_chunk_count(d, earlier.token_count));
+  }
+  return count;
+}
+
+static void clear_snapshots(const Scan *s, Val live) {
+  const Delta *d = s->d;
+  Builder *b = d->b;
+  Val end = ir_add(b, s->first_snapshot, delta_chunk_count(d, d->token_count));
+  Val all = t_param(b, b->i32, t_size_formula(delta_output(d, DELTA_SNAPSHOTS), 1));
+  Val first = ir_select(b, live, end, s->first_snapshot);
+  IR_SCOPE(b, loop, ir_for_begin(b, first, d->is_packed ? ir_select(b, delta_is_last(d), all, end) : all, NULL, 0))
+  delta_store_snapshot(d, s->block, t_fill(b, ir_f32(b, 0), d->schedule.rows, d->key_size), loop.index);
+}
+
+void delta_scan(Delta *d) {
+  Builder *b = d->b;
+  Scan s;
+  Val segment =
+      begin_sweep(d, "gated_delta_scan", d->segments ? d->segments : "1", d->value_size / d->schedule.rows, &s);
+  Val live = delta_is_live(d), zero = ir_i32(b, 0);
+  s.first_snapshot = d->is_scan_alone ? snapshots_before(d) : zero;
+  IR_IF(b, ir_compare(b, segment, CMP_EQ, zero), NULL, 0) {
+    delta_clear_unused(d, s.block, live);
+    if (d->is_scan_alone)
+      clear_snapshots(&s, live);
+  }
+  d->token_count = ir_select(b, live, d->token_count, zero);
+  s.out = delta_value_view(d, delta_output(d, DELTA_OUT), s.block, d->token_count);
+  s.queries = d->is_scan_alone ? (Val){0} : delta_key_view(d, DELTA_Q);
+  Val state = sweep_segment(&s, segment, starting_state(d, segment, s.block));
+  Val is_last = ir_compare(b, ir_plus(b, segment, 1), CMP_EQ, segment_count(d));
+  delta_store_state(d, s.block, state, (Val){0}, ir_and(b, live, is_last));
+}

@@ -1,0 +1,121 @@
+/* The caller's states: where a sequence's lies, in either layout, and which sequences are only padding. */
+#include "compiler/algorithms/delta.h"
+
+enum { MOST_AXES = 6 };
+
+/* A state's place in the caller's tensor, if it has one. */
+typedef struct {
+  Val index, exists;
+} Slot;
+
+static Val is_below(Builder *b, Val index, const char *size) {
+  Val is_natural = ir_compare(b, index, CMP_GE, ir_int(b, type_of(index), 0));
+  return ir_and(b, is_natural, ir_compare(b, index, CMP_LT, t_param(b, type_of(index), size)));
+}
+
+/* Without a pool, the sequence's own. An output that a launch leaves out has no states at all. */
+static Slot find_slot(const Delta *d, Val states, DeltaOperand role, Val token) {
+  Builder *b = d->b;
+  Val exists = d->is_packed ? is_below(b, d->sequence, d->sequences) : ir_bool(b, true);
+  if (!delta_has(d, DELTA_SLOTS))
+    return (Slot){d->sequence, ir_and(b, exists, is_below(b, d->sequence, t_size_formula(states, 0)))};
+  Val list = delta_input(d, role);
+  if (token.ptr)
+    exists = ir_and(b, exists, is_below(b, token, t_size_formula(list, 1)));
+  Val slot = ir_int(b, element_of(list), -1);
+  IR_IF(b, exists, CHANGING(&slot))
+    slot = t_element(b, list, (Val[]){d->sequence, token}, rank_of(list));
+  Val padding = ir_resize(b, mapped(&d->scalars, delta_operand(d->op, DELTA_PAD_SLOT)), type_of(slot));
+  exists = ir_and(b, ir_compare(b, slot, CMP_NE, padding), is_below(b, slot, t_size_formula(states, 0)));
+  return (Slot){ir_select(b, exists, ir_resize(b, slot, b->i32), ir_i32(b, 0)), exists};
+}
+
+Val delta_is_live(const Delta *d) {
+  if (!delta_has(d, DELTA_SLOTS))
+    return ir_bool(d->b, true);
+  return find_slot(d, delta_input(d, DELTA_STATE), DELTA_SLOTS, (Val){0}).exists;
+}
+
+/* A block of the head's state as it is stored: rows x K, or K x rows. `outer` indexes the axes before the head. */
+static Val state_view(const Delta *d, Val tensor, const Val *outer, int count, Val block, Val wanted) {
+  Builder *b = d->b;
+  Val zero = ir_i32(b, 0), origin[MOST_AXES];
+  int rows = d->schedule.rows;
+  bool v_first = has(d->op, "v_first");
+  if (!v_first)
+    tensor = t_split_columns(b, tensor, rows);
+  for (int axis = 0; axis < MOST_AXES; axis++)
+    origin[axis] = axis < count ? outer[axis] : axis == count ? d->head : zero;
+  origin[count + (v_first ? 1 : 2)] = v_first ? ir_times(b, block, rows) : block;
+  return t_view(b, tensor, origin, rank_of(tensor), count + 1,
+                ir_select(b, wanted, ir_i32(b, v_first ? rows : d->key_size), zero));
+}
+
+/* Between a state and its stored form. Going through shared memory makes the accesses wide, which pays where moving
+ * states is most of the work. */
+static Val reorient(const Delta *d, Val tile, bool is_frequent) {
+  if (has(d->op, "v_first"))
+    return tile;
+  return is_frequent ? delta_turn(d->b, tile) : t_transpose(d->b, tile);
+}
+
+Val delta_initial_state(const Delta *d, Val block, Val wanted) {
+  Builder *b = d->b;
+  int rows = d->schedule.rows;
+  if (!delta_has(d, DELTA_STATE))
+    return t_fill(b, ir_f32(b, 0), rows, d->key_size);
+  Val states = delta_input(d, DELTA_STATE);
+  Slot slot = find_slot(d, states, DELTA_SLOTS, (Val){0});
+  wanted = ir_and(b, wanted, slot.exists);
+  if (delta_has(d, DELTA_FROM_ZERO))
+    IR_IF(b, wanted, CHANGING(&wanted))
+      wanted = ir_xor(b, t_element(b, delta_input(d, DELTA_FROM_ZERO), LIST(Val, d->sequence)), ir_bool(b, true));
+  Val view = state_view(d, states, LIST(Val, slot.index), block, wanted);
+  Val stored = t_load(b, view, ir_i32(b, 0), has(d->op, "v_first") ? rows : d->key_size, columns_of(view));
+  return t_widen(b, reorient(d, stored, has(d->op, "recurrent")));
+}
+
+void delta_store_state(const Delta *d, Val block, Val state, Val token, Val wanted) {
+  Builder *b = d->b;
+  DeltaOperand role = delta_has(d, DELTA_WRITE_SLOTS) ? DELTA_WRITE_SLOTS : DELTA_SLOTS;
+  bool per_token = delta_has(d, role) && rank_of(delta_operand(d->op, role)) == 2;
+  if (per_token != (token.ptr != NULL))
+    return;
+  Val states = delta_output(d, DELTA_FINAL_STATE);
+  Slot slot = find_slot(d, states, role, token);
+  IR_IF(b, ir_and(b, wanted, slot.exists), NULL, 0) {
+    Val view = state_view(d, states, LIST(Val, slot.index), block, ir_bool(b, true));
+    t_store(b, view, ir_i32(b, 0), reorient(d, delta_round(d, state, states), has(d->op, "recurrent")));
+  }
+}
+
+void delta_store_snapshot(const Delta *d, Val block, Val state, Val chunk) {
+  Builder *b = d->b;
+  Val snapshots = delta_output(d, DELTA_SNAPSHOTS);
+  Val view =
+      state_view(d, snapshots, LIST(Val, d->batch, chunk), block, is_below(b, chunk, t_size_formula(snapshots, 1)));
+  t_store(b, view, ir_i32(b, 0), reorient(d, delta_round(d, state, snapshots), d->schedule.shared_q));
+}
+
+static void clear_tokens(const Delta *d, Val block, Val begin, Val end) {
+  Builder *b = d->b;
+  Delta stretch = *d;
+  stretch.first_token = begin;
+  Val out = delta_output(d, DELTA_OUT), count = ir_sub(b, end, begin),
+      view = delta_value_view(&stretch, out, block, count);
+  Val zeros = delta_round(d, t_fill(b, ir_f32(b, 0), d->schedule.keys, d->schedule.rows), out);
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), delta_chunk_count(d, count), NULL, 0))
+  t_store(b, view, ir_times(b, loop.index, d->schedule.keys), zeros);
+}
+
+void delta_clear_unused(const Delta *d, Val block, Val live) {
+  Builder *b = d->b;
+  Val zero = ir_i32(b, 0), end = ir_add(b, d->first_token, d->token_count);
+  if (delta_has(d, DELTA_SLOTS))
+    clear_tokens(d, block, d->first_token, ir_select(b, live, d->first_token, end));
+  if (!d->is_packed)
+    return;
+  Val is_last = delta_is_last(d);
+  clear_tokens(d, block, zero, ir_select(b, ir_compare(b, d->sequence, CMP_EQ, zero), d->first_token, zero));
+  clear_tokens(d, block, end, ir_select(b, is_last, t_param(b, b->i32, d->length), end));
+}
