@@ -136,7 +136,7 @@ static Val load_queries(const Forward *f) {
   int columns = padded(columns_of(q));
   if (is_step(definition(q))) {
     RowSet rows = query_rows(f, columns);
-    return rows_read(&rows, q);
+    return f->schedule.shared_q ? t_stash(f->b, rows_read(&rows, q)) : rows_read(&rows, q);
   }
   Val view = sequence_view(&f->pairs, tensor_of(f->b, q), QUERIES, f->pairs.head, NO_TILE, length);
   return (f->schedule.shared_q ? t_fetch : t_load)(f->b, view, f->first_row, f->schedule.rows, columns);

@@ -87,41 +87,44 @@ Val token_indices(const RowSet *rows, Val value) {
 
 static Val read_columns(Reader *reader, Val value, Columns columns);
 
-static Val read_wide(Reader *reader, Val value, Columns columns) {
-  return t_widen(reader->rows->b, read_columns(reader, value, columns));
-}
-
 static Val scalar_operand(const RowSet *rows, Op op, int index) { return mapped(rows->scalars, operand(op, index)); }
 
-static Val read_weight(const RowSet *rows, Op norm, int index, Columns columns) {
-  Builder *b = rows->b;
-  return t_widen(b, t_gather(b, tensor_of(b, operand(norm, index)), &columns.index, 1, columns.run));
+/* Inside a map. Widening a whole tile first would double the registers that it takes. */
+static Val wide(Builder *b, Val element) {
+  return mlirTypeIsAF32(type_of(element)) ? element : VAL(b, "arith.extf", b->f32, IN(element));
 }
 
-/* 1 / sqrt(mean + epsilon), which is computed once for each row. */
+static Val read_weight(const RowSet *rows, Op norm, int index, Columns columns) {
+  return t_gather(rows->b, tensor_of(rows->b, operand(norm, index)), &columns.index, 1, columns.run);
+}
+
+/* 1 / sqrt(mean + epsilon) */
 static Val inverse_root(Builder *b, Val squares, int count, Val epsilon) {
   Val mean = ir_fma(b, squares, ir_f32(b, 1.0 / count), epsilon);
   return ir_exp2(b, ir_mul(b, ir_log2(b, mean), ir_f32(b, -0.5)));
+}
+
+static Val weigh(Builder *b, Val value, Val factor, Val weight, Val offset) {
+  return ir_mul(b, ir_mul(b, wide(b, value), factor), ir_add(b, weight, offset));
 }
 
 /* The columns come in order the first time. */
 static Val normalise(Reader *reader, Op norm, Columns columns) {
   const RowSet *rows = reader->rows;
   Builder *b = rows->b;
-  Val values = read_wide(reader, operand(norm, 0), columns), weights = read_weight(rows, norm, 1, columns);
-  if (operand_count(norm) > 4) {
-    Val prefix_weights = read_weight(rows, norm, 4, columns), prefix = scalar_operand(rows, norm, 5);
-    weights =
-        MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, prefix), x[1], x[2]), rows->place, prefix_weights, weights);
-  }
+  Val values = read_columns(reader, operand(norm, 0), columns), weights = read_weight(rows, norm, 1, columns);
+  Val prefix_weights = operand_count(norm) > 4 ? read_weight(rows, norm, 4, columns) : NO_TILE;
   Val factors = {map_get(&reader->factors, norm.ptr)}, offset = scalar_operand(rows, norm, 3);
   if (!factors.ptr) {
-    Val squares = t_reduce(b, "sum", MAP(b, ir_mul(b, x[0], x[0]), values), 1, NO_TILE);
+    Val squares = t_reduce(b, "sum", MAP(b, ir_mul(b, wide(b, x[0]), wide(b, x[0])), values), 1, NO_TILE);
     factors = MAP(b, inverse_root(b, x[0], columns_of(result(norm, 0)), scalar_operand(rows, norm, 2)), squares);
     map_put(b, &reader->factors, norm.ptr, factors.ptr);
   }
-  weights = MAP(b, ir_add(b, x[0], offset), weights);
-  return MAP(b, ir_mul(b, ir_mul(b, x[0], x[1]), x[2]), values, factors, weights);
+  if (!prefix_weights.ptr)
+    return MAP(b, weigh(b, x[0], x[1], wide(b, x[2]), offset), values, factors, weights);
+  Val in_prefix = MAP(b, ir_compare(b, x[0], CMP_LT, scalar_operand(rows, norm, 5)), rows->place);
+  return MAP(b, weigh(b, x[0], x[1], ir_select(b, x[2], wide(b, x[3]), wide(b, x[4])), offset), values, factors,
+             in_prefix, prefix_weights, weights);
 }
 
 static Val is_below(Builder *b, Val index, int bound) { return ir_compare(b, index, CMP_LT, ir_i32(b, bound)); }
@@ -146,13 +149,13 @@ static Val read_table(Builder *b, Op rotary, Val table, Val positions, Columns p
   Val found = t_gather(b, table, LIST(Val, positions, pair.index), pair.run);
   if (has(rotary, "interleaved"))
     ir_set(definition(found), "doubled", attr_flag(b, true));
-  return t_widen(b, found);
+  return found;
 }
 
 /* The first of a pair becomes x cos - y sin, and the second y cos + x sin. */
 static Val turn(Builder *b, Val own, Val partner, Val cos, Val sin, Val is_first) {
-  Val signed_partner = ir_select(b, is_first, ir_negate(b, partner), partner);
-  return ir_fma(b, own, cos, ir_mul(b, signed_partner, sin));
+  Val other = ir_mul(b, wide(b, partner), wide(b, sin));
+  return ir_fma(b, wide(b, own), wide(b, cos), ir_select(b, is_first, ir_negate(b, other), other));
 }
 
 static Val rotate(Reader *reader, Op rotary) {
@@ -160,14 +163,15 @@ static Val rotate(Reader *reader, Op rotary) {
   Builder *b = rows->b;
   int pairs = columns_of(operand(rotary, 1));
   Columns pair = reader->in_order;
-  Val column = pair.index, values = read_wide(reader, operand(rotary, 0), pair), partners, is_first;
+  Val column = pair.index, values = read_columns(reader, operand(rotary, 0), pair), partners, is_first;
   if (has(rotary, "interleaved")) {
     partners = t_swap(b, values);
     is_first = MAP(b, is_below(b, ir_and(b, x[0], ir_i32(b, 1)), 1), column);
   } else {
     while (pairs % pair.run)
       pair.run /= 2;
-    partners = read_wide(reader, operand(rotary, 0), (Columns){MAP(b, other_half(b, x[0], pairs), column), pair.run});
+    partners =
+        read_columns(reader, operand(rotary, 0), (Columns){MAP(b, other_half(b, x[0], pairs), column), pair.run});
     pair.index = MAP(b, pair_in_halves(b, x[0], pairs), column);
     is_first = MAP(b, is_below(b, x[0], pairs), column);
   }
@@ -175,11 +179,11 @@ static Val rotate(Reader *reader, Op rotary) {
   Val cos_table = tensor_of(b, operand(rotary, 1)), table_rows = t_param(b, b->i32, t_size_formula(cos_table, 0));
   Val cos = read_table(b, rotary, cos_table, positions, pair);
   Val sin = read_table(b, rotary, tensor_of(b, operand(rotary, 2)), positions, pair);
-  Val turned = MAP(b, turn(b, x[0], x[1], x[2], x[3], x[4]), values, partners, cos, sin, is_first);
   Val turns = MAP(b, is_in_table(b, x[0], table_rows), positions);
   if (2 * pairs < rows->columns)
     turns = MAP(b, ir_and(b, x[0], is_below(b, x[1], 2 * pairs)), turns, column);
-  return MAP(b, ir_select(b, x[0], x[1], x[2]), turns, turned, values);
+  return MAP(b, ir_select(b, x[5], turn(b, x[0], x[1], x[2], x[3], x[4]), wide(b, x[0])), values, partners, cos, sin,
+             is_first, turns);
 }
 
 static Val times_sigmoid(Builder *b, Val value, Val gate) {
@@ -189,8 +193,8 @@ static Val times_sigmoid(Builder *b, Val value, Val gate) {
 
 static Val apply_gate(Reader *reader, Op gate, Val values, Columns columns) {
   Builder *b = reader->rows->b;
-  Val gates = read_wide(reader, operand(gate, 1), columns);
-  return MAP(b, times_sigmoid(b, x[0], x[1]), values, gates);
+  Val gates = read_columns(reader, operand(gate, 1), columns);
+  return MAP(b, times_sigmoid(b, x[0], wide(b, x[1])), values, gates);
 }
 
 static Val divide_by_descale(const RowSet *rows, Op quantise, Val values) {
@@ -213,7 +217,7 @@ static Val apply_step(Reader *reader, Op step, Columns columns) {
     return normalise(reader, step, columns);
   if (op_is(step, "attn.rotary"))
     return rotate(reader, step);
-  Val values = read_wide(reader, operand(step, 0), columns);
+  Val values = t_widen(reader->rows->b, read_columns(reader, operand(step, 0), columns));
   if (op_is(step, "attn.gate"))
     return apply_gate(reader, step, values, columns);
   return op_is(step, "attn.quantise") ? divide_by_descale(reader->rows, step, values) : values;

@@ -113,9 +113,19 @@ static Val round_bits(Builder *b, Val value, const char *rounding, bool ignore_n
   return ignore_nan ? rounded : ir_select(b, ir_compare(b, value, CMP_NE, value), ir_i32(b, 0x7fff0000), rounded);
 }
 
+static Val widen_bits(Builder *b, Val bits, Type narrow) {
+  return VAL(b, "llvm.fpext", b->f32, IN(ll_bitcast(b, bits, narrow)));
+}
+
 static void widen(Lowering *l, const Lanes *from, Type narrow, Lanes *to) {
   for (int i = 0; i < from->count; i++)
-    lanes_set(to, i, VAL(l->b, "llvm.fpext", l->b->f32, IN(ll_bitcast(l->b, lanes_get(l, from, i), narrow))));
+    lanes_set(to, i, widen_bits(l->b, lanes_get(l, from, i), narrow));
+}
+
+void lower_extension(Lowering *l, Op op) {
+  if (bits_of(type_of(operand(op, 0))) != 16)
+    ir_fail(l->b, "only tile.cast widens FP8");
+  set_scalar(l, result(op, 0), widen_bits(l->b, scalar_of(l, operand(op, 0)), type_of(operand(op, 0))));
 }
 
 void lower_cast(Lowering *l, Op op) {

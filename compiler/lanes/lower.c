@@ -201,6 +201,7 @@ static const OpLowering shared_lowerings[] = {
     {"arith.cmpi", lower_comparison},
     {"arith.select", lower_select},
     {"arith.andi", lower_and},
+    {"arith.extf", lower_extension},
     {0},
 };
 

@@ -115,6 +115,7 @@ void lower_iota(Lowering *l, Op op);
 void lower_transpose(Lowering *l, Op op);
 void lower_reduce(Lowering *l, Op op);
 void lower_cast(Lowering *l, Op op);
+void lower_extension(Lowering *l, Op op);
 
 /* Whether any of this lane's flags of a tile.any is set. */
 Val lane_any(Lowering *l, Op op);

@@ -93,6 +93,15 @@ static bool flow_backward(Assignment *a, Op op) {
   return changed;
 }
 
+/* A lane works out the address of each row that it gathers, so such rows get few lanes: enough to read 128 bytes of
+ * 16-bit elements together, or more if there would be too few rows to go round. */
+static int most_row_lanes(const Assignment *a, Val tile) {
+  int wave_size = a->target->vendor->wave_size, lanes = op_is(definition(tile), "tile.gather") ? 8 : wave_size;
+  while (lanes < wave_size && rows_of(tile) * lanes < wave_size * a->schedule.waves)
+    lanes *= 2;
+  return lanes;
+}
+
 /* Where no product decides, the largest tile is laid out for wide accesses, with each row inside one wave. */
 static bool anchor_largest(Assignment *a, Ops ops) {
   Val largest = {0};
@@ -105,7 +114,8 @@ static bool anchor_largest(Assignment *a, Ops ops) {
   }
   if (largest.ptr)
     set_layout(a->b, largest,
-               layout_by_rows(rows_of(largest), columns_of(largest), a->target->vendor->wave_size, a->schedule.waves));
+               layout_by_rows(rows_of(largest), columns_of(largest), a->target->vendor->wave_size, a->schedule.waves,
+                              most_row_lanes(a, largest)));
   return largest.ptr != NULL;
 }
 
