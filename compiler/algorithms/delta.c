@@ -206,7 +206,8 @@ static void reserve_segments(Delta *d) {
   const char *rows = ir_format(b, "%d", d->value_size), *columns = ir_format(b, "%d", d->key_size);
   d->segments = ir_format(b, "(%s < %d ? 1 : %s)", count, FEWEST, count);
   d->offsets = t_temporary(b, d->module, b->f32, LIST(const char *, entries, rows, columns));
-  d->maps = t_temporary(b, d->module, b->f32, LIST(const char *, entries, columns, columns));
+  for (int half = 0; half < 2; half++)
+    d->maps[half] = t_temporary(b, d->module, ir_type(b, "bf16"), LIST(const char *, entries, columns, columns));
   d->starts = t_temporary(b, d->module, b->f32, LIST(const char *, entries, rows, columns));
 }
 

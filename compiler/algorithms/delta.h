@@ -27,7 +27,7 @@ typedef struct {
   /* For each sequence, head and segment, if sequences may be split. */
   const char *segments; /* a formula; NULL for never */
   Temporary offsets;    /* where the segment takes a zero state */
-  Temporary maps;       /* where it takes an identity if v is zero, transposed */
+  Temporary maps[2];    /* where it takes an identity if v is zero: transposed, in halves */
   Temporary starts;
 
   /* Of the kernel that is being built. */

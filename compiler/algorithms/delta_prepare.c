@@ -42,19 +42,30 @@ static Val quarters(Builder *b, Val tile, Val level) {
   return MAP(b, keep_if(b, ir_compare(b, x[1], CMP_EQ, x[2]), x[0]), tile, column, partner);
 }
 
+static Val plus_identity(Builder *b, Val tile) {
+  int size = columns_of(tile);
+  return MAP(b, ir_select(b, ir_compare(b, x[1], CMP_EQ, x[2]), ir_add(b, x[0], ir_f32(b, 1)), x[0]), tile,
+             t_iota(b, 1, size), t_iota(b, size, 1));
+}
+
 /* (I - lower)^-1 for a strictly lower triangle. Each round joins the inverses of two diagonal blocks, so every
- * intermediate is part of the result, and none outgrows it as the powers in a series would. */
-static Val invert(Builder *b, Val lower) {
-  int size = rows_of(lower);
+ * intermediate is part of the result, and none outgrows it as the powers in a series would. The rounds work in bf16,
+ * and each of Newton's steps then squares their error. */
+static Val invert(Builder *b, Val lower, int newton_steps) {
   Type bf16 = ir_type(b, "bf16");
-  Val inverse = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_EQ, x[2]), ir_f32(b, 1), x[0]),
-                    quarters(b, lower, ir_i32(b, 0)), t_iota(b, 1, size), t_iota(b, size, 1));
+  Val inverse = plus_identity(b, quarters(b, lower, ir_i32(b, 0)));
   Halves halves = delta_split(b, lower, bf16);
-  Val levels = ir_i32(b, __builtin_ctz((unsigned)size));
+  Val levels = ir_i32(b, __builtin_ctz((unsigned)rows_of(lower)));
   IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 1), levels, CHANGING(&inverse))) {
-    Halves blocks = delta_split(b, inverse, bf16);
-    Val links = quarters(b, delta_multiply(b, t_mma, blocks, halves, NO_TILE), loop.index);
-    inverse = delta_multiply(b, t_mma, delta_split(b, links, bf16), blocks, inverse);
+    Val blocks = delta_narrow(b, inverse, bf16);
+    Val links = quarters(b, t_mma(b, blocks, halves.high, NO_TILE), loop.index);
+    inverse = t_mma(b, delta_narrow(b, links, bf16), blocks, inverse);
+  }
+  for (int step = 0; step < newton_steps; step++) {
+    Halves guess = step ? delta_split(b, inverse, bf16) : (Halves){delta_narrow(b, inverse, bf16)};
+    inverse = step ? inverse : t_widen(b, guess.high);
+    Val defect = delta_multiply(b, t_mma, guess, halves, plus_identity(b, MAP(b, ir_negate(b, x[0]), inverse)));
+    inverse = t_mma(b, delta_narrow(b, defect, bf16), guess.high, inverse);
   }
   return inverse;
 }
@@ -96,7 +107,8 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
   Val decay = MAP(b, ir_exp2(b, ir_sub(b, x[0], x[1])), so_far, t_read(b, column_logs));
   Val row_factors = MAP(b, ir_negate(b, ir_mul(b, x[0], x[1])), k_factor, k_norm);
   Halves seen = delta_split(b, triangle(b, times(b, scores, decay), CMP_LE), bf16);
-  Val solve = invert(b, triangle(b, times(b, times(b, overlaps, decay), row_factors), CMP_LT));
+  Val lower = triangle(b, times(b, times(b, overlaps, decay), row_factors), CMP_LT);
+  Val solve = invert(b, lower, has(d->op, "beta_doubled") ? 2 : 1); /* reflections are far worse conditioned */
   solve = times(b, solve, t_read(b, column_factors));
 
   Halves weights = delta_split(b, solve, bf16), faded = delta_split(b, times(b, solve, fade), d->type);

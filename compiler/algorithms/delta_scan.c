@@ -3,7 +3,6 @@
  * A segment maps a state to S T + B. Where sequences are split, a first sweep finds B from a zero state, and T from an
  * identity with v taken as zero. The join chains those maps, and the last sweep starts from its results. */
 #include "compiler/algorithms/delta.h"
-#include "compiler/target.h"
 
 #include <math.h>
 
@@ -189,7 +188,9 @@ void delta_summarise(Delta *d) {
   Scan s;
   Val segment = begin_sweep(d, "gated_delta_summarise", ir_format(b, "%s - 1", d->segments), blocks, &s);
   Val zero = ir_i32(b, 0), entry = entry_of(d, segment), key_block = ir_plus(b, s.block, -d->value_size / rows);
-  Val has_values = ir_compare(b, key_block, CMP_LT, zero), first_row = ir_times(b, key_block, rows);
+  Val has_values = ir_compare(b, key_block, CMP_LT, zero);
+  /* With a constant here, LLVM proves half of the identity zero, and the copies that follow make ptxas serialise. */
+  Val first_row = ir_mul(b, key_block, t_param(b, b->i32, ir_format(b, "%d", rows)));
   Val state = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, ir_add(b, first_row, x[1])), ir_f32(b, 1), ir_f32(b, 0)),
                   t_iota(b, 1, d->key_size), t_iota(b, rows, 1));
   s.block = ir_select(b, has_values, s.block, zero);
@@ -197,35 +198,43 @@ void delta_summarise(Delta *d) {
   state = sweep_segment(&s, segment, state);
 
   t_store(b, block_view(d, d->offsets, entry, s.block, has_values), zero, state);
-  Val maps = t_split_columns(b, delta_open(d, d->maps), rows), column_block = ir_max(b, key_block, zero);
-  Val key_rows = rows_if(b, ir_xor(b, has_values, ir_bool(b, true)), d->key_size);
-  t_store(b, t_view(b, maps, LIST(Val, entry, zero, column_block, zero), 1, key_rows), zero, t_transpose(b, state));
+  IR_IF(b, ir_xor(b, has_values, ir_bool(b, true)), NULL, 0) {
+    Halves map = delta_split(b, state, d->maps[0].element);
+    for (int half = 0; half < 2; half++) {
+      Val maps = t_split_columns(b, delta_open(d, d->maps[half]), rows);
+      t_store(b, t_view(b, maps, LIST(Val, entry, zero, key_block, zero), 1, ir_i32(b, d->key_size)), zero,
+              t_transpose(b, half ? map.low : map.high));
+    }
+  }
 }
 
-/* Few rows to a workgroup make its waves split the columns, where the target can, so that each loads only
- * its share of a map. The next map is loaded meanwhile if the registers have room for two. */
+/* Few rows to a workgroup make its waves split the columns, and each then loads only its share of a map: a segment
+ * ahead, if that share is small. Where the matrix instruction takes all the waves, they share the map in a slot. The
+ * steps borrow the names of a chunk's, and with them its schedule. */
 void delta_join(Delta *whole) {
   Delta join = *whole, *d = &join;
   Builder *b = d->b;
-  Type bf16 = ir_type(b, "bf16");
-  int rows = d->schedule.mma, size = d->key_size;
-  int waves = size > 128 ? 8 : 4, share = size * size / (waves * target_of(b, d->module)->vendor->wave_size);
-  d->schedule = schedule_parse(b, ir_format(b, "%s rows=%d waves=%d resident=1 order=load%s,join",
-                                            text_attribute(d->op, "schedule"), rows, waves, share > 64 ? "" : "@1"));
+  int rows = d->schedule.rows = d->schedule.mma, size = d->key_size;
+  bool is_shared = rows > 32;
+  d->schedule.waves = size > 128 ? 8 : 4;
   delta_begin(d, "gated_delta_join", &d->schedule, ir_format(b, "%s > 1 ? %d : 0", d->segments, d->value_size / rows),
               d->sequences);
   d->sequence = t_work(b, 2);
   Val zero = ir_i32(b, 0), yes = ir_bool(b, true), block = t_work(b, 1), state = delta_initial_state(d, block, yes);
   Val first = entry_of(d, zero), last = ir_add(b, first, ir_plus(b, segment_count(d), -1));
   SWEEP(b, first, last, &state) {
-    t_step(b, "load");
-    Val map_view = t_view(b, delta_open(d, d->maps), LIST(Val, sweep.index, zero, zero), 1, ir_i32(b, size));
-    Val map = t_load(b, map_view, zero, size, size);
-    Val offset = t_load(b, block_view(d, d->offsets, sweep.index, block, yes), zero, rows, size);
-    t_step(b, "join");
+    const char *loading = is_shared || size > 128 ? "update" : "gates";
+    t_step(b, loading);
+    Val offset = t_load(b, block_view(d, d->offsets, sweep.index, block, yes), zero, rows, size), map[2];
+    t_step(b, is_shared ? "z" : loading);
+    for (int half = 0; half < 2; half++) {
+      Val view = t_view(b, delta_open(d, d->maps[half]), LIST(Val, sweep.index, zero, zero), 1, ir_i32(b, size));
+      map[half] = (is_shared ? t_fetch : t_load)(b, view, zero, size, size);
+    }
+    t_step(b, "update");
     t_store(b, block_view(d, d->starts, sweep.index, block, yes), zero, state);
-    Halves before = delta_split(b, state, bf16);
-    state = delta_multiply(b, t_mma_transposed, before, delta_split(b, map, bf16), offset);
+    Halves before = delta_split(b, state, d->maps[0].element);
+    state = delta_multiply(b, t_mma_transposed, before, (Halves){map[0], map[1]}, offset);
   }
   t_store(b, block_view(d, d->starts, last, block, yes), zero, state);
 }
