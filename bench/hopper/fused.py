@@ -79,7 +79,7 @@ def contenders(block: Block, tensors: Tensors) -> dict[str, Run]:
     compiled = torch.compile(steps, dynamic=False, fullgraph=True)
     q, k, v = (tensors[name] for name in "qkv")
     return {
-        "attnc": lambda: attnc.torch.run(**tensors, **options)["out"],  # type: ignore[arg-type]
+        "attnc": lambda: attnc.torch.run(**tensors, **options)["out"],
         "compiled": lambda: compiled(block, tensors),
         "attnc without steps": lambda: attnc.torch.attention(q, k, v, causal=block.causal),
         "cudnn without steps": lambda: attend(block, q, k, v),

@@ -20,6 +20,9 @@ static const Case CASES[] = {
      "dtype=fp16\nheads=24\nkv-heads=8\nhead-dim=128\ncausal=true\nseq-q=1000\nseq-k=5000"},
     {"V of size 64, heads first", "heads=16\nhead-dim=128\nv-head-dim=64\nseq-q=4096", "bhsd"},
     {"rounding by truncation", "heads=24\nhead-dim=128\nround=truncate\nseq-q=4608"},
+    {"norm, rotary and gate",
+     "heads=16\nkv-heads=2\nhead-dim=128\ncausal\nqk-rmsnorm\nrotary=halves\nout-gate\nseq-q=4096"},
+    {"quantise", "op=quantise\nheads=24\nhead-dim=128\nseq-q=4608"},
     {"unaligned tensors", "heads=8\nhead-dim=128\nunaligned=true\nseq-q=2048", "offset"},
 };
 
