@@ -24,6 +24,8 @@ static const Case CASES[] = {
      "heads=16\nkv-heads=2\nhead-dim=128\ncausal\nqk-rmsnorm\nrotary=halves\nout-gate\nseq-q=4096"},
     {"quantise", "op=quantise\nheads=24\nhead-dim=128\nseq-q=4608"},
     {"unaligned tensors", "heads=8\nhead-dim=128\nunaligned=true\nseq-q=2048", "offset"},
+    {"gated delta prefill", "op=gated-delta\nheads=16\nv-heads=32\nhead-dim=128\nqk-l2norm\nseq-q=8192"},
+    {"gated delta decode", "op=gated-delta\nheads=32\nhead-dim=128\noperand=state_pool\nbatch=128\nseq-q=1"},
 };
 
 static attnc_status try_case(const Case *test, Runner *runner, attnc_options *options, bool quick, Trial *trial,

@@ -66,13 +66,14 @@ static void note_row(Verdict *verdict, const ExpectedRow *row, double error) {
   }
 }
 
+/* Exact rows add no size, or the untouched part of a pool would hide the error in the rest. */
 static void measure_rows(const Expected *expected, const HostTensor *result, Verdict *verdict) {
   double mean_norm = 0, norm_squares = 0, distance_squares = 0;
   for (int64_t row = 0; row < expected->row_count; row++)
-    mean_norm += row_norm(expected, row) / (double)expected->row_count;
+    mean_norm += expected->rows[row].exact ? 0 : row_norm(expected, row) / (double)expected->row_count;
   for (int64_t row = 0; row < expected->row_count; row++) {
     double norm = row_norm(expected, row), distance = row_distance(expected, row, result);
-    norm_squares += norm * norm;
+    norm_squares += expected->rows[row].exact ? 0 : norm * norm;
     distance_squares += distance * distance;
     note_row(verdict, &expected->rows[row], ratio(distance, expected->rows[row].exact ? 0 : fmax(norm, mean_norm)));
   }

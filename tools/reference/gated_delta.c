@@ -256,6 +256,8 @@ attnc_status gated_delta_reference(const Problem *problem, const TensorSet *tens
                                    Expectation *expectation, attnc_error *error) {
   Work work = {bind(problem, tensors), tensors_find(tensors, "snapshots")};
   Job *job = &work.job;
+  if (job->slots && !job->states.before)
+    return fail(error, ATTNC_INVALID, "state_pool changes in place, so stored results lack its start: use run --check");
   int64_t tokens = job->v->shape[0] * job->v->shape[1], wanted = rows == ROWS_AFFORDABLE ? AFFORDABLE_ROWS : rows;
   job->checked_heads = rows == ROWS_ALL || wanted >= tokens * job->heads ? job->heads : (wanted + tokens - 1) / tokens;
   bool done = add_sheet(job, either(tensors, "out", "v_new"), false, expectation, &job->out) &&
