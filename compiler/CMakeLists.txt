@@ -17,8 +17,8 @@ foreach(target IN LISTS LLVM_TARGETS_TO_BUILD)
 endforeach()
 file(CONFIGURE OUTPUT unused_targets.c CONTENT "${stubs}")
 
-add_library(attnc-compiler SHARED compiler.c emit.c graph.c graph_gated_delta.c graph_rows.c rules.c Linker.cpp
-                                  ${CMAKE_CURRENT_BINARY_DIR}/unused_targets.c)
+add_library(attnc-compiler SHARED compiler.c emit.c graph.c graph_gated_delta.c graph_gradients.c graph_rows.c
+                                  rules.c Linker.cpp ${CMAKE_CURRENT_BINARY_DIR}/unused_targets.c)
 target_link_libraries(attnc-compiler PRIVATE attnc-passes attnc-dialects attnc-frontend Threads::Threads)
 link_llvm_statically(attnc-compiler ${MLIR_C_LIBRARIES} MLIRCAPITarget lldELF LLVMAMDGPUCodeGen LLVMAMDGPUAsmParser
                      LLVMNVPTXCodeGen LLVMPasses LLVMLTO LLVMDTLTO LLVMOption LLVMIRReader LLVMFrontendOpenMP

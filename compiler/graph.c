@@ -48,7 +48,8 @@ static void build_attention(Builder *b, const Problem *problem) {
                 {"cu_seqlens_k", "kv_offsets"},
                 {"seqlens_q", "q_lens"},
                 {"seqlens_k", "kv_lens"},
-                {"sinks", "sinks"}};
+                {"sinks", "sinks"},
+                {"dropout_state", "dropout_state"}};
   Factors factors = build_factors(b, problem);
   Val in[4 + COUNT(extras)] = {factors.q, factors.k, factors.v,
                                VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}))};
@@ -69,8 +70,11 @@ static void build_attention(Builder *b, const Problem *problem) {
   if (built_in_scalar(problem, "reuse_block_lists"))
     ir_set(attention, "reuse_lists", attr_text(b, "reuse_block_lists"));
   build_rules(b, problem, attention);
+  build_dropout(b, problem, attention);
   graph_output(b, problem, "out", build_gate(b, problem, result(attention, 0)));
   graph_output(b, problem, "lse", result(attention, 1));
+  if (problem->backward)
+    build_gradients(b, problem);
 }
 
 void build_graph(Builder *b, Op module, const void *data) {

@@ -30,4 +30,11 @@ void build_append_graph(Builder *b, const Problem *problem);
 
 void build_gated_delta_graph(Builder *b, const Problem *problem);
 
+/* ---- graph_gradients.c ---- */
+
+void build_dropout(Builder *b, const Problem *problem, Op attention);
+
+/* Asks for the gradients of the graph so far. */
+void build_gradients(Builder *b, const Problem *problem);
+
 #endif

@@ -38,7 +38,8 @@ typedef struct {
 typedef struct {
   const char *triple;
   int wave_size;
-  const char *lane_passes; /* an MLIR pipeline, from per-lane ops to those that translate to LLVM IR */
+  const char *device_scope; /* LLVM's name for the scope of an atomic that all workgroups see */
+  const char *lane_passes;  /* an MLIR pipeline, from per-lane ops to those that translate to LLVM IR */
   const char *llvm_passes;
   void (*prepare_module)(LLVMModuleRef);
   /* If set, lets a function that spilled use more registers. False if it has them all already. */

@@ -48,11 +48,14 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
     last, from 0 to kv_len; neither may decrease as q_idx grows. A third value, the same for all queries, exempts that
     many keys from the first bound. A key is visible if both regions allow it. `score` also takes the scaled score, and
     yields the new one. `reuse_lists` is a formula: whether the workspace already holds the mask's block lists.
+
+    `dropout` has formulas for the rate, the seed and the offset. The two i64 of `dropout_state` are added to those two.
   }];
   let arguments = (ins AnyRankedTensor:$q, AnyRankedTensor:$k, AnyRankedTensor:$v, F32:$scale,
                        Variadic<AnyRankedTensor>:$extras, OptionalAttr<StrArrayAttr>:$roles,
                        ConfinedAttr<I32Attr, [IntPositive]>:$group, StrAttr:$rounding,
-                       OptionalAttr<StrAttr>:$reuse_lists, OptionalAttr<StrAttr>:$schedule);
+                       OptionalAttr<StrArrayAttr>:$dropout, OptionalAttr<StrAttr>:$reuse_lists,
+                       OptionalAttr<StrAttr>:$schedule);
   let results = (outs AnyRankedTensor:$out, AnyRankedTensor:$lse);
   let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$span, MaxSizedRegion<1>:$score);
   let assemblyFormat = [{
@@ -76,3 +79,4 @@ def Attn_YieldOp : Op<Attn_Dialect, "yield", [Pure, Terminator]> {
 
 include "Rows.td"
 include "GatedDelta.td"
+include "Gradients.td"

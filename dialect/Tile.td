@@ -91,6 +91,13 @@ def Tile_StoreOp : VerifiedOp<Tile_Dialect, "store", [MemoryEffects<[MemWrite]>]
   let assemblyFormat = "$view `[` $row `]` `,` $value attr-dict `:` type($view) `,` type($value)";
 }
 
+def Tile_AccumulateOp : VerifiedOp<Tile_Dialect, "accumulate", [MemoryEffects<[MemWrite]>]> {
+  let summary = "Adds an f32 tile to a view from `row` on, atomically";
+  let description = [{ The view must have all the tile's rows, with no gaps between them. }];
+  let arguments = (ins Tile_View:$view, I32:$row, Tile_Tile:$value);
+  let assemblyFormat = "$view `[` $row `]` `,` $value attr-dict `:` type($view) `,` type($value)";
+}
+
 def Tile_Index : AnyTypeOf<[I32, Tile_Tile]>;
 
 def Tile_GatherOp : VerifiedOp<Tile_Dialect, "gather", [MemoryEffects<[MemRead]>]> {
@@ -109,7 +116,9 @@ def Tile_GatherOp : VerifiedOp<Tile_Dialect, "gather", [MemoryEffects<[MemRead]>
 
 def Tile_ScatterOp : VerifiedOp<Tile_Dialect, "scatter", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a tile to the elements that a gather would read, apart from those outside the tensor";
-  let arguments = (ins AnyMemRef:$tensor, Tile_Tile:$value, Variadic<Tile_Index>:$indices, I32Attr:$run);
+  let description = [{ With `adds`, it adds an f32 tile to them atomically. }];
+  let arguments = (ins AnyMemRef:$tensor, Tile_Tile:$value, Variadic<Tile_Index>:$indices, I32Attr:$run,
+                       UnitAttr:$adds);
   let assemblyFormat = [{
     $tensor `[` $indices `]` `,` $value attr-dict `:` type($tensor) `[` type($indices) `]` `,` type($value)
   }];

@@ -75,6 +75,14 @@ static inline Val extra_operand(Op op, const char *role) {
   return (Val){0};
 }
 
+/* An op's last results may have names, in its `also`. */
+static inline Val further_gradient(Op op, const char *name) {
+  for (int i = 0, count = has(op, "also") ? list_length(op, "also") : 0; i < count; i++)
+    if (!strcmp(list_text(op, "also", i), name))
+      return result(op, result_count(op) - count + i);
+  return (Val){0};
+}
+
 static inline Type type_of(Val value) { return mlirValueGetType(value); }
 static inline Type element_of(Val value) { return mlirShapedTypeGetElementType(type_of(value)); }
 static inline int rank_of(Val value) { return (int)mlirShapedTypeGetRank(type_of(value)); }

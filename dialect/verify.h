@@ -20,6 +20,10 @@ static inline bool is_rounding(const char *name) {
 
 static inline bool same_element(Val a, Val b) { return same_type(element_of(a), element_of(b)); }
 
+/* For attn.attention and its gradient. An absent region passes, and `bits` is 0 for a region of scores. */
+bool is_pair_region(Op op, int region, int least_yields, int most_yields, int bits);
+const char *verify_extras(Op op);
+
 /* For attn.read and tile.element. */
 static inline const char *verify_element(Op op) {
   Type stored = element_of(operand(op, 0)), read = type_of(result(op, 0));

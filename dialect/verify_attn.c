@@ -1,8 +1,7 @@
 #include "dialect/dialects.h"
 #include "dialect/verify.h"
 
-/* An absent region passes. `bits` is 0 for a region of scores. */
-static bool is_pair_region(Op op, int region, int least_yields, int most_yields, int bits) {
+bool is_pair_region(Op op, int region, int least_yields, int most_yields, int bits) {
   MlirBlock block = body(op, region);
   if (!block.ptr)
     return true;
@@ -19,7 +18,7 @@ static bool is_pair_region(Op op, int region, int least_yields, int most_yields,
   return bits || mlirTypeIsAF32(type_of(argument(block, PAIR_SCORE)));
 }
 
-static const char *verify_extras(Op op) {
+const char *verify_extras(Op op) {
   static const char *const counts[] = {"q_offsets", "kv_offsets", "q_lens", "kv_lens"};
   REQUIRE(operand_count(op) == 4 + (has(op, "roles") ? list_length(op, "roles") : 0),
           "needs a role for each extra operand");

@@ -42,6 +42,13 @@ const char *verify_tile_load(Op op) { return verify_copy(operand(op, 0), result(
 const char *verify_tile_fetch(Op op) { return verify_copy(operand(op, 0), result(op, 0)); }
 const char *verify_tile_store(Op op) { return verify_copy(operand(op, 0), operand(op, 2)); }
 
+const char *verify_tile_accumulate(Op op) {
+  Val view = operand(op, 0), tile = operand(op, 2);
+  REQUIRE(mlirTypeIsAF32(element_of(tile)) && same_element(view, tile) && columns_of(view) == columns_of(tile),
+          "needs a view and a tile of f32, with the same columns");
+  return NULL;
+}
+
 static const char *verify_indexing(Op op, int first_index, Val tile) {
   Val tensor = operand(op, 0);
   int run = int_attribute(op, "run");
@@ -61,7 +68,12 @@ static const char *verify_indexing(Op op, int first_index, Val tile) {
 }
 
 const char *verify_tile_gather(Op op) { return verify_indexing(op, 1, result(op, 0)); }
-const char *verify_tile_scatter(Op op) { return verify_indexing(op, 2, operand(op, 1)); }
+
+const char *verify_tile_scatter(Op op) {
+  REQUIRE(!has(op, "adds") || (mlirTypeIsAF32(element_of(operand(op, 1))) && int_attribute(op, "run") == 1),
+          "adds only f32, with a run of 1");
+  return verify_indexing(op, 2, operand(op, 1));
+}
 
 const char *verify_tile_swap(Op op) {
   Val from = operand(op, 0), to = result(op, 0);

@@ -25,6 +25,7 @@ add_library(attnc-frontend STATIC
   rule.c
   sized.c
   text.c
+  training.c
   ${generated}/build_id.h)
 target_include_directories(attnc-frontend PUBLIC ${generated})
 target_compile_definitions(attnc-frontend PRIVATE ATTNC_VERSION_TEXT="${PROJECT_VERSION}")

@@ -2,6 +2,7 @@
 #include "lib/error.h"
 #include "lib/rule.h"
 #include "lib/steps.h"
+#include "lib/training.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -48,6 +49,7 @@ static const TensorRow tensor_rows[] = {
     PAIR_ROWS("bias", HALF_TYPES | F32_TYPE, 0, "*", "*", is_packed),
     {"alibi_slopes", {"heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
     {"alibi_slopes", {"batch|1", "heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
+    {"dropout_state", {"2"}, NULL, DTYPE_BIT(ATTNC_I64), ATTNC_I64, TENSOR_WHEN_NAMED},
     {"sinks", {"heads"}, NULL, HALF_TYPES | F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED},
     {.next = attention_step_rows},
 };
@@ -120,7 +122,7 @@ static attnc_status add_rule(Problem *problem, RuleKind kind, const char *source
   return ATTNC_OK;
 }
 
-static attnc_status resolve(const Request *request, Problem *problem, attnc_error *error) {
+static attnc_status resolve_forward(const Request *request, Problem *problem, attnc_error *error) {
   const attnc_problem *given = &request->problem;
   if (problem->heads % problem->kv_heads)
     return fail(error, ATTNC_INVALID, "heads is %d, but must be a multiple of kv_heads, which is %d", problem->heads,
@@ -143,6 +145,10 @@ static attnc_status resolve(const Request *request, Problem *problem, attnc_erro
   return ATTNC_OK;
 }
 
+static attnc_status resolve(const Request *request, Problem *problem, attnc_error *error) {
+  return resolve_training(request, problem, resolve_forward, error);
+}
+
 static void append_key(const Problem *problem, Text *key) {
   text_append(key, " group=%d", problem->heads / problem->kv_heads);
   if (problem->causal)
@@ -152,6 +158,7 @@ static void append_key(const Problem *problem, Text *key) {
   for (size_t i = 0; i < COUNT_OF(features); i++)
     if (built_in_scalar(problem, features[i]))
       text_append(key, " %s", features[i]);
+  append_training_key(problem, key);
   if (*problem->score)
     text_append(key, " score={%s}", problem->score);
   if (*problem->mask)

@@ -4,6 +4,7 @@
 #include "lib/error.h"
 #include "lib/expr.h"
 
+#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
@@ -45,6 +46,16 @@ static attnc_status set_size(attnc_options *options, const OptionSpec *spec, con
   int64_t size;
   TRY(read_integer(spec, value, 0, MAX_EXTENT, &size, error));
   *(int64_t *)field(options, spec) = size;
+  return ATTNC_OK;
+}
+
+static attnc_status set_bits(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
+  char *end;
+  errno = 0;
+  uint64_t bits = strtoull(value, &end, 10);
+  if (end == value || end[strspn(end, " \t")] || errno || strchr(value, '-'))
+    return refuse(spec, value, "a whole number from 0 to 2^64 - 1", error);
+  *(uint64_t *)field(options, spec) = bits;
   return ATTNC_OK;
 }
 
@@ -223,6 +234,12 @@ const OptionSpec option_table[] = {
     {"out-gate", NULL, "multiply the output by the sigmoid of a gate", set_switch, FIELD(out_gate)},
     {"parts", "N", "merge N parts along one axis, and not two tensors; a plan takes any number", set_count,
      FIELD(parts)},
+    {"backward", NULL, "compute dq, dk and dv from dout and the forward pass's out and lse", set_switch,
+     FIELD(backward)},
+    {"deterministic", NULL, "make gradients that have the same bits on every run", set_switch, FIELD(deterministic)},
+    {"dropout", "X", "the share of the softmax's weights to drop, from 0 (default) to 1", set_real, FIELD(dropout)},
+    {"dropout-seed", "N", "picks dropout's pattern (default: 0)", set_bits, FIELD(dropout_seed)},
+    {"dropout-offset", "N", "picks one of the seed's patterns (default: 0)", set_bits, FIELD(dropout_offset)},
     {"round", "MODE", "how f32 becomes bf16: nearest-even (default), nearest-away or truncate", set_word,
      FIELD(rounding), rounding_names},
     {"unaligned", NULL, "a slower plan for rows that do not start at multiples of 16 bytes", set_switch,

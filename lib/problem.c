@@ -176,8 +176,8 @@ static Axis resolve_axis(Problem *problem, const char *name) {
     return (Axis){.size = problem->v_head_dim};
   if (!strcmp(name, "rotary_pairs"))
     return (Axis){.size = problem->rotary_dim / 2};
-  if (!strcmp(name, "1"))
-    return (Axis){.size = 1};
+  if (*name >= '1' && *name <= '9')
+    return (Axis){.size = *name - '0'};
   if (!strcmp(name, "*"))
     return (Axis){.size = ANY_SIZE};
   /* An extent's name is kept by reference, so it must first appear without an ending; only "batch+1" need not. */

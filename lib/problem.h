@@ -60,6 +60,7 @@ typedef struct {
   Axis axes[ATTNC_MAX_RANK];
   bool is_output;
   bool is_updated; /* an output whose earlier contents matter, so that the caller must bring it */
+  bool is_saved;   /* an input of a backward problem that its forward problem wrote */
   bool optional;   /* a launch may leave it out, and its address is then zero */
   bool is_matrix;  /* its last stride is 1, and the alignment promise covers it */
   int row_axis;    /* of a matrix: the axis that a tile's rows run along */
@@ -90,7 +91,7 @@ typedef struct {
   attnc_op op;
   attnc_rounding rounding;
   int heads, kv_heads, head_dim, v_head_dim;
-  bool causal, unaligned;
+  bool causal, unaligned, backward, deterministic;
   int64_t batch, seq_q, seq_k; /* hints, or zero */
   SizeClass size_class;
   attnc_rotary rotary;

@@ -263,7 +263,7 @@ static attnc_status settle_missing(const Binder *binder) {
     const TensorSpec *spec = &problem->tensors[i];
     if (spec->optional || binder->given_tensors >> i & 1)
       continue;
-    if (binder->mode == BIND_LAUNCH || !spec->is_output || spec->is_updated)
+    if (binder->mode == BIND_LAUNCH || !(spec->is_output || spec->is_saved) || spec->is_updated)
       return fail(binder->error, ATTNC_INVALID, "the tensor %s is missing; it must be %s %s", spec->name,
                   attnc_dtype_name(spec->dtype), shape_text(spec->rank, NULL, spec->axes).text);
     for (int axis = 0; axis < spec->rank; axis++)

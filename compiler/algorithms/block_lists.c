@@ -1,9 +1,7 @@
 /* Builds block lists on the device. One kernel surveys the mask, and a second packs the blocks that are not empty. */
 #include "compiler/algorithms/blocks.h"
 
-/* A word of the survey has a bit for each of 16 keys that some query sees, and above them counts the keys that some
- * query does not see. It adds up exactly in f32. */
-enum { WORD_KEYS = 16, HIDDEN = 1 << WORD_KEYS, SURVEY_WORDS = 32, QUERIES_AT_ONCE = 4, BLOCKS_AT_ONCE = 32 };
+enum { HIDDEN = 1 << WORD_KEYS, SURVEY_WORDS = 32, QUERIES_AT_ONCE = 4, BLOCKS_AT_ONCE = 32 };
 enum { SAMPLES, HEADS, TILES, LIST_AXES };
 
 typedef struct {
@@ -75,8 +73,7 @@ static Work begin_work(const Lists *lists, const char *name, const char *parts) 
                         ir_format(b, "!%s && %s && %s && %s", reuses ? reuses : "0", sample_count(b, lists->op),
                                   side_size(b, lists->op, QUERIES, -3), side_size(b, lists->op, QUERIES, -2))};
   Work work = {{b, lists->op}};
-  Op kernel = begin_kernel(b, lists->op, name, grid, &work.pairs.scalars);
-  ir_set(kernel, "schedule", attr_text(b, "rows=32 keys=32 waves=1 mma=16"));
+  begin_plain_pairs(&work.pairs, name, grid, 1);
   Val rest = t_work(b, 0);
   for (int axis = TILES; axis > SAMPLES; axis--) {
     Val count = t_param(b, b->i32, counts[axis]);
@@ -123,9 +120,11 @@ static Val survey_keys(const Lists *lists, const Work *work, Val kv_idx, Val fou
   return found;
 }
 
-static void build_survey(const Lists *lists, const char *parts) {
+static void build_survey(Lists *lists, Op module, const char *name) {
   Builder *b = lists->b;
-  Work work = begin_work(lists, "survey_mask", parts);
+  const char *parts = ir_format(b, "ceil_div(%s, %d)", side_size(b, lists->op, KEYS, -3), SURVEY_WORDS * WORD_KEYS);
+  lists->survey = add_temporary(lists, module, ir_format(b, "%s * %d", parts, SURVEY_WORDS), 0);
+  Work work = begin_work(lists, name, parts);
   Val zero = ir_i32(b, 0), first_word = ir_times(b, t_work(b, 1), SURVEY_WORDS);
   Val word = indices_from(b, first_word, SURVEY_WORDS, 1), column = t_iota(b, 1, WORD_KEYS);
   Val kv_idx = MAP(b, ir_add(b, ir_times(b, x[0], WORD_KEYS), x[1]), word, column);
@@ -140,6 +139,15 @@ static void build_survey(const Lists *lists, const char *parts) {
   Val shares = MAP(b, to_f32(b, ir_or(b, x[0], ir_and(b, x[1], ir_i32(b, HIDDEN)))), seen, found);
   Val words = MAP(b, to_i32(b, x[0]), t_reduce(b, "sum", shares, 1, NO_TILE));
   t_scatter(b, t_open(b, lists->survey), LIST(Val, work.list[0], work.list[1], work.list[2], word), 1, words);
+}
+
+Survey survey_mask(Builder *b, Op module, Op op, int rows) {
+  Lists lists = {b, op, rows};
+  count_lists(&lists, true, lists.counts);
+  build_survey(&lists, module, "survey_mask_for_keys");
+  Survey survey = {lists.survey};
+  count_lists(&lists, false, survey.most);
+  return survey;
 }
 
 /* ---- Packing ---- */
@@ -216,11 +224,9 @@ Temporary build_block_lists(Builder *b, Op module, Op op, int rows, int keys) {
   Lists lists = {b, op, rows, keys};
   count_lists(&lists, true, lists.counts);
   const char *length = side_size(b, op, KEYS, -3);
-  const char *parts = ir_format(b, "ceil_div(%s, %d)", length, SURVEY_WORDS * WORD_KEYS);
   lists.lists =
       add_temporary(&lists, module, ir_format(b, "ceil_div(%s, %d) + 1", length, keys), 1 + sieve_words(keys));
-  lists.survey = add_temporary(&lists, module, ir_format(b, "%s * %d", parts, SURVEY_WORDS), 0);
-  build_survey(&lists, parts);
+  build_survey(&lists, module, "survey_mask");
   build_packing(&lists);
   return lists.lists;
 }

@@ -15,6 +15,15 @@ static inline int sieve_words(int keys) { return (keys + 31) / 32; }
 /* Adds the kernels that fill the lists of an op with a mask region. Without one, the result has no address. */
 Temporary build_block_lists(Builder *b, Op module, Op op, int rows, int keys);
 
+/* The survey that lists are made from: i32 [samples, heads, tiles, words]. A word has a bit for each of its keys that
+ * some query sees, and above them counts the keys that some query does not see. It adds up exactly in f32. */
+enum { WORD_KEYS = 16 };
+typedef struct {
+  Temporary words;
+  const char *most[3]; /* what its first sizes may be, as formulas without strides */
+} Survey;
+Survey survey_mask(Builder *b, Op module, Op op, int rows);
+
 /* ---- key_blocks.c ---- */
 
 typedef struct {

@@ -1,5 +1,6 @@
 /* Forward attention with an online softmax: one workgroup takes a tile of queries through its visible key blocks. */
 #include "compiler/algorithms/blocks.h"
+#include "compiler/algorithms/dropout.h"
 #include "compiler/algorithms/rows.h"
 #include "compiler/ir/functions.h"
 #include "compiler/target.h"
@@ -99,6 +100,8 @@ static Partial attend(const Forward *f, Val q, Val keys, Val values, Partial so_
     t_step(b, "sum");
     sum = t_reduce(b, "sum", weights, lanes, sum);
     t_step(b, "round"); /* a NaN reaches the result through the sum */
+    if (has_dropout(f->op))
+      weights = drop_pairs(&f->pairs, (Patch){QUERIES, {f->first_row, block.first_key}, {rows, width}}, weights);
     weights = t_cast(b, weights, element_of(values), text_attribute(f->op, "rounding"), true);
     t_step(b, "pv");
     out = t_mma(b, weights, v, out);
@@ -164,6 +167,8 @@ static void store_results(const Forward *f, Partial partial) {
     out = MAP(b, ir_select(b, x[1], x[0], zero), out, is_query);
   }
   Val inverse = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, zero), zero, ir_div(b, ir_f32(b, 1), x[0])), sum);
+  if (has_dropout(f->op))
+    inverse = MAP(b, ir_mul(b, x[0], dropout_factor(&f->pairs)), inverse);
   if (fade.ptr)
     inverse = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, zero), zero, ir_mul(b, x[0], x[1])), inverse, fade);
   out = gate_output(f, MAP(b, ir_mul(b, x[0], x[1]), out, inverse));

@@ -5,6 +5,7 @@
 
 #include "compiler/algorithms/algorithms.h"
 #include "compiler/ir/regions.h"
+#include "compiler/schedule.h"
 #include "dialect/dialects.h"
 
 typedef enum { QUERIES, KEYS } Side;
@@ -37,6 +38,22 @@ const char *tile_count(Builder *b, Op op, Side side, int rows);
 /* Sets `batch` and `sides` for one of those tiles, and gives the index of its first row, which may lie past the room.
  * Each row of the side's tensors is in the room of just one sequence. No offset or length leads outside them. */
 Val find_sequence(Pairs *pairs, Side side, int rows, Val sample, Val tile);
+
+/* The number of the tile that starts the sequence's rows of that side. */
+Val first_tile_of(const Pairs *pairs, Side side, int rows);
+
+/* Starts a kernel of `waves` waves that multiplies nothing. */
+void begin_plain_pairs(Pairs *pairs, const char *name, const char *const grid[3], int waves);
+
+/* A unit is one KV head of one sample. Consecutive workgroups take turns on the schedule's `spread` units, which on a
+ * chip of that many dies keeps each unit in one die's cache. */
+typedef struct {
+  Val sample, kv_head;
+  Val turn; /* which of the unit's workgroups this is */
+} Unit;
+
+/* Starts a kernel. `turns` is a formula: the workgroups of each unit. */
+Unit begin_unit(Pairs *pairs, const char *name, const Schedule *schedule, const char *turns);
 
 /* The first `count` of the sequence's rows in a tile.tensor that is shaped like q or k; `part` is null, or the index on
  * one more axis before the last. */
@@ -72,6 +89,7 @@ Span span_of_tile(const Pairs *pairs, Val first_row, int rows);
 /* The mask or score region in two stages. Each index is a scalar, a tile, or null in the first stage. */
 Staged stage_region(const Pairs *pairs, int region, Val q_idx, Val kv_idx);
 Val finish_region(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score);
+void finish_region_into(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score, Val *yielded);
 
 /* `first`, `first` + 1 and so on, along a single row or column. */
 Val indices_from(Builder *b, Val first, int rows, int columns);

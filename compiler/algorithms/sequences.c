@@ -92,6 +92,33 @@ Val find_sequence(Pairs *pairs, Side side, int rows, Val sample, Val tile) {
   return ir_min(b, ir_times(b, ir_min(b, place, ir_i32(b, INT32_MAX / rows)), rows), pairs->sides[side].room);
 }
 
+Val first_tile_of(const Pairs *pairs, Side side, int rows) {
+  Builder *b = pairs->b;
+  return is_packed(pairs->op) ? first_tile(b, pairs->sides[side].start, rows, ir_plus(b, pairs->batch, 1))
+                              : ir_i32(b, 0);
+}
+
+void begin_plain_pairs(Pairs *pairs, const char *name, const char *const grid[3], int waves) {
+  Op kernel = begin_kernel(pairs->b, pairs->op, name, grid, &pairs->scalars);
+  ir_set(kernel, "schedule", attr_text(pairs->b, ir_format(pairs->b, "rows=32 keys=32 waves=%d mma=16", waves)));
+}
+
+Unit begin_unit(Pairs *pairs, const char *name, const Schedule *schedule, const char *turns) {
+  Builder *b = pairs->b;
+  int dies = schedule->spread ? schedule->spread : 1;
+  const char *kv_heads = side_size(b, pairs->op, KEYS, -2);
+  const char *units = ir_format(b, "%s * %s", sample_count(b, pairs->op), kv_heads);
+  const char *spread =
+      ir_format(b, "(%s %% %d ? %s : %d)", units, dies, has_region(pairs->op, SPAN_REGION) ? units : "1", dies);
+  const char *grid[] = {spread, turns, ir_format(b, "%s / %s", units, spread)};
+  Op kernel = begin_kernel(b, pairs->op, name, grid, &pairs->scalars);
+  ir_set(kernel, "schedule", attr_text(b, schedule_text(b, schedule)));
+
+  Val unit = ir_add(b, ir_mul(b, t_work(b, 2), t_param(b, b->i32, spread)), t_work(b, 0));
+  Val heads = t_param(b, b->i32, kv_heads), turn = t_work(b, 1), sample = ir_div(b, unit, heads);
+  return (Unit){sample, ir_sub(b, unit, ir_mul(b, sample, heads)), turn};
+}
+
 Val sequence_view(const Pairs *pairs, Val tensor, Side side, Val head, Val part, Val count) {
   Val zero = ir_i32(pairs->b, 0),
       origin[] = {pairs->batch, pairs->sides[side].start, head, part.ptr ? part : zero, zero};

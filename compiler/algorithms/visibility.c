@@ -43,8 +43,12 @@ Staged stage_region(const Pairs *pairs, int region, Val q_idx, Val kv_idx) {
   return t_stage(pairs->b, body(pairs->op, region), ARGUMENTS(pairs, q_idx, kv_idx, NO_TILE), &pairs->scalars);
 }
 
+void finish_region_into(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score, Val *yielded) {
+  t_finish(pairs->b, staged, ARGUMENTS(pairs, q_idx, kv_idx, score), yielded);
+}
+
 Val finish_region(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score) {
   Val yielded;
-  t_finish(pairs->b, staged, ARGUMENTS(pairs, q_idx, kv_idx, score), &yielded);
+  finish_region_into(pairs, staged, q_idx, kv_idx, score, &yielded);
   return yielded;
 }

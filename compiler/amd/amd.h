@@ -61,6 +61,7 @@ typedef struct {
 void amd_begin_copies(Lowering *l);
 void amd_lower_load(Lowering *l, Op op);
 void amd_lower_store(Lowering *l, Op op);
+void amd_lower_accumulate(Lowering *l, Op op);
 void amd_lower_read(Lowering *l, Op op);
 void amd_lower_ring(Lowering *l, Op op);
 void amd_lower_issue(Lowering *l, Op op);

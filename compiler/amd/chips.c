@@ -13,6 +13,7 @@ static void prepare_module(LLVMModuleRef module) {
 static const Vendor amd = {
     .triple = "amdgcn-amd-amdhsa",
     .wave_size = WAVE_SIZE,
+    .device_scope = "agent",
     .lane_passes = "cse,loop-invariant-code-motion,cse,amd-interleave",
     /* No instcombine: it would move instructions out of their places. The attributor drops unused kernel inputs. */
     .llvm_passes = "function(lower-expect,early-cse,instsimplify,adce,loop(loop-rotate)),amdgpu-attributor",

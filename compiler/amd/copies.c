@@ -85,6 +85,23 @@ void amd_lower_store(Lowering *l, Op op) {
          IN(lanes_pack(l, lanes, NULL, i, run), buffer.resource, buffer_offset(l, &buffer, i), zero, zero));
 }
 
+/* The rows' distance is a constant, so most of each offset fits the instruction. Copies add out of bounds. */
+void amd_lower_accumulate(Lowering *l, Op op) {
+  Builder *b = l->b;
+  const View *view = view_of(l, operand(op, 0));
+  const Lanes *lanes = lanes_of(l, operand(op, 2));
+  Val bytes = ir_int(b, b->i64, accumulated_offset(view, (Point){{rows_of(operand(op, 2)), 0}})), zero = ir_i32(b, 0);
+  Val resource = VAL(
+      b, "rocdl.make.buffer.rsrc", mlirLLVMPointerTypeGet(b->context, BUFFER_SPACE),
+      IN(view_address(l, view, scalar_of(l, operand(op, 1))), ir_int(b, b->i16, 0), bytes, ir_i32(b, BUFFER_FLAGS)));
+  Val start = ir_select(b, thread_is_first_copy(l, &lanes->layout),
+                        thread_sum(l, &lanes->layout, accumulated_offset, view), ir_i32(b, 1 << 30));
+  for (int i = 0; i < lanes->count; i++)
+    OP(b, "rocdl.raw.ptr.buffer.atomic.fadd",
+       IN(lanes_get(l, lanes, i), resource,
+          ir_plus(b, start, accumulated_offset(view, digits_point(&lanes->layout.reg, i))), zero, zero));
+}
+
 /* ---- The LDS ---- */
 
 /* Otherwise LLVM would make each access wait for every direct load in flight. */

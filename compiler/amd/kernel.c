@@ -119,6 +119,7 @@ const OpLowering amd_lowerings[] = {
     {"tile.mma", lower_mma},
     {"tile.load", amd_lower_load},
     {"tile.store", amd_lower_store},
+    {"tile.accumulate", amd_lower_accumulate},
     {"tile.read", amd_lower_read},
     {"tile.ring", amd_lower_ring},
     {"tile.issue", amd_lower_issue},

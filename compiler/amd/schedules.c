@@ -27,6 +27,14 @@
 #define DELTA_STAGED "direct=0 " DELTA_START DELTA_OUTPUT "z@1,sync,update,store"
 #define DELTA_DIRECT "direct=1 " DELTA_START "z@1," DELTA_OUTPUT "sync,update,store"
 
+#define BACKWARD "attn.attention_grad"
+#define BACKWARD_DQ "attn.attention_grad.dq"
+#define BACKWARD_BASE "rows=32 keys=128 waves=4 mma=32 spread=8 lookahead=6 resident=1 "
+#define DQ_BASE "rows=128 keys=32 waves=4 mma=32 spread=8 lookahead=6 "
+
+/* The backward steps `a` and `b` fetch the other side's two matrices. */
+#define IN_TURN(products) "order=a.land,b.land,sync,a@1,b@1,lse,qk,dp,mask,exp,ds," products ",sync"
+
 const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=32 " ONE_SLOT},
     {FORWARD, 129, 0, NULL, "resident=1"},
@@ -37,6 +45,10 @@ const ScheduleRow cdna3_schedules[] = {
     {DELTA_RULE, 129, 0, "short", "rows=16"},
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 129, 0, NULL, "shared_q=0 resident=1"},
+    {BACKWARD, 0, 0, NULL, BACKWARD_BASE IN_TURN("dv,dk,dq,add")},
+    {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},
+    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE IN_TURN("dq")},
+    {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16"},
     {0},
 };
 
@@ -54,6 +66,10 @@ const ScheduleRow cdna4_schedules[] = {
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 0, 128, "aligned", DELTA_DIRECT},
     {DELTA_SCAN, 129, 0, NULL, "resident=1"},
+    {BACKWARD, 0, 0, NULL, BACKWARD_BASE IN_TURN("dv,dk,dq,add")},
+    {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},
+    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE IN_TURN("dq")},
+    {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16"},
     {0},
 };
 

@@ -5,6 +5,7 @@
 static const Vendor nvidia = {
     .triple = "nvptx64-nvidia-cuda",
     .wave_size = WARP_SIZE,
+    .device_scope = "device",
     /* Nothing is hoisted here: ptxas does that, and it knows how many registers are left. */
     .lane_passes = "cse",
     .llvm_passes = "function(lower-expect,early-cse,instsimplify,adce,loop(loop-rotate))",
@@ -32,6 +33,11 @@ static const Vendor nvidia = {
 #define DELTA_AHEAD DELTA_BASE "buffers=2 segment=1024 order=inputs@1,y@1,z@1,gates@1," DELTA_WORK
 #define DELTA_WIDE "buffers=1 segment=0 order=inputs,y,z,gates," DELTA_WORK
 
+#define BACKWARD "attn.attention_grad"
+#define BACKWARD_DQ "attn.attention_grad.dq"
+#define BACKWARD_BASE "waves=8 mma=64 buffers=2 direct=1 shared_q=1 "
+#define BACKWARD_ORDER(products) "order=a@1,b@1,lse,qk,dp,mask,exp," products
+
 const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 0, NULL, "rows=128 keys=128 waves=8 mma=64 lazy=8 buffers=2 direct=1 cluster=2 " OVERLAPPED},
     {FORWARD, 0, 0, "masked", "balance=3"},
@@ -45,6 +51,12 @@ const ScheduleRow hopper_schedules[] = {
     {DELTA_RULE, 0, 0, "short", "rows=32"},
     {DELTA_SCAN, 0, 0, NULL, DELTA_AHEAD},
     {DELTA_SCAN, 129, 0, NULL, DELTA_WIDE},
+    {BACKWARD, 0, 0, NULL, "rows=64 keys=128 " BACKWARD_BASE BACKWARD_ORDER("dv,ds,dk")},
+    {BACKWARD, 129, 0, NULL, "rows=32 " BACKWARD_ORDER("ds,dk")},
+    {BACKWARD, 0, 0, "masked", "balance=3"},
+    {BACKWARD_DQ, 0, 0, NULL, "rows=128 keys=64 " BACKWARD_BASE BACKWARD_ORDER("ds,dq")},
+    {BACKWARD_DQ, 129, 0, NULL, "keys=32"},
+    {BACKWARD_DQ, 0, 0, "masked", "balance=3"},
     {0},
 };
 

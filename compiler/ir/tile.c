@@ -153,6 +153,8 @@ Val t_read(Builder *b, Val slot) {
 
 void t_store(Builder *b, Val view, Val row, Val tile) { OP(b, "tile.store", IN(view, row, tile)); }
 
+void t_accumulate(Builder *b, Val view, Val row, Val tile) { OP(b, "tile.accumulate", IN(view, row, tile)); }
+
 static Op indexed(Builder *b, const char *name, OpSpec spec, const Val *indices, int rank, int run) {
   Val *in = NEW(b, Val, spec.in_count + rank);
   memcpy(in, spec.in, sizeof *in * (size_t)spec.in_count);
@@ -172,6 +174,10 @@ Val t_gather(Builder *b, Val tensor, const Val *indices, int rank, int run) {
 
 void t_scatter(Builder *b, Val tensor, const Val *indices, int rank, int run, Val tile) {
   indexed(b, "tile.scatter", (OpSpec){IN(tensor, tile)}, indices, rank, run);
+}
+
+void t_scatter_add(Builder *b, Val tensor, const Val *indices, int rank, Val tile) {
+  ir_set(indexed(b, "tile.scatter", (OpSpec){IN(tensor, tile)}, indices, rank, 1), "adds", attr_flag(b, true));
 }
 
 static Val mma(Builder *b, Val left, Val right, Val addend, bool left_transposed, bool transposed) {

@@ -40,10 +40,12 @@ Val t_fetch(Builder *b, Val view, Val row, int rows, int columns);
 Val t_stash(Builder *b, Val tile);
 Val t_read(Builder *b, Val slot);
 void t_store(Builder *b, Val view, Val row, Val tile);
+void t_accumulate(Builder *b, Val view, Val row, Val tile);
 
 /* One index for each of the tensor's axes: an i32, or a tile of them. tile.gather explains `run`. */
 Val t_gather(Builder *b, Val tensor, const Val *indices, int rank, int run);
 void t_scatter(Builder *b, Val tensor, const Val *indices, int rank, int run, Val tile);
+void t_scatter_add(Builder *b, Val tensor, const Val *indices, int rank, Val tile);
 
 Val t_mma(Builder *b, Val left, Val right, Val addend);
 Val t_mma_transposed(Builder *b, Val left, Val right, Val addend);

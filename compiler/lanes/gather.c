@@ -158,7 +158,10 @@ void lower_scatter(Lowering *l, Op op) {
     IR_IF(b, inside, NULL, 0)
       for (int i = 0; i < in.group / in.width; i++) {
         Val value = lanes_pack(l, lanes, NULL, first + i * in.width, in.width), to = access_address(&in, address, i);
-        OP(b, "llvm.store", IN(value, to), ATTRS(alignment(&in)));
+        if (has(op, "adds"))
+          add_atomically(l, value, to);
+        else
+          OP(b, "llvm.store", IN(value, to), ATTRS(alignment(&in)));
       }
   }
 }

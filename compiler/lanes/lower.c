@@ -197,6 +197,7 @@ static const OpLowering shared_lowerings[] = {
     {"tile.cast", lower_cast},
     {"tile.gather", lower_gather},
     {"tile.scatter", lower_scatter},
+    {"tile.accumulate", lower_accumulate},
     {"tile.swap", lower_swap},
     {"arith.cmpi", lower_comparison},
     {"arith.select", lower_select},

@@ -139,6 +139,14 @@ void lower_gather(Lowering *l, Op op);
 void lower_scatter(Lowering *l, Op op);
 void lower_swap(Lowering *l, Op op);
 
+/* ---- atomic.c ---- */
+
+void add_atomically(Lowering *l, Val value, Val address);
+void lower_accumulate(Lowering *l, Op op);
+
+/* A Weight: the bytes from the start of a tile.accumulate's rows of this View. */
+int accumulated_offset(const void *view, Point point);
+
 /* ---- element.c ---- */
 
 void lower_element(Lowering *l, Op op);

@@ -209,8 +209,8 @@ static void analyse(Builder *b, Op attention) {
 }
 
 void analyse_masks(Builder *b, Op module) {
-  Ops attentions = ir_find(b, module, "attn.attention");
-  for (int i = 0; i < attentions.count; i++)
-    if (body(attentions.at[i], MASK_REGION).ptr && !body(attentions.at[i], SPAN_REGION).ptr)
-      analyse(b, attentions.at[i]);
+  Ops ops = ir_find(b, module, NULL);
+  for (int i = ops.count - 1; i >= 0; i--) /* backwards, as the analysis erases ops inside those that it has passed */
+    if (op_starts(ops.at[i], "attn.attention") && body(ops.at[i], MASK_REGION).ptr && !body(ops.at[i], SPAN_REGION).ptr)
+      analyse(b, ops.at[i]);
 }

@@ -7,6 +7,7 @@ static const struct {
   void (*build)(Builder *, Op module, Op op);
 } algorithms[] = {
     {"attn.attention", build_forward},
+    {"attn.attention_grad", build_backward},
     {"attn.materialise", build_materialise},
     {"attn.append", build_append},
     {"attn.merge", build_merge},

@@ -12,26 +12,39 @@ static bool describes(Builder *b, const char *when, const char *traits) {
 
 static const char *traits_of(Builder *b, Op module, Op attention) {
   const char *size_class = text_attribute(module, "attn.size_class");
-  return ir_format(b, " %s %s %s ", size_class ? size_class : "long",
+  return ir_format(b, " %s %s %s %s ", has(attention, "deterministic") ? "deterministic" : "fast",
+                   size_class ? size_class : "long",
                    region_count(attention) && (body(attention, 0).ptr || body(attention, 1).ptr) ? "masked" : "full",
                    has(definition(operand(attention, 1)), "aligned") ? "aligned" : "unaligned");
 }
 
-static void choose(Builder *b, Op module, Op op) {
+/* From the rows for `name`. */
+static MlirAttribute choose(Builder *b, Op module, Op op, const char *name, const char *change) {
   int q_columns = columns_of(operand(op, 0)), v_columns = is_delta_op(op) ? 0 : columns_of(operand(op, 2));
   int head_dim = q_columns > v_columns ? q_columns : v_columns;
-  const char *traits = traits_of(b, module, op), *change = text_attribute(module, "attn.schedule"), *text = "";
+  const char *traits = traits_of(b, module, op), *text = "";
   for (const ScheduleRow *row = target_of(b, module)->schedules; row->op; row++)
-    if (op_is(op, row->op) && head_dim >= row->least_head_dim &&
+    if (!strcmp(name, row->op) && head_dim >= row->least_head_dim &&
         (!row->most_head_dim || head_dim <= row->most_head_dim) && describes(b, row->when, traits))
       text = ir_format(b, "%s %s", text, row->schedule);
   Schedule schedule = schedule_parse(b, ir_format(b, "%s %s", text, change ? change : ""));
-  ir_set(op, "schedule", attr_text(b, schedule_text(b, &schedule)));
+  return attr_text(b, schedule_text(b, &schedule));
+}
+
+/* What follows a semicolon in the module's changes is for the kernel that computes dQ alone. */
+static void give_schedules(Builder *b, Op module, Op op) {
+  char *change = ir_format(b, "%s", has(module, "attn.schedule") ? text_attribute(module, "attn.schedule") : "");
+  if (op_is(op, "attn.attention_grad")) {
+    char *dq_change = change;
+    strsep(&dq_change, ";");
+    ir_set(op, "dq_schedule", choose(b, module, op, "attn.attention_grad.dq", dq_change));
+  }
+  ir_set(op, "schedule", choose(b, module, op, op_name(op), change));
 }
 
 void choose_schedules(Builder *b, Op module) {
   Ops ops = ir_find(b, module, NULL);
   for (int i = 0; i < ops.count; i++)
-    if ((op_is(ops.at[i], "attn.attention") || is_delta_op(ops.at[i])) && !has(ops.at[i], "schedule"))
-      choose(b, module, ops.at[i]);
+    if ((op_starts(ops.at[i], "attn.attention") || is_delta_op(ops.at[i])) && !has(ops.at[i], "schedule"))
+      give_schedules(b, module, ops.at[i]);
 }

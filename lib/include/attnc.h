@@ -153,6 +153,11 @@ typedef struct attnc_problem {
   int32_t g_base2;       /* the scan's g is a log to base 2 */
   int32_t has_pad_slot;
   int32_t pad_slot; /* a slot that marks padding, as negative ones always do; a launch may replace it */
+  /* Training: see docs/training.md. A launch may replace the three dropout values, if dropout is on. */
+  int32_t backward;      /* takes the forward problem's "out" and "lse", and "dout"; gives "dq", "dk" and "dv" */
+  int32_t deterministic; /* gradients have the same bits on every run, as all other results always do */
+  double dropout;        /* the share of the weights that become zero, from 0 to 1 */
+  uint64_t dropout_seed, dropout_offset;
 } attnc_problem;
 
 /* ---- Problems from text ---- */

@@ -1,6 +1,7 @@
 #include "tools/attnc/launcher.h"
 
 #include "lib/error.h"
+#include "tools/attnc/forward_first.h"
 #include "tools/attnc/random.h"
 
 #include <stdlib.h>
@@ -97,6 +98,7 @@ attnc_status launcher_run(Launcher *launcher, attnc_error *error) {
   const TensorSet *tensors = &launcher->workload->tensors;
   TRY(launcher_prepare(launcher, error));
   TRY(launcher_write_inputs(launcher, 0, error));
+  TRY(run_forward_first(launcher, error));
   for (int i = 0; i < tensors->count; i++)
     if (!is_read(launcher, i))
       TRY(placement_poison(context, &launcher->placements[i], error));

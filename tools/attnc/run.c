@@ -26,7 +26,7 @@ static attnc_status check_outputs(Report *report, const Workload *workload, int6
 static int list_outputs(const Workload *workload, const HostTensor *outputs[MAX_TENSORS]) {
   int count = 0;
   for (int i = 0; i < workload->tensors.count; i++)
-    if (workload->problem.tensors[i].is_output)
+    if (workload->problem.tensors[i].is_output || workload->problem.tensors[i].is_saved)
       outputs[count++] = &workload->tensors.items[i];
   return count;
 }
@@ -104,7 +104,8 @@ static attnc_status check_workload(const Invocation *invocation, Report *report,
     return fail(error, ATTNC_INVALID, "--input is needed: the files that hold the inputs and the results");
   TRY(read_for_any_target(invocation, workload, error));
   for (int i = 0; i < workload->tensors.count; i++)
-    if (!workload->tensors.items[i].data && !workload->problem.tensors[i].optional)
+    if (!workload->tensors.items[i].data && !workload->problem.tensors[i].optional &&
+        !workload->problem.tensors[i].is_saved)
       return fail(error, ATTNC_INVALID, "the input has no tensor named %s to check", workload->tensors.items[i].name);
   report_problem(report, workload);
   return check_outputs(report, workload, rows, error);

@@ -1,6 +1,7 @@
 #include "tools/attnc/timing.h"
 
 #include "lib/error.h"
+#include "tools/attnc/forward_first.h"
 #include "tools/attnc/simulator.h"
 #include "tools/reference/reference.h"
 
@@ -91,6 +92,7 @@ attnc_status time_launches(Launcher *launcher, Timing *timing, attnc_error *erro
   TRY(launcher_prepare(launcher, error));
   if (launcher->runner->device->simulated)
     return model(launcher, timing, error);
+  TRY(run_forward_first(launcher, error));
   void *flush;
   TRY(attnc_memory_allocate(launcher->runner->context, FLUSH_BYTES, &flush, error));
   attnc_status status = measure(launcher, flush, timing, error);

@@ -122,6 +122,9 @@ static attnc_status add_shape(Workload *workload, const TensorSpec *spec, const 
     tensor->shape[axis] = axis_size(&spec->axes[axis], bindings);
     if (spec->axes[axis].size == ANY_SIZE && sizes)
       tensor->shape[axis] = guess_size(&workload->problem, spec, axis, *sizes);
+    const HostTensor *bias = spec->is_output && spec->axes[axis].size == ANY_SIZE ? tensors_find(set, "bias") : NULL;
+    if (bias) /* a packed batch's dbias is as large */
+      tensor->shape[axis] = spec->rank - axis <= bias->rank ? bias->shape[bias->rank - spec->rank + axis] : 1;
     if (tensor->shape[axis] == UNKNOWN_SIZE)
       return fail(error, ATTNC_INVALID, "no flag gives the %s of %s: pass that tensor with --input",
                   spec->axes[axis].extent, spec->name);
@@ -290,6 +293,9 @@ static bool has_fill(const Workload *workload, const HostTensor *tensor) {
 }
 
 attnc_status workload_fill(Workload *workload, Purpose purpose, int64_t seed, attnc_error *error) {
+  workload->lacks_saved = workload->problem.backward && !tensors_find(&workload->tensors, "out")->data;
+  if (workload->problem.backward && workload->lacks_saved != !tensors_find(&workload->tensors, "lse")->data)
+    return fail(error, ATTNC_INVALID, "the input has only one of out and lse: backward needs both, or computes both");
   for (int i = 0; i < workload->tensors.count; i++) {
     const TensorSpec *spec = &workload->problem.tensors[i];
     HostTensor *tensor = &workload->tensors.items[i];
@@ -312,7 +318,8 @@ void workload_describe(const Workload *workload, Text *text) {
   const char *separator = "";
   for (int i = 0; i < workload->tensors.count; i++) {
     const HostTensor *tensor = &workload->tensors.items[i];
-    if (workload->problem.tensors[i].is_output && !workload->problem.tensors[i].is_updated)
+    if ((workload->problem.tensors[i].is_output && !workload->problem.tensors[i].is_updated) ||
+        workload->problem.tensors[i].is_saved)
       continue;
     text_append(text, "%s%s %s [", separator, tensor->name, attnc_dtype_name(tensor->dtype));
     for (int axis = 0; axis < tensor->rank; axis++)
@@ -324,7 +331,9 @@ void workload_describe(const Workload *workload, Text *text) {
     text_append(text, ", causal");
   for (const ScalarSpec *scalar = workload->problem.scalars;
        scalar < workload->problem.scalars + workload->problem.scalar_count; scalar++)
-    if (strcmp(scalar->name, "scale") != 0 && strcmp(scalar->name, "reuse_block_lists") != 0)
+    if (!strcmp(scalar->name, "dropout_seed") || !strcmp(scalar->name, "dropout_offset"))
+      text_append(text, ", %s %llu", scalar->name, (unsigned long long)scalar->integer);
+    else if (strcmp(scalar->name, "scale") != 0 && strcmp(scalar->name, "reuse_block_lists") != 0)
       text_append(text, ", %s %.10g", scalar->name, scalar->is_integer ? (double)scalar->integer : scalar->real);
   if (*workload->problem.score)
     text_append(text, ", score %s", workload->problem.score);

@@ -9,6 +9,7 @@
 typedef struct {
   Problem problem;
   TensorSet tensors;            /* in the order of the problem's */
+  bool lacks_saved;             /* a backward problem's `out` and `lse` are still to be computed */
   const attnc_options *options; /* for their fills; NULL if the tensors come from files */
 } Workload;
 

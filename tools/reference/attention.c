@@ -1,6 +1,6 @@
 /* Softmax attention in fp64, in the textbook's three steps: all scores of a row, their softmax, the weighted sum. */
 #include "lib/error.h"
-#include "tools/reference/operands.h"
+#include "tools/reference/dropout.h"
 #include "tools/reference/parallel.h"
 #include "tools/reference/reference.h"
 
@@ -78,6 +78,12 @@ static double softmax(double *row, int64_t keys, double sink) {
   return top + log(sum);
 }
 
+static void drop_weights(const Block *block, int64_t query) {
+  DropoutRow row = dropout_row(block->operands, &block->queries[query]);
+  for (int64_t key = block->span.first; key < block->span.end && (row.threshold || row.factor != 1); key++)
+    weights_of(block, query)[key - block->span.first] *= dropout_factor(&row, key);
+}
+
 VECTORIZED static void sum_values(const Block *block, double *restrict out) {
   int width = block->operands->problem->v_head_dim;
   for (int64_t key = block->span.first; key < block->span.end; key++) {
@@ -113,6 +119,7 @@ static bool attend_block(void *context, int64_t index) {
   compute_scores(&block);
   for (int64_t i = 0; i < block.count; i++) {
     double lse = softmax(weights_of(&block, i), keys, sink_score(job->operands, &block.queries[i]));
+    drop_weights(&block, i);
     job->lse->values[first + i] = lse;
     job->lse->rows[first + i].index = lse_index(job->operands, &block.queries[i]);
     job->out->rows[first + i].index = query_row(job->operands, &block.queries[i]);
@@ -226,7 +233,8 @@ attnc_status attention_reference(const Problem *problem, const TensorSet *tensor
   if (status == ATTNC_OK)
     status = compute(&operands, rows, expectation, error);
   operands_free(&operands);
-  return status;
+  return status == ATTNC_OK && problem->backward ? gradient_reference(problem, tensors, rows, expectation, error)
+                                                 : status;
 }
 
 attnc_status attention_check(const Problem *problem, const TensorSet *tensors, attnc_error *error) {
@@ -242,5 +250,5 @@ double attention_flops(const Problem *problem, const TensorSet *tensors) {
   Operands operands;
   double flops = operands_bind(problem, tensors, &operands, NULL) == ATTNC_OK ? count_totals(&operands).flops : 0;
   operands_free(&operands);
-  return flops;
+  return problem->backward ? 2.5 * flops : flops;
 }

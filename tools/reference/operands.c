@@ -53,17 +53,19 @@ void operands_free(Operands *operands) {
 
 Sequence sequence_at(const Operands *operands, int64_t index) {
   const HostTensor *q = operands->q, *k = operands->k;
-  Sequence sequence = {index, index * q->shape[1], index * k->shape[1], q->shape[1], q->shape[1], k->shape[1]};
+  Sequence sequence = {index,       index * q->shape[1], index * k->shape[1], q->shape[1],
+                       q->shape[1], k->shape[1],         k->shape[1]};
   if (operands->q_offsets) {
     int64_t batch = operands->sequence_count - 2;
     if (index == batch)
-      return (Sequence){index, .q_room = at(operands->q_offsets, 0)};
+      return (Sequence){index, .q_room = at(operands->q_offsets, 0), .kv_room = at(operands->kv_offsets, 0)};
     sequence.q_start = at(operands->q_offsets, index);
-    if (index > batch)
-      return (Sequence){index, sequence.q_start, .q_room = q->shape[0] - sequence.q_start};
     sequence.kv_start = at(operands->kv_offsets, index);
+    if (index > batch)
+      return (Sequence){index, sequence.q_start, sequence.kv_start, q->shape[0] - sequence.q_start,
+                        .kv_room = k->shape[0] - sequence.kv_start};
     sequence.q_len = sequence.q_room = at(operands->q_offsets, index + 1) - sequence.q_start;
-    sequence.kv_len = at(operands->kv_offsets, index + 1) - sequence.kv_start;
+    sequence.kv_len = sequence.kv_room = at(operands->kv_offsets, index + 1) - sequence.kv_start;
   }
   if (operands->q_lens)
     sequence.q_len = at(operands->q_lens, index);
@@ -133,7 +135,7 @@ int64_t lse_index(const Operands *operands, const Query *query) {
   return (query->sequence.index * operands->heads + query->head) * operands->q->shape[1] + query->q_idx;
 }
 
-static int64_t key_row(const Operands *operands, const Query *query, int64_t kv_idx) {
+int64_t key_row(const Operands *operands, const Query *query, int64_t kv_idx) {
   return (query->sequence.kv_start + kv_idx) * operands->kv_heads + kv_head_of(operands, query);
 }
 
@@ -218,10 +220,7 @@ int64_t count_visible_keys(const Operands *operands, const Query *query, KeyCoun
   return previous->count;
 }
 
-double pair_score(const Operands *operands, const Query *query, int64_t kv_idx, double product) {
-  if (!pair_is_visible(operands, query, kv_idx))
-    return -INFINITY;
-  double score = product * operands->scale;
+double changed_score(const Operands *operands, const Query *query, int64_t kv_idx, double score, double more_bias) {
   if (operands->softcap != 0)
     score = operands->softcap * tanh(score / operands->softcap);
   if (operands->slopes) {
@@ -230,8 +229,13 @@ double pair_score(const Operands *operands, const Query *query, int64_t kv_idx, 
              (double)llabs(position_of(query) - kv_idx);
   }
   if (operands->bias)
-    score += pair_element(operands->bias, query, kv_idx);
+    score += pair_element(operands->bias, query, kv_idx) + more_bias;
   return operands->score_rule ? evaluate(operands, operands->score_rule, query, kv_idx, score) : score;
+}
+
+double pair_score(const Operands *operands, const Query *query, int64_t kv_idx, double product) {
+  return pair_is_visible(operands, query, kv_idx) ? changed_score(operands, query, kv_idx, product * operands->scale, 0)
+                                                  : -INFINITY;
 }
 
 double sink_score(const Operands *operands, const Query *query) {

@@ -25,6 +25,7 @@ typedef struct {
   int64_t q_start, kv_start; /* its first tokens, among those of the whole batch */
   int64_t q_room;            /* its queries and the padding after them */
   int64_t q_len, kv_len;
+  int64_t kv_room;
 } Sequence;
 
 typedef struct {
@@ -50,6 +51,9 @@ int64_t kv_head_of(const Operands *operands, const Query *query);
 int64_t query_row(const Operands *operands, const Query *query);
 int64_t lse_index(const Operands *operands, const Query *query);
 
+/* Where a key of its sequence and KV head lies in k and v. */
+int64_t key_row(const Operands *operands, const Query *query, int64_t kv_idx);
+
 /* The last two read the rows of the query's own sequence and KV head. */
 void load_query(const Operands *operands, const Query *query, double *row);
 void load_key(const Operands *operands, const Query *query, int64_t kv_idx, double *row);
@@ -69,6 +73,9 @@ int64_t count_visible_keys(const Operands *operands, const Query *query, KeyCoun
 
 /* The score of a pair within the range, from its dot product. Minus infinity hides the pair. */
 double pair_score(const Operands *operands, const Query *query, int64_t kv_idx, double product);
+
+/* The same for a visible pair, from its scaled score, and with `more_bias` added to its bias. */
+double changed_score(const Operands *operands, const Query *query, int64_t kv_idx, double score, double more_bias);
 
 /* The score that joins a query's softmax without a value; minus infinity if there is none. */
 double sink_score(const Operands *operands, const Query *query);

@@ -77,6 +77,8 @@ Expected *expectation_add(Expectation *expectation, Expected shape);
 attnc_status attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
                                  Expectation *expectation, attnc_error *error);
 attnc_status attention_check(const Problem *problem, const TensorSet *tensors, attnc_error *error);
+attnc_status gradient_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
+                                Expectation *expectation, attnc_error *error);
 double attention_flops(const Problem *problem, const TensorSet *tensors);
 
 attnc_status gated_delta_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,

@@ -1,0 +1,147 @@
+/* The kernels before and after the backward pass's sweeps. */
+#include "compiler/algorithms/backward.h"
+
+#include <math.h>
+
+enum { WAVES = 4, SINK_BLOCKS = 16, CLEARED_AT_ONCE = 256 };
+
+Val head_view(Builder *b, Temporary temporary, Val sample, Val head) {
+  Val zero = ir_i32(b, 0), tensor = t_open(b, temporary);
+  return t_view(b, tensor, LIST(Val, sample, head, zero, zero), 2, t_param(b, b->i32, temporary.sizes[2]));
+}
+
+/* The sums of dQ and dK lack the scale. */
+void store_gradient(const Pairs *pairs, int which, Val head, Val first_row, Val tile) {
+  Builder *b = pairs->b;
+  Side side = which == DQ ? QUERIES : KEYS;
+  Val view = sequence_view(pairs, tensor_of(b, result(pairs->op, which)), side, head, NO_TILE, pairs->sides[side].room);
+  if (which != DV)
+    tile = MAP(b, ir_mul(b, x[0], mapped(&pairs->scalars, operand(pairs->op, 3))), tile);
+  t_store(b, view, first_row, t_cast(b, tile, element_of(view), text_attribute(pairs->op, "rounding"), false));
+}
+
+/* ---- One workgroup for each block of queries ---- */
+
+typedef struct {
+  Pairs pairs;
+  Val sample, number, first_row;
+} Block;
+
+static Block begin_block(const Backward *pass, const char *name) {
+  Builder *b = pass->b;
+  const char *blocks = tile_count(b, pass->op, QUERIES, pass->queries), *heads = side_size(b, pass->op, QUERIES, -2);
+  const char *grid[] = {ir_format(b, "%s * %s * %s", sample_count(b, pass->op), blocks, heads), "1", "1"};
+  Block block = {{b, pass->op}};
+  begin_plain_pairs(&block.pairs, name, grid, WAVES);
+  Val work = t_work(b, 0), head_count = t_param(b, b->i32, heads), block_count = t_param(b, b->i32, blocks);
+  block.pairs.head = ir_rem(b, work, head_count);
+  work = ir_div(b, work, head_count);
+  block.number = ir_rem(b, work, block_count);
+  block.sample = ir_div(b, work, block_count);
+  block.first_row = find_sequence(&block.pairs, QUERIES, pass->queries, block.sample, block.number);
+  return block;
+}
+
+static Val load_rows(const Backward *pass, const Block *block, const char *role) {
+  const Pairs *pairs = &block->pairs;
+  Val tensor = tensor_of(pass->b, extra_operand(pass->op, role));
+  Val view = sequence_view(pairs, tensor, QUERIES, pairs->head, NO_TILE, pairs->sides[QUERIES].length);
+  return t_widen(pass->b, t_load(pass->b, view, block->first_row, pass->queries, padded_width(tensor)));
+}
+
+static Val load_statistic(const Backward *pass, const Block *block, const char *role) {
+  Val view = statistics_view(&block->pairs, tensor_of(pass->b, extra_operand(pass->op, role)));
+  return t_load(pass->b, view, block->first_row, pass->queries, 1);
+}
+
+static void store_statistic(const Backward *pass, const Block *block, int which, Val column) {
+  Builder *b = pass->b;
+  Val row = ir_plus(b, ir_times(b, block->number, STATISTICS), which);
+  t_scatter(b, t_open(b, pass->statistics),
+            LIST(Val, block->sample, block->pairs.head, row, t_iota(b, pass->queries, 1)), 1, column);
+}
+
+static Val units_of(const Backward *pass) { return ir_f32(pass->b, has_region(pass->op, SCORE_REGION) ? 1 : M_LOG2E); }
+
+static Val sees_keys(Builder *b, Val lse, Val q_idx, Val q_len) {
+  Val is_finite = ir_compare(b, VAL(b, "math.absf", b->f32, IN(lse)), CMP_NE, ir_f32(b, INFINITY));
+  return ir_and(b, is_finite, ir_compare(b, q_idx, CMP_LT, q_len));
+}
+
+void build_statistics(const Backward *pass) {
+  Builder *b = pass->b;
+  Block block = begin_block(pass, "backward_statistics");
+  Val out = load_rows(pass, &block, "out"), dout = load_rows(pass, &block, "dout"), zero = ir_f32(b, 0);
+  Val lse = load_statistic(pass, &block, "lse"), q_idx = indices_from(b, block.first_row, pass->queries, 1);
+  Val deltas = t_reduce(b, "sum", MAP(b, ir_mul(b, x[0], x[1]), out, dout), 1, NO_TILE);
+  if (extra_operand(pass->op, "dlse").ptr)
+    deltas = MAP(b, ir_sub(b, x[0], x[1]), deltas, load_statistic(pass, &block, "dlse"));
+  Val q_len = block.pairs.sides[QUERIES].length, none = ir_f32(b, -INFINITY);
+  Val shifts = MAP(b, ir_negate(b, ir_mul(b, x[0], units_of(pass))), lse);
+  store_statistic(pass, &block, SHIFTS,
+                  MAP(b, ir_select(b, sees_keys(b, x[1], x[2], q_len), x[0], none), shifts, lse, q_idx));
+  store_statistic(pass, &block, DELTAS,
+                  MAP(b, ir_select(b, sees_keys(b, x[1], x[2], q_len), x[0], zero), deltas, lse, q_idx));
+  if (!pass->sums.address)
+    return;
+  Val sums = head_view(b, pass->sums, block.sample, block.pairs.head);
+  t_store(b, sums, ir_times(b, block.number, pass->queries), t_fill(b, zero, pass->queries, columns_of(sums)));
+}
+
+void build_dq_rounding(const Backward *pass) {
+  Builder *b = pass->b;
+  Block block = begin_block(pass, "backward_round_dq");
+  Val sums = head_view(b, pass->sums, block.sample, block.pairs.head);
+  Val dq = t_load(b, sums, ir_times(b, block.number, pass->queries), pass->queries, columns_of(sums));
+  store_gradient(&block.pairs, DQ, block.pairs.head, block.first_row, dq);
+}
+
+/* ---- Sinks and the bias ---- */
+
+/* A sink has no value, so its gradient is minus the sum of its weight times each query's delta. */
+void build_dsinks(const Backward *pass, Val dsinks) {
+  Builder *b = pass->b;
+  Pairs pairs = {b, pass->op};
+  begin_plain_pairs(&pairs, "backward_sinks", (const char *[]){side_size(b, pass->op, QUERIES, -2), "1", "1"}, 1);
+  Val head = t_work(b, 0), zero = ir_i32(b, 0), statistics = t_open(b, pass->statistics);
+  Val sink = ir_mul(b, t_element(b, tensor_of(b, extra_operand(pass->op, "sinks")), &head, 1), units_of(pass));
+  Val to_log2 = ir_f32(b, has_region(pass->op, SCORE_REGION) ? M_LOG2E : 1), none = ir_f32(b, 0);
+  Val sums = t_fill(b, none, SINK_BLOCKS, pass->queries), query = t_iota(b, 1, pass->queries);
+  Val samples = t_param(b, b->i32, pass->statistics.sizes[0]), rows = t_param(b, b->i32, pass->statistics.sizes[2]);
+  IR_SCOPE(b, sample, ir_for_begin(b, zero, samples, CHANGING(&sums)))
+  IR_SCOPE(b, loop, ir_for_begin(b, zero, rows, CHANGING(&sums))) {
+    mlirOperationSetOperand(loop.op, 2, ir_i32(b, STATISTICS * SINK_BLOCKS));
+    Val found[STATISTICS];
+    for (int which = 0; which < STATISTICS; which++) {
+      Val first = ir_plus(b, loop.index, which);
+      Val row = MAP(b, ir_add(b, first, ir_times(b, x[0], STATISTICS)), t_iota(b, SINK_BLOCKS, 1));
+      found[which] = t_gather(b, statistics, LIST(Val, sample.index, head, row, query), 4);
+    }
+    /* Past the last block the shifts read as 0, and no weight may become infinite. */
+    Val weights = MAP(b, ir_exp2(b, ir_min(b, ir_mul(b, ir_add(b, sink, x[0]), to_log2), none)), found[SHIFTS]);
+    sums = MAP(b, ir_fma(b, ir_negate(b, x[1]), x[2], x[0]), sums, weights, found[DELTAS]);
+  }
+  Val sum = t_reduce(b, "sum", t_transpose(b, t_reduce(b, "sum", sums, 1, NO_TILE)), 1, NO_TILE);
+  t_scatter(b, tensor_of(b, dsinks), &head, 1, 1,
+            t_cast(b, sum, element_of(dsinks), text_attribute(pass->op, "rounding"), false));
+}
+
+void build_clearing(const Backward *pass, Val value) {
+  Builder *b = pass->b;
+  int last = rank_of(value) - 1;
+  const char *name = tensor_name(b, value), *rows = "1";
+  for (int axis = 0; axis < last; axis++)
+    rows = ir_format(b, "%s * %s.size%d", rows, name, axis);
+  begin_plain_pairs(&(Pairs){b, pass->op}, ir_format(b, "clear_%s", name), (const char *[]){rows, "1", "1"}, 1);
+  Val tensor = tensor_of(b, value), rest = t_work(b, 0), *indices = NEW(b, Val, last + 1);
+  for (int axis = last - 1; axis >= 0; axis--) {
+    Val size = t_param(b, b->i32, t_size_formula(tensor, axis));
+    indices[axis] = ir_rem(b, rest, size);
+    rest = ir_div(b, rest, size);
+  }
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), t_param(b, b->i32, t_size_formula(tensor, last)), NULL, 0)) {
+    mlirOperationSetOperand(loop.op, 2, ir_i32(b, CLEARED_AT_ONCE));
+    indices[last] = indices_from(b, loop.index, CLEARED_AT_ONCE, 1);
+    t_scatter(b, tensor, indices, last + 1, 1, t_fill(b, ir_f32(b, 0), CLEARED_AT_ONCE, 1));
+  }
+}

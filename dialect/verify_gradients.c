@@ -1,0 +1,38 @@
+#include "dialect/dialects.h"
+#include "dialect/verify.h"
+
+static bool same_sizes(Val a, Val b) {
+  bool alike = rank_of(a) == rank_of(b);
+  for (int axis = 0; alike && axis < rank_of(a); axis++)
+    alike = size_of(a, axis) == size_of(b, axis);
+  return alike;
+}
+
+const char *verify_attn_gradients(Op op) {
+  int seeded = operand_count(op) - result_count(op);
+  REQUIRE(seeded > 0 && seeded % 2 == 0, "needs pairs of an output and its gradient, then an input for each result");
+  for (int i = 0; i < seeded; i += 2)
+    REQUIRE(same_sizes(operand(op, i), operand(op, i + 1)), "needs each output's gradient in its shape");
+  for (int i = seeded; i < operand_count(op); i++)
+    REQUIRE(op_is(definition(operand(op, i)), "attn.input"), "gives only the gradients of inputs");
+  return NULL;
+}
+
+const char *verify_attn_attention_grad(Op op) {
+  const char *fault = verify_extras(op);
+  REQUIRE(!fault, fault);
+  Val out = extra_operand(op, "out"), lse = extra_operand(op, "lse"), dout = extra_operand(op, "dout");
+  REQUIRE(out.ptr && lse.ptr && dout.ptr, "needs the roles out, lse and dout");
+  REQUIRE(same_sizes(out, dout) && same_element(dout, operand(op, 2)), "needs dout in the output's shape and v's type");
+  REQUIRE(result_count(op) == 3 + (has(op, "also") ? list_length(op, "also") : 0),
+          "needs a result for q, k, v and each name in `also`");
+  for (int i = 0; i < 3; i++)
+    REQUIRE(same_sizes(operand(op, i), result(op, i)), "needs the gradients of q, k and v in their shapes");
+  REQUIRE_ROUNDING(op);
+  int scores = further_gradient(op, "bias").ptr ? 3 : 2;
+  REQUIRE(is_pair_region(op, MASK_REGION, 1, 1, 1) && is_pair_region(op, SPAN_REGION, 2, 3, 32),
+          "needs a mask and a span like attn.attention's");
+  REQUIRE(is_pair_region(op, SCORE_REGION, scores, scores, 0) && (scores == 2 || body(op, SCORE_REGION).ptr),
+          "needs a score that yields its value, its derivative, and with dbias another");
+  return NULL;
+}
