@@ -6,7 +6,7 @@ LINT_PACKAGES = clang-format-22 clang-tidy-22
 SOURCES = git ls-files --cached --others --exclude-standard --
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo test test-wheel wheel lint configure packages lint-packages
+.PHONY: build demo test test-torch test-wheel wheel lint configure packages lint-packages
 .NOTPARALLEL:
 
 build: configure
@@ -24,6 +24,16 @@ demo: build
 
 test: .venv/installed build
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+
+# `test` skips these, since PyTorch for the CPU takes 2 GB. Give TORCH_PYTHON to use an environment of your own.
+TORCH_PYTHON ?= .venv-torch/bin/python3
+test-torch: build $(filter .venv-torch/%,$(TORCH_PYTHON))
+	ATTNC_BUILD_DIR=$(BUILD) $(TORCH_PYTHON) -m pytest -q test/python
+
+.venv-torch/bin/python3:
+	@command -v micromamba >/dev/null || { echo 'Install micromamba, or set TORCH_PYTHON to a Python with PyTorch.'; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/.venv-torch --channel conda-forge pytorch-cpu=2.13 python=3.12 pip
+	$@ -m pip install --quiet pytest diffusers==0.43.0 transformers==5.27.1 || { rm -rf .venv-torch; exit 1; }
 
 # test/install checks that the libraries need no newer glibc than the tag says.
 wheel: .venv/installed

@@ -81,6 +81,14 @@ def _dtype_names() -> list[str]:
     return ["", *(name.decode() for name in names)]
 
 
+def option_words(options: dict[str, Option]) -> Iterator[tuple[str, str]]:
+    """Each key and value as a `.attn` file would have it."""
+    for key, option in options.items():
+        for value in option if isinstance(option, list) else [option]:
+            if value is not None:
+                yield key, ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
 class Problem:
     """What to compute, from the keys of a `.attn` file: `Problem(heads=32, kv_heads=8, head_dim=128, causal=True)`."""
 
@@ -90,11 +98,8 @@ class Problem:
         if file is not None:
             text = Path(file).read_bytes()
             _call(library().attnc_options_parse, self._options, text, len(text), os.fsencode(file))
-        for key, option in options.items():
-            for value in option if isinstance(option, list) else [option]:
-                if value is not None:
-                    word = ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
-                    _call(library().attnc_options_set, self._options, _encode(key), _encode(word))
+        for key, word in option_words(options):
+            _call(library().attnc_options_set, self._options, _encode(key), _encode(word))
         self._address: int = library().attnc_options_problem(self._options)
 
     def check(self, target: str) -> None:

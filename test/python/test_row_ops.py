@@ -47,6 +47,6 @@ def test_a_launch_replaces_the_prefix():
     q, k, v = normal(3, 1, 12, 1, 64)
     weights = {"q_norm_weight": torch.full_like(q[0, 0, 0], 3), "q_prefix_weight": torch.zeros_like(q[0, 0, 0])}
     for prefix in (3, 7):
-        out = ours.attention(q, k, v, **weights, scalars={"norm_prefix": prefix})
+        out = ours.attention(q, k, v, **weights, norm_prefix=prefix)
         is_even = (out - v.float().mean(1)).abs().amax(-1).flatten() < 0.01
         assert is_even.tolist() == [index < prefix for index in range(12)]

@@ -1,25 +1,13 @@
 """attnc.torch against PyTorch's own attention in fp64: on a GPU if there is one, else on the simulator."""
 
-import importlib
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from oracle import DEVICE, LIMITS, inputs, normal, torch
 
 import attnc
-
-torch = pytest.importorskip("torch")
-ours = importlib.import_module("attnc.torch")
-
-DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-LIMITS = {torch.bfloat16: 6e-3, torch.float16: 1e-3}
-
-
-def normal(*shape, dtype=torch.bfloat16):
-    return (1.5 * torch.randn(shape, generator=torch.Generator().manual_seed(sum(shape)))).to(DEVICE, dtype)
-
-
-def inputs(seq_q=50, seq_k=90, dtype=torch.bfloat16):
-    return normal(2, seq_q, 4, 64, dtype=dtype), *normal(2, 2, seq_k, 2, 64, dtype=dtype)
+import attnc.torch as ours
+from attnc._launch import plans
 
 
 def assert_right(out, q, k, v, causal=False, scale=None):
@@ -41,14 +29,14 @@ def test_attention_matches_pytorch(dtype, causal):
 
 def test_new_scales_and_lengths_share_one_plan():
     ours.attention(*inputs())
-    plans = len(ours._plans)
+    count = len(plans.by_digest)
     for scale, seq_k in [(0.3, 90), (-0.05, 90), (0, 90), (1, 33), (None, 34)]:
         q, k, v = inputs(seq_k=seq_k)
         out, lse = ours.attention(q, k, v, scale=scale, return_lse=True)
         assert_right(out, q, k, v, scale=scale)
         scores = torch.einsum("bqhd,bkhd->bhqk", q.double(), k.double().repeat_interleave(2, dim=2))
         assert (lse - (scores * (0.125 if scale is None else scale)).logsumexp(-1)).abs().max() < 0.02
-    assert len(ours._plans) == plans
+    assert len(plans.by_digest) == count
 
 
 def test_views_are_used_in_place():
@@ -78,7 +66,7 @@ def test_a_contiguous_but_offset_view_gets_the_unaligned_plan():
 
 def test_options_and_tensors_go_by_name():
     q, k, v = inputs()
-    assert ours.attention(q, k, v, operand="out:f32").dtype == torch.float32
+    assert ours.attention(q, k, v, out_dtype=torch.float32).dtype == torch.float32
     tensors = ours.run(q=q, k=k, v=v, operand=["out:f32"], outputs=["lse"], scalars={"scale": 0.2})
     assert tensors["lse"].shape == (2, 4, 50)
     assert_right(tensors["out"], q, k, v, scale=0.2)
@@ -105,10 +93,10 @@ def test_threads_share_tensors():
         (lambda q, k, v: {"k": k.double()}, "the dtype of k is torch.float64"),
         (lambda q, k, v: {"k": k.half()}, "k is fp16"),
         (lambda q, k, v: {"k": k.to("meta")}, "k is on meta"),
-        (lambda q, k, v: {"k": None}, "k is missing"),
+        (lambda q, k, v: {"k": None}, "k must be a tensor"),
         (lambda q, k, v: {"k": [1.0]}, "k must be a tensor"),
         (lambda q, k, v: {"v": normal(2, 90, 2, 128)[..., ::2]}, "the last stride of v is 2"),
-        (lambda q, k, v: {"q": q.requires_grad_()}, "q requires a gradient"),
+        (lambda q, k, v: {"q": q.requires_grad_(), "out": q.detach().clone()}, "q requires a gradient, but out is"),
         (lambda q, k, v: {"casual": True}, "the nearest valid key is 'causal'"),
         (lambda q, k, v: {"weights": k}, "no tensor 'weights'"),
         (lambda q, k, v: {"scale": float("nan")}, "scale is nan"),

@@ -1,0 +1,183 @@
+"""attnc's own functions on PyTorch tensors, which attnc.torch exports. torch.compile traces this file's Python."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, overload
+
+import torch
+from torch import Tensor
+
+from ._core import Error, Option, Status
+from ._launch import HALF_TYPES, dtype_name, launch
+from ._ops import apply, needs_gradient
+
+_OPTION_TYPES = (int, float, str, tuple, list)
+_OUTPUTS = ("out", "lse", "final_state", "state_pool")
+
+
+def _split(tensors: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
+    """Moves the tensors of `more` to `tensors`, and returns the keys among the rest."""
+    for name, tensor in tensors.items():
+        if not isinstance(tensor, Tensor):
+            raise Error(Status.INVALID, f"{name} must be a tensor, but is a {type(tensor).__name__}")
+    options = {}
+    for name, value in more.items():
+        if isinstance(value, Tensor):
+            tensors[name] = value
+        elif isinstance(value, _OPTION_TYPES):
+            options[name] = value
+        elif value is not None:
+            raise Error(Status.INVALID, f"{name} must be a tensor or a key's value, but is a {type(value).__name__}")
+    return options
+
+
+def _autocast(tensors: dict[str, Tensor], names: tuple[str, ...]) -> None:
+    if not torch._C._is_any_autocast_enabled():
+        return
+    device = tensors[names[0]].device.type
+    if device != "meta" and torch.is_autocast_enabled(device):
+        for name in names:
+            if tensors[name].dtype in (torch.float32, *HALF_TYPES):
+                tensors[name] = tensors[name].to(torch.get_autocast_dtype(device))
+
+
+def _results(
+    tensors: dict[str, Tensor],
+    options: dict[str, Any],
+    scalars: dict[str, Any],
+    types: dict[str, torch.dtype | None],
+    usual: torch.dtype,
+) -> list[Tensor]:
+    """The outputs in `types`, whether given or new. Where no type is asked for, `out` is `usual` and others are f32."""
+    if "operand" in options:
+        raise Error(Status.INVALID, "operand is for attnc.torch.run; here the tensors and out_dtype give the types")
+    results = {}
+    for name, dtype in types.items():
+        if name not in tensors:
+            results[name] = dtype_name(name, dtype or (usual if name == "out" else torch.float32))
+        elif dtype not in (None, tensors[name].dtype):
+            raise Error(Status.INVALID, f"{name} is {tensors[name].dtype}, but {dtype} is asked for")
+    written = [name for name in _OUTPUTS if name in tensors]
+    made = iter(apply(tensors, options, scalars, results, written))
+    return [next(made) if name in results else tensors[name] for name in types]
+
+
+@overload
+def attention(q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[False] = False, **more: Any) -> Tensor: ...
+@overload
+def attention(q: Tensor, k: Tensor, v: Tensor, *, return_lse: Literal[True], **more: Any) -> tuple[Tensor, Tensor]: ...
+@overload
+def attention(q: Tensor, k: Tensor, v: Tensor, *, return_lse: bool, **more: Any) -> Any: ...
+def attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    *,
+    causal: bool = False,
+    scale: float | None = None,
+    window: Sequence[int] | None = None,
+    sink_tokens: int = 0,
+    softcap: float = 0.0,
+    norm_prefix: int | None = None,
+    tensors: dict[str, Tensor] | None = None,
+    scalars: dict[str, float] | None = None,
+    out_dtype: torch.dtype | None = None,
+    return_lse: bool = False,
+    **more: Any,
+) -> Any:
+    """Softmax attention of q [B, Sq, H, D] over k [B, Sk, Hk, D] and v [B, Sk, Hk, Dv].
+
+    Returns out [B, Sq, H, Dv] and, if asked, the log-sum-exp [B, H, Sq]. `causal` and `window`, which is (left, right),
+    are anchored bottom-right. A tensor in `more` is the op's tensor of that name, such as `key_mask`, `bias` or `out`,
+    and any other value sets that `.attn` key, such as the expressions `mask` and `score`. `tensors` and `scalars` are
+    the caller's own names for those expressions. No number among the named arguments needs a plan of its own.
+    """
+    named = {"q": q, "k": k, "v": v, **tensors} if tensors else {"q": q, "k": k, "v": v}
+    options = _split(named, more)
+    numbers = dict(scalars) if scalars else {}
+    if tensors:
+        options["tensor"] = list(tensors)
+    if scalars:
+        options["scalar"] = [f"{name}:{'i32' if isinstance(x, int) else 'f32'}" for name, x in scalars.items()]
+    if causal:
+        options["causal"] = True
+    if scale is not None:
+        numbers["scale"] = scale
+    # Each key only turns its feature on. The launch brings the value.
+    if window is not None:
+        if len(window) != 2:
+            raise Error(Status.INVALID, f"window has {len(window)} numbers, but must be (left, right)")
+        options["window"] = (0, 0)
+        numbers["window_left"], numbers["window_right"] = window
+    if sink_tokens:
+        options["sink_tokens"], numbers["sink_tokens"] = 1, sink_tokens
+    if softcap:
+        options["softcap"], numbers["softcap"] = 1, softcap
+    if norm_prefix is not None:
+        options["norm_prefix"], numbers["norm_prefix"] = 1, norm_prefix
+    _autocast(named, ("q", "k", "v"))
+    usual = torch.bfloat16 if named["q"].element_size() == 1 else named["q"].dtype
+    types = {"out": out_dtype, "lse": None} if return_lse else {"out": out_dtype}
+    results = _results(named, options, numbers, types, usual)
+    return tuple(results) if return_lse else results[0]
+
+
+def gated_delta_rule(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    g: Tensor,
+    beta: Tensor,
+    *,
+    scale: float | None = None,
+    out_dtype: torch.dtype | None = None,
+    return_state: bool = False,
+    **more: Any,
+) -> Any:
+    """The gated delta rule over q and k [B, T, H, K], v [B, T, HV, V], and g and beta [B, T, HV].
+
+    Returns out [B, T, HV, V] and, if asked, the final state [B, HV, K, V] in f32. `more` is as for `attention`: for
+    example `initial_state`, `cu_seqlens`, `qk_l2norm=True`, or a `state_pool` and `state_slots`.
+    """
+    named = {"q": q, "k": k, "v": v, "g": g, "beta": beta}
+    options = _split(named, more) | {"op": "gated-delta"}
+    _autocast(named, ("q", "k", "v"))
+    types = {"out": out_dtype, "final_state": None} if return_state else {"out": out_dtype}
+    results = _results(named, options, {} if scale is None else {"scale": scale}, types, named["v"].dtype)
+    return tuple(results) if return_state else results[0]
+
+
+def merge(
+    out_a: Tensor, lse_a: Tensor, out_b: Tensor, lse_b: Tensor, *, out_dtype: torch.dtype | None = None
+) -> tuple[Tensor, Tensor]:
+    """Joins the results of `attention` over two sets of keys into its output and log-sum-exp over both."""
+    named = {"out_a": out_a, "lse_a": lse_a, "out_b": out_b, "lse_b": lse_b}
+    out, lse = _results(named, _split(named, {"op": "merge"}), {}, {"out": out_dtype, "lse": None}, out_a.dtype)
+    return out, lse
+
+
+def append(k: Tensor, v: Tensor, k_new: Tensor, v_new: Tensor, slots: Tensor, **more: Any) -> None:
+    """Writes tokens [total, Hk, D] to caches [pages, page, Hk, D]. A slot is page x page size + row, or -1 to skip.
+
+    `more` is as for `attention`: for example `rotary` with its tables and `k_positions`, or an FP8 cache's descales.
+    """
+    named = {"k_new": k_new, "v_new": v_new, "slots": slots, "k": k, "v": v}
+    apply(named, _split(named, more) | {"op": "append"}, {}, {}, ["k", "v"])
+
+
+def run(
+    *, outputs: Sequence[str] = (), scalars: dict[str, float] | None = None, **named: Tensor | Option
+) -> dict[str, Tensor]:
+    """Runs any op, and returns all its tensors by name. It has no gradient, and torch.compile cannot trace it.
+
+    A tensor among `named` is the op's tensor of that name, and any other value sets the `.attn` key of that name. An
+    output that is not given is allocated: an optional one only if `outputs` names it. `scalars` are launch arguments,
+    whose values need no new plan.
+    """
+    tensors: dict[str, Tensor] = {}
+    options = _split(tensors, named)
+    if not tensors:
+        raise Error(Status.INVALID, "no tensor is given")
+    if name := needs_gradient(tensors):
+        raise Error(Status.UNSUPPORTED, f"{name} requires a gradient, which attnc.torch.run does not record")
+    launch(tensors, options, scalars or {}, tuple(outputs))
+    return tensors

@@ -1,0 +1,236 @@
+"""Launches on PyTorch tensors: in place, on their device and its current stream. Autograd and tracing see nothing."""
+
+import os
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ._core import Arguments, Context, Error, Option, Plan, Problem, Status, Tensor, option_words
+
+DTYPES = {
+    "bf16": torch.bfloat16,
+    "fp16": torch.float16,
+    "f32": torch.float32,
+    "fp8-e4m3fn": torch.float8_e4m3fn,
+    "fp8-e4m3fnuz": torch.float8_e4m3fnuz,
+    "i32": torch.int32,
+    "i64": torch.int64,
+    "bool": torch.bool,
+}
+HALF_TYPES = (torch.bfloat16, torch.float16)
+_DTYPE_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+
+# For each op, the keys that a tensor's sizes imply, from its last axis to its first.
+_QUERY = ("head_dim", "heads", "seq_q", "batch")
+_IMPLIED: dict[str, dict[str, tuple[str | None, ...]]] = {
+    "attention": {"q": _QUERY, "k": (None, "kv_heads", "seq_k"), "v": ("v_head_dim",)},
+    "gated-delta": {"q": _QUERY, "v": ("v_head_dim", "v_heads")},
+    "gated-delta-scan": {"k": _QUERY, "u": ("v_head_dim", "v_heads")},
+    "merge": {"out_a": _QUERY, "out_parts": _QUERY},
+    "quantise": {"x": _QUERY},
+    "append": {"k_new": ("head_dim", "kv_heads"), "v_new": ("v_head_dim",)},
+}
+_HINTS = ("batch", "seq_q", "seq_k")
+_WORKSPACE_ALIGNMENT = 256
+_MAX_CALLS = 1024
+
+
+def dtype_name(name: str, dtype: torch.dtype) -> str:
+    if dtype not in _DTYPE_NAMES:
+        raise Error(Status.UNSUPPORTED, f"the dtype of {name} is {dtype}, which attnc does not take")
+    return _DTYPE_NAMES[dtype]
+
+
+class _Plans:
+    """They last as long as the process, since a captured graph may replay a plan's kernels at any time."""
+
+    def __init__(self) -> None:
+        self.no_compile = False
+        self.contexts: dict[tuple[str, bool], Context] = {}
+        self.by_digest: dict[tuple[str, bytes], Plan] = {}
+        self.of_any_size: dict[tuple[str, bytes], Plan] = {}
+        self.problems: dict[bytes, dict[str, Option]] = {}
+
+    def context(self, device: str) -> Context:
+        place = device, self.no_compile
+        return self.contexts.get(place) or self.contexts.setdefault(place, Context(device, no_compile=place[1]))
+
+    def find(self, device: str, options: dict[str, Option]) -> Plan:
+        context = self.context(device)
+        problem = Problem(**options)
+        digest = problem.digest(context.target)
+        if known := self.by_digest.get((device, digest)):
+            return known
+        unhinted = device, Problem(**(options | dict.fromkeys(_HINTS))).digest(context.target)
+        try:
+            plan = Plan(context, problem)
+        except Error as error:
+            if error.status != Status.NOT_COMPILED or unhinted not in self.of_any_size:
+                raise
+            plan = self.of_any_size[unhinted]
+        self.of_any_size.setdefault(unhinted, plan)
+        self.problems[digest] = options
+        return self.by_digest.setdefault((device, digest), plan)
+
+    def save(self, folder: Path) -> list[Path]:
+        folder.mkdir(parents=True, exist_ok=True)
+        paths = []
+        for digest, options in list(self.problems.items()):
+            paths.append(folder / f"{options.get('op', 'attention')}-{digest[:6].hex()}.attn")
+            paths[-1].write_text("".join(f"{key} = {' '.join(word.split())}\n" for key, word in option_words(options)))
+        return paths
+
+
+plans = _Plans()
+# Two threads must not register one tensor with the simulator at once.
+_simulator_lock = threading.Lock()
+
+
+class _ThreadState(threading.local):
+    def __init__(self) -> None:
+        self.calls: dict[tuple[Any, ...], _Call] = {}
+
+
+_thread = _ThreadState()
+
+
+def common_device(tensors: dict[str, torch.Tensor]) -> torch.device:
+    first, device = next((name, tensor.device) for name, tensor in tensors.items())
+    for name, tensor in tensors.items():
+        if tensor.device != device:
+            raise Error(Status.INVALID, f"{name} is on {tensor.device}, but {first} is on {device}")
+    return device
+
+
+def _device_name(first: str, device: torch.device) -> str:
+    if device.type == "cuda":
+        return f"{'hip' if torch.version.hip else 'cuda'}:{device.index}"
+    if device.type != "cpu":
+        raise Error(Status.UNSUPPORTED, f"{first} is on {device}, but must be on an AMD or NVIDIA GPU")
+    if not (name := os.environ.get("ATTNC_DEVICE", "").strip().lower()).startswith("sim:"):
+        raise Error(
+            Status.NO_DEVICE,
+            f"{first} is on the CPU: move it to a GPU, or set ATTNC_DEVICE=sim:gfx942 to run on the simulator",
+        )
+    return name
+
+
+def _implied_options(op: str, tensors: dict[str, torch.Tensor]) -> dict[str, Any]:
+    options: dict[str, Any] = {}
+    types = []
+    for name, keys in _IMPLIED.get(op.lower().replace("_", "-"), {}).items():
+        if name in tensors:
+            options |= {key: size for key, size in zip(keys, reversed(tensors[name].shape), strict=False) if key}
+            types.append((name, tensors[name].dtype))
+    if types:
+        options["dtype"] = dtype_name(*min(types, key=lambda named: named[1] not in HALF_TYPES))
+    # The host cannot see the lengths of packed sequences, so their mean is the hint.
+    for name, hint in (("cu_seqlens", "seq_q"), ("cu_seqlens_q", "seq_q"), ("cu_seqlens_k", "seq_k")):
+        if name in tensors and hint in options:
+            options["batch"] = max(tensors[name].numel() - 1, 1)
+            options[hint] = -(-options[hint] // options["batch"])
+    if "rotary_cos" in tensors and tensors["rotary_cos"].dim():
+        options["rotary_dim"] = 2 * tensors["rotary_cos"].shape[-1]
+    return options
+
+
+def _as_list(option: Any) -> list[str]:
+    return [option] if isinstance(option, str) else list(option or ())
+
+
+def _declarations(given: list[Tensor], options: dict[str, Any], wanted: Sequence[str]) -> dict[str, Any]:
+    """The key `tensor` names the caller's own tensors. An operand that is named again replaces the earlier one."""
+    own = [word.partition(":")[0] for word in _as_list(options.get("tensor"))]
+    words = {tensor.name: f"{tensor.name}:{tensor.dtype}:{len(tensor.shape)}" for tensor in given}
+    return {
+        "operand": [*wanted, *_as_list(options.get("operand")), *(words[name] for name in words if name not in own)],
+        "tensor": [words.get(name, name) for name in own],
+    }
+
+
+def _host_span(tensor: torch.Tensor) -> range:
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return range(tensor.data_ptr(), tensor.data_ptr() + (last + 1) * tensor.element_size() * bool(tensor.numel()))
+
+
+class _Call:
+    """All of a call but its addresses and scalar values, worked out once for each set of shapes and options."""
+
+    def __init__(
+        self,
+        tensors: dict[str, torch.Tensor],
+        options: dict[str, Any],
+        scalars: dict[str, float],
+        wanted: Sequence[str],
+    ) -> None:
+        self.device = common_device(tensors)
+        self.device_name = _device_name(next(iter(tensors)), self.device)
+        self.on_gpu = self.device.type == "cuda"
+        given = [Tensor(name, dtype_name(name, t.dtype), t.shape, t.stride()) for name, t in tensors.items()]
+        implied = _implied_options(str(options.get("op", "attention")), tensors)
+        self.options = implied | options | _declarations(given, options, wanted)
+        rounding = self.options.pop("round_on_gfx942", None)  # AITER's choice holds for that chip alone
+        if rounding and plans.context(self.device_name).target == "gfx942":
+            self.options["round"] = rounding
+        plan = plans.find(self.device_name, self.options)
+        wanted = [word.partition(":")[0] for word in wanted]
+        taken = plan.tensors(Arguments(given, scalars))
+        outputs = [
+            Tensor(info.name, info.dtype, info.shape)
+            for info in taken
+            if info.is_output and info.name not in tensors and (info.name in wanted or not info.optional)
+        ]
+        self.written = [info.name for info in taken if info.is_output and info.name in tensors]
+        self.outputs = [(output.name, output.shape, DTYPES[output.dtype]) for output in outputs]
+        self.arguments = Arguments(given + outputs, scalars)
+        self.plans = {False: (plan, plan.workspace(self.arguments))}
+
+    def launch(self, tensors: dict[str, torch.Tensor], unaligned: bool) -> None:
+        if unaligned not in self.plans:
+            plan = plans.find(self.device_name, self.options | {"unaligned": True})
+            self.plans[unaligned] = plan, plan.workspace(self.arguments)
+        plan, size = self.plans[unaligned]
+        address = 0
+        if size:
+            workspace = torch.empty(size + _WORKSPACE_ALIGNMENT, dtype=torch.uint8, device=self.device)
+            address = workspace.data_ptr() + -workspace.data_ptr() % _WORKSPACE_ALIGNMENT
+        if self.on_gpu:
+            # The public torch.cuda.current_stream costs several microseconds more.
+            plan.launch(self.arguments, address, size, torch._C._cuda_getCurrentRawStream(self.device.index))
+            return
+        spans = [range(address, address + size), *map(_host_span, tensors.values())]
+        with _simulator_lock, plan.context.registered(spans):
+            plan.launch(self.arguments, address, size)
+
+
+def launch(
+    tensors: dict[str, torch.Tensor], options: dict[str, Any], scalars: dict[str, float], wanted: tuple[str, ...] = ()
+) -> None:
+    """Adds to `tensors` the outputs that it lacks: the required ones, and those in `wanted`, each NAME or NAME:TYPE."""
+    signature: list[Any] = [wanted, repr(options), *scalars]
+    for name, tensor in tensors.items():
+        signature += name, tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+    if tensor.is_cpu:
+        signature.append(os.environ.get("ATTNC_DEVICE"))
+    calls, key = _thread.calls, tuple(signature)
+    call = calls.get(key)
+    if call is None:
+        if len(calls) >= _MAX_CALLS:
+            calls.clear()
+        call = calls[key] = _Call(tensors, options, scalars, wanted)
+    for name, shape, dtype in call.outputs:
+        tensors[name] = torch.empty(shape, dtype=dtype, device=call.device)
+    call.arguments.set_addresses([tensor.data_ptr() for tensor in tensors.values()])
+    if scalars:
+        call.arguments.set_scalars(scalars)
+    try:
+        call.launch(tensors, False)
+    except Error as error:
+        if error.status != Status.MISALIGNED:
+            raise
+        call.launch(tensors, True)
+    for name in call.written:  # so that autograd notices if it had saved the old contents
+        torch.autograd.graph.increment_version(tensors[name])

@@ -1,0 +1,62 @@
+"""What the drop-in functions and the frameworks' backends share: other libraries' conventions, in attnc's terms."""
+
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import torch
+from torch import Tensor
+
+from ._core import Error, Status
+from ._functions import attention
+
+
+def refuse(name: str, reason: str) -> NoReturn:
+    raise Error(Status.UNSUPPORTED, f"{name} is not supported: {reason}")
+
+
+def refuse_given(reason: str, **arguments: Any) -> None:
+    for name, value in arguments.items():
+        if value is not None and value is not False:
+            refuse(name, reason)
+
+
+def dropout_options(name: str, probability: float) -> dict[str, Any]:
+    if probability != 0:
+        refuse(name, f"it is {probability}, but attnc has no dropout")
+    return {}
+
+
+def whole_rows(tensor: Tensor) -> Tensor:
+    """Peers take any strides, by copying. attnc needs a copy only if the last is not 1."""
+    return tensor if tensor.dim() == 0 or tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def window_of(window_size: Sequence[int], causal: bool) -> tuple[int, int] | None:
+    """FlashAttention's window_size, where any negative side is no bound."""
+    left, right = max(window_size[0], -1), max(window_size[1], -1)
+    return None if left < 0 and (causal or right < 0) else (left, right)
+
+
+def mask_tensors(mask: Tensor | None) -> dict[str, Tensor]:
+    """SDPA's mask: a bool keeps, and a float is added. One that only hides keys is cheaper as a key mask."""
+    if mask is None:
+        return {}
+    if mask.dtype != torch.bool:
+        return {"bias": mask}
+    by_key = mask.dim() == 4 and all(mask.shape[axis] == 1 or mask.stride(axis) == 0 for axis in (1, 2))
+    return {"key_mask": mask[:, 0, 0]} if by_key and mask.shape[3] > 1 and mask.numel() else {"mask": mask}
+
+
+def top_left_attention(
+    q: Tensor, k: Tensor, v: Tensor, masks: dict[str, Tensor], is_causal: bool, scale: float | None, **more: Any
+) -> Any:
+    """Attention in attnc's layout, but with SDPA's causal mask, where the first query sees the first key."""
+    q, k, v = whole_rows(q), whole_rows(k), whole_rows(v)
+    if not torch.is_autocast_enabled(q.device.type) and not (q.dtype == k.dtype == v.dtype and q.element_size() == 2):
+        refuse(f"query of {q.dtype}, key of {k.dtype} and value of {v.dtype}", "use one 16-bit type, or autocast")
+    seq_q, seq_k = q.shape[1], k.shape[1]
+    if is_causal and seq_q > seq_k:
+        return attention(q, k, v, scale=scale, window=(-1, seq_q - seq_k), **masks, **more)
+    if is_causal and seq_q < seq_k:
+        k, v, masks = k[:, :seq_q], v[:, :seq_q], {name: mask[..., :seq_q] for name, mask in masks.items()}
+    return attention(q, k, v, scale=scale, causal=is_causal, **masks, **more)
