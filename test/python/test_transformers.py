@@ -1,0 +1,97 @@
+"""Models in bf16 on attnc must be as close to themselves in f32 as they are on transformers' own attention."""
+
+import copy
+import importlib
+
+import pytest
+from oracle import DEVICE, error, torch
+
+import attnc
+
+transformers = pytest.importorskip("transformers")
+backend = importlib.import_module("attnc.transformers")
+backend.register()
+
+TINY = {"vocab_size": 64, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 2, "initializer_range": 0.15}
+HEADS = {"num_attention_heads": 2, "num_key_value_heads": 1, "head_dim": 64}
+# Two implementations that round at the same places differ by chance too.
+MARGIN = 1.25
+
+
+def left_padded():
+    tokens = torch.randint(1, 64, (2, 21), generator=torch.Generator().manual_seed(0))
+    mask = torch.arange(21) >= torch.tensor([[0], [13]])
+    return {"input_ids": tokens.to(DEVICE), "attention_mask": mask.long().to(DEVICE)}
+
+
+def generate(model, prompt, follow=None, **options):
+    """The new tokens and their logits. With `follow`, it is made to choose those tokens."""
+    length = prompt["input_ids"].shape[1]
+    choose = None if follow is None else lambda row, so_far: [int(follow[row, len(so_far) - length])]
+    options |= {"do_sample": False, "output_logits": True, "return_dict_in_generate": True, "disable_compile": True}
+    result = model.generate(**prompt, max_new_tokens=4, pad_token_id=0, prefix_allowed_tokens_fn=choose, **options)
+    return result.sequences[:, length:], torch.stack(result.logits).double().log_softmax(-1)
+
+
+def compare(model, prompt, peer="sdpa", prepare=lambda model: None, **options):
+    model = model.to(DEVICE, torch.bfloat16).eval()
+    model.set_attn_implementation(peer)
+    tokens, exact = generate(copy.deepcopy(model).float(), prompt, **options)
+    theirs = error(generate(model, prompt, tokens, **options)[1], exact)
+    model.set_attn_implementation("attnc")
+    prepare(model)
+    ours = error(generate(model, prompt, tokens, **options)[1], exact)
+    assert ours <= MARGIN * theirs and ours != theirs
+
+
+def tiny(kind, **settings):
+    torch.manual_seed(0)
+    config = transformers.AutoConfig.for_model(kind, **TINY, **HEADS, eos_token_id=None, bos_token_id=None, **settings)
+    return transformers.AutoModelForCausalLM.from_config(config, attn_implementation="attnc")
+
+
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "HuggingFaceTB/SmolLM2-135M-Instruct"])
+def test_a_pretrained_model_generates_from_a_left_padded_batch(name):
+    tokenizer = transformers.AutoTokenizer.from_pretrained(name, padding_side="left")
+    tokenizer.pad_token = tokenizer.eos_token
+    prompts = ["The capital of France is", "When the tide goes out, the boats in the old harbour lie on their"]
+    prompt = tokenizer(prompts, padding=True, return_tensors="pt").to(DEVICE)
+    compare(transformers.AutoModelForCausalLM.from_pretrained(name, attn_implementation="attnc"), prompt)
+
+
+def test_a_static_cache_has_more_keys_than_the_prompt():
+    compare(tiny("llama"), {name: rows[:1] for name, rows in left_padded().items()}, cache_implementation="static")
+
+
+def test_sliding_windows_and_softcap():
+    compare(tiny("gemma2", sliding_window=6, attn_logit_softcapping=1.0), left_padded(), "eager")
+
+
+def test_sink_logits():
+    model = tiny("gpt_oss", sliding_window=6, num_local_experts=1, num_experts_per_tok=1)
+    for layer in model.model.layers:
+        layer.self_attn.sinks.data += 3
+    compare(model, left_padded(), "eager")
+
+
+def test_the_gated_delta_layers_of_qwen3_next(monkeypatch):
+    linear = {"num_key_heads": 1, "num_value_heads": 2, "key_head_dim": 64, "value_head_dim": 64}
+    settings = {f"linear_{name}": value for name, value in linear.items()}
+    model = tiny("qwen3_next", layer_types=["linear_attention", "full_attention"], mlp_only_layers=[0, 1], **settings)
+    lengths, rule = [], backend.fused_recurrent_gated_delta_rule
+
+    def counted(q, *rest, **options):
+        lengths.append(q.shape[1])
+        return rule(q, *rest, **options)
+
+    monkeypatch.setattr(backend, "fused_recurrent_gated_delta_rule", counted)
+    compare(model, left_padded(), prepare=backend.use_gated_delta_rule)
+    assert lengths == [21, 1, 1, 1]
+
+
+def test_refusals_name_the_cause():
+    model = tiny("llama").to(DEVICE, torch.bfloat16)
+    with pytest.raises(attnc.Error, match="output_attentions"):
+        model(**left_padded(), output_attentions=True)
+    with pytest.raises(attnc.Error, match="LlamaForCausalLM has no gated delta layers"):
+        backend.use_gated_delta_rule(model)
