@@ -134,12 +134,15 @@ Layout layout_transpose(Layout layout) {
   return layout;
 }
 
+int layout_size(const Layout *layout, Direction axis) {
+  return digits_size_along(&layout->reg, axis) * digits_size_along(&layout->lane, axis) *
+         digits_size_along(&layout->wave, axis);
+}
+
 /* Along an axis that shrinks, registers go; lanes and waves number what is left of it, or else hold copies. */
 static Layout shrink(Layout layout, Direction axis, int size) {
   Digits *parts[] = {&layout.reg, &layout.lane, &layout.wave};
-  int full = 1, step = 1;
-  for (int part = 0; part < COUNT(parts); part++)
-    full *= digits_size_along(parts[part], axis);
+  int full = layout_size(&layout, axis), step = 1;
   for (int part = 0; part < COUNT(parts) && size != full; part++) {
     Digits old = *parts[part];
     parts[part]->count = 0;

@@ -53,6 +53,8 @@ Layout layout_transpose(Layout layout);
 /* The layout of a tile that is broadcast against `layout`, or reduced from it. */
 Layout layout_project(Layout layout, int rows, int columns);
 
+int layout_size(const Layout *layout, Direction axis);
+
 /* How many consecutive registers hold consecutive columns. */
 int layout_run(const Layout *layout);
 

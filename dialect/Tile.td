@@ -42,18 +42,23 @@ def Tile_ParamOp : Op<Tile_Dialect, "param", [Pure]> {
   let assemblyFormat = "$formula attr-dict `:` type($result)";
 }
 
-def Tile_YieldOp : Op<Tile_Dialect, "yield", [Pure, Terminator, HasParent<"MapOp">]> {
-  let arguments = (ins AnyType:$value);
-  let assemblyFormat = "$value attr-dict `:` type($value)";
+def Tile_YieldOp : Op<Tile_Dialect, "yield", [Pure, Terminator, ParentOneOf<["MapOp", "TensorOp"]>]> {
+  let arguments = (ins Variadic<AnyType>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
 }
 
 //===- Memory -===//
 
 def Tile_TensorOp : VerifiedOp<Tile_Dialect, "tensor", [Pure]> {
   let summary = "A tensor in device memory, given by formulas; strides count elements";
+  let description = [{
+    With `pages`, the first two axes are a pool of pages and their rows. A view's rows run along the second, and the
+    region maps each one's index to its page and its row there, which must both lie inside the tensor.
+  }];
   let arguments = (ins StrAttr:$address, StrArrayAttr:$sizes, StrArrayAttr:$strides, UnitAttr:$aligned);
   let results = (outs AnyMemRef:$result);
-  let assemblyFormat = "$address attr-dict `:` type($result)";
+  let regions = (region MaxSizedRegion<1>:$pages);
+  let assemblyFormat = "$address attr-dict `:` type($result) (`pages` $pages^)?";
 }
 
 def Tile_ViewOp : VerifiedOp<Tile_Dialect, "view", [Pure]> {

@@ -83,6 +83,8 @@ static inline Val further_gradient(Op op, const char *name) {
   return (Val){0};
 }
 
+static inline bool is_paged(Op tensor) { return body(tensor, 0).ptr != NULL; }
+
 static inline Type type_of(Val value) { return mlirValueGetType(value); }
 static inline Type element_of(Val value) { return mlirShapedTypeGetElementType(type_of(value)); }
 static inline int rank_of(Val value) { return (int)mlirShapedTypeGetRank(type_of(value)); }

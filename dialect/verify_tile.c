@@ -11,6 +11,10 @@ const char *verify_tile_tensor(Op op) {
   int rank = rank_of(result(op, 0));
   REQUIRE(list_length(op, "sizes") == rank && list_length(op, "strides") == rank,
           "needs a size and a stride for each axis");
+  MlirBlock pages = body(op, 0);
+  REQUIRE(!pages.ptr || (rank > 2 && mlirBlockGetNumArguments(pages) == 1 && op_is(terminator(op, 0), "tile.yield") &&
+                         operand_count(terminator(op, 0)) == 2),
+          "needs three axes for pages, and a region that maps one index to two");
   return NULL;
 }
 

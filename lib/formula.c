@@ -8,7 +8,7 @@
 #include <string.h>
 
 /* A node's operation is one of these or an ExprKind. */
-enum { CALL_CEIL_DIV = EXPR_KIND_END, CALL_MIN, CALL_MAX, CALL_ABS, CALL_LOG2 };
+enum { CALL_CEIL_DIV = EXPR_KIND_END, CALL_MIN, CALL_MAX, CALL_ABS, CALL_LOG2, CALL_BIT_LENGTH };
 
 struct FormulaNode {
   int operation;
@@ -73,7 +73,7 @@ static bool find_function(const ExprNode *call, FormulaNode *node) {
     int operation, operand_count;
   } functions[] = {
       {"ceil_div", CALL_CEIL_DIV, 2}, {"min", CALL_MIN, 2},   {"max", CALL_MAX, 2},
-      {"abs", CALL_ABS, 1},           {"log2", CALL_LOG2, 1},
+      {"abs", CALL_ABS, 1},           {"log2", CALL_LOG2, 1}, {"bit_length", CALL_BIT_LENGTH, 1},
   };
   for (size_t i = 0; i < COUNT_OF(functions); i++)
     if (!strcmp(call->name, functions[i].name) && call->operand_count == functions[i].operand_count) {
@@ -121,7 +121,7 @@ static attnc_status resolve_node(const Expr *expr, int index, const Problem *pro
   case EXPR_CALL:
     if (!find_function(parsed, node))
       return expr_fail(expr, parsed->position, error,
-                       "expected ceil_div(a, b), min(a, b), max(a, b), abs(a) or log2(a)");
+                       "expected ceil_div(a, b), min(a, b), max(a, b), abs(a), log2(a) or bit_length(a)");
     break;
   default: break;
   }
@@ -243,6 +243,7 @@ static int64_t compute_integer(const FormulaNode *node, const Bindings *bindings
   case EXPR_BIT_NOT: return ~a;
   case EXPR_NEGATE: return combine_integers(EXPR_SUBTRACT, 0, a, undefined);
   case CALL_ABS: return a < 0 ? combine_integers(EXPR_SUBTRACT, 0, a, undefined) : a;
+  case CALL_BIT_LENGTH: return a > 0 ? 64 - __builtin_clzll((uint64_t)a) : 0;
   default: return combine_integers(node->operation, a, integer_of(right, bindings, undefined), undefined);
   }
 }

@@ -43,6 +43,7 @@ bool amd_transposes(const Chip *chip, const SlotLayout *slot, const Layout *tile
 
 void amd_lower_kernel(Lowering *l, Op kernel);
 bool amd_grant_registers(Builder *b, Op function);
+Val amd_read_lane(Lowering *l, Val value, Val lane);
 Val amd_join_lanes(Lowering *l, Val value, int distance, Val (*join)(Builder *, Val, Val));
 extern const OpLowering amd_lowerings[];
 

@@ -22,8 +22,7 @@ typedef struct {
 
 static Buffer open_buffer(Lowering *l, const View *view, Val row, Val wanted, const Layout *layout) {
   Builder *b = l->b;
-  int tile_rows = digits_size_along(&layout->reg, ROW) * digits_size_along(&layout->lane, ROW) *
-                  digits_size_along(&layout->wave, ROW);
+  int tile_rows = layout_size(layout, ROW);
   Val zero = ir_i32(b, 0), row_bytes = view_row_bytes(l, view, b->i32);
   /* Not a clamp: LLVM would make that v_med3, and then loop over the lanes for the descriptor. */
   Val rows = ir_min(b, ir_sub(b, ir_max(b, ir_select(b, wanted, view->rows, zero), row), row), ir_i32(b, tile_rows));
@@ -53,7 +52,7 @@ static Val buffer_offset(Lowering *l, const Buffer *buffer, int index) {
 }
 
 static void load_tile(Lowering *l, const View *view, Val row, Val wanted, Lanes *lanes) {
-  if (!view->aligned) {
+  if (!view->aligned || is_paged(view->tensor)) {
     load_guarded(l, view, row, wanted, lanes);
     return;
   }

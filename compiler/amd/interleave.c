@@ -30,7 +30,8 @@ typedef struct Node {
   int need_count;
   int due;  /* the first matrix instruction that needs it */
   int slot; /* the matrix instruction that it follows */
-  bool placed, after_matrix, is_vector;
+  bool placed, is_vector;
+  bool is_late; /* it needs the result of a matrix instruction or a lookup, so placing it early would stall */
 } Node;
 
 typedef struct {
@@ -70,9 +71,14 @@ static int cost_of(Op op) {
   return is_free(op) || fuses ? 0 : PLAIN;
 }
 
+/* A load of memory that the kernel never writes, such as a page table. */
+static bool is_lookup(Op op) { return op_is(op, "llvm.load") && has(op, "invariant"); }
+
 static Kind kind_of(Builder *b, Op op) {
   if (op_starts(op, "rocdl.mfma"))
     return MATRIX;
+  if (is_lookup(op))
+    return WORK;
   if (op_starts(op, "rocdl.ds.read") ||
       (op_is(op, "llvm.load") && mlirLLVMPointerTypeGetAddressSpace(type_of(operand(op, 0))) == SHARED_SPACE))
     return READ;
@@ -124,7 +130,7 @@ static void link_nodes(Stretch *s) {
         node->needs[node->need_count++] = need;
     }
     for (int i = 0; i < node->need_count; i++)
-      node->after_matrix |= node->needs[i]->kind == MATRIX || node->needs[i]->after_matrix;
+      node->is_late |= node->needs[i]->kind == MATRIX || is_lookup(node->needs[i]->op) || node->needs[i]->is_late;
     node->is_vector = is_vector(node);
     node->cost = node->kind != WORK ? 0 : node->is_vector || region_count(node->op) ? cost_of(node->op) : 0;
     fence = node->kind == FENCE ? node : fence;
@@ -140,7 +146,7 @@ static void find_due_slots(Stretch *s) {
           !(node->kind == FENCE && node->needs[i]->kind == READ))
         node->needs[i]->due = node->due;
   for (Node *node = s->nodes; node < s->nodes + s->count; node++) {
-    if (node->kind != WORK || node->due < s->matrix_count || node->after_matrix || !node->need_count)
+    if (node->kind != WORK || node->due < s->matrix_count || node->is_late || !node->need_count)
       continue;
     node->due = 0;
     for (int i = 0; i < node->need_count; i++)
@@ -214,7 +220,7 @@ static bool place_read(Stretch *s) {
 
 static bool place_scalar(Stretch *s) {
   for (Node *node = s->nodes; node < s->nodes + s->count; node++) {
-    if (!node->placed && is_scalar(node) && !node->after_matrix && is_ready(s, node)) {
+    if (!node->placed && is_scalar(node) && !node->is_late && is_ready(s, node)) {
       place(s, node);
       return true;
     }

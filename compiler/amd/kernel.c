@@ -64,12 +64,16 @@ static void lower_mma(Lowering *l, Op op) {
 
 /* ---- Across lanes ---- */
 
+Val amd_read_lane(Lowering *l, Val value, Val lane) {
+  return VAL(l->b, "rocdl.ds_bpermute", l->b->i32, IN(ir_times(l->b, lane, 4), value));
+}
+
 Val amd_join_lanes(Lowering *l, Val value, int distance, Val (*join)(Builder *, Val, Val)) {
   Builder *b = l->b;
   Val bits = ll_bitcast(b, value, b->i32);
   if (!chip_of(l->target)->swaps_lanes || distance < 16) {
-    Val source = ir_times(b, ir_xor(b, l->lane, ir_i32(b, distance)), 4);
-    return join(b, value, ll_bitcast(b, VAL(b, "rocdl.ds_bpermute", b->i32, IN(source, bits)), type_of(value)));
+    Val other = amd_read_lane(l, bits, ir_xor(b, l->lane, ir_i32(b, distance)));
+    return join(b, value, ll_bitcast(b, other, type_of(value)));
   }
   MlirAttribute no = mlirBoolAttrGet(b->context, false);
   Val swapped = VAL(b, ir_format(b, "rocdl.permlane%d.swap", distance), ir_type(b, "!llvm.struct<(i32, i32)>"),

@@ -210,8 +210,8 @@ static int improve(Arrangement *a, const Traffic *traffic, int count) {
 static bool can_load_directly(const Chip *chip, const Schedule *schedule, Op fetch) {
   Val view = operand(fetch, 0), slot = result(fetch, 0);
   int bytes = bytes_of(element_of(slot));
-  return schedule->direct && has(definition(operand(definition(view), 0)), "aligned") &&
-         columns_of(view) * bytes % 16 == 0 &&
+  Op tensor = definition(operand(definition(view), 0));
+  return schedule->direct && has(tensor, "aligned") && !is_paged(tensor) && columns_of(view) * bytes % 16 == 0 &&
          rows_of(slot) * columns_of(slot) * bytes % (schedule->waves * WAVE_SIZE * chip->direct_bytes) == 0;
 }
 
@@ -253,11 +253,14 @@ void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, 
   Val slot = result(writer, 0);
   Layout readers[4];
   int count = 0;
-  bool column_major = !chip->transposing_reads;
+  bool column_major = true;
+  SlotLayout by_rows = {{1, {{columns_of(slot), COLUMN, 1}}}, .element_bytes = bytes_of(element_of(slot))};
   for (MlirOpOperand use = mlirValueGetFirstUse(slot); use.ptr && count < COUNT(readers);
        use = mlirOpOperandGetNextUse(use)) {
-    readers[count++] = layout_of(b, result(mlirOpOperandGetOwner(use), 0));
-    column_major &= reads_down_columns(b, mlirOpOperandGetOwner(use));
+    readers[count] = layout_of(b, result(mlirOpOperandGetOwner(use), 0));
+    column_major &= reads_down_columns(b, mlirOpOperandGetOwner(use)) &&
+                    !amd_transposes(chip, &by_rows, &readers[count], &(Layout){0});
+    count++;
   }
   bool is_fetch = op_is(writer, "tile.fetch"),
        direct = is_fetch && !column_major && can_load_directly(chip, schedule, writer);

@@ -60,7 +60,8 @@ SlotLayout panelled_slot(Builder *b, int rows, int columns, int element_bytes) {
 bool is_mappable(Val view) {
   Op op = definition(view);
   Val tensor = operand(op, 0);
-  return has(definition(tensor), "aligned") && columns_of(view) * bytes_of(element_of(view)) % 16 == 0 &&
+  return has(definition(tensor), "aligned") && !is_paged(definition(tensor)) &&
+         columns_of(view) * bytes_of(element_of(view)) % 16 == 0 &&
          int_attribute(op, "row_axis") < rank_of(tensor) - 1 && rank_of(tensor) <= 5;
 }
 

@@ -23,7 +23,7 @@ Val t_param(Builder *b, Type type, const char *formula) {
 
 static Val tensor(Builder *b, Type element, int rank, const int64_t *shape, const char *address, const char **sizes,
                   const char **strides, bool aligned) {
-  return VAL(b, "tile.tensor", mlirMemRefTypeContiguousGet(element, rank, shape, (MlirAttribute){0}),
+  return VAL(b, "tile.tensor", mlirMemRefTypeContiguousGet(element, rank, shape, (MlirAttribute){0}), .regions = 1,
              ATTRS({"address", attr_text(b, address)}, {"sizes", attr_texts(b, sizes, rank)},
                    {"strides", attr_texts(b, strides, rank)}, {"aligned", attr_flag(b, aligned)}));
 }

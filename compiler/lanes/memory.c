@@ -56,15 +56,26 @@ static Val rows_to_bytes(Lowering *l, const View *view, Val rows) {
   return ir_mul(b, widen(b, rows), stride);
 }
 
+static Val step_along(Lowering *l, const View *view, Val address, int axis, Val index) {
+  Builder *b = l->b;
+  int64_t known;
+  if (ir_known(index, &known) && !known)
+    return address;
+  return ll_offset(b, address, ir_mul(b, widen(b, index), kernel_param(l, b->i64, stride_formula(l, view, axis))));
+}
+
 Val view_address(Lowering *l, const View *view, Val row) {
   Builder *b = l->b;
   Val address =
       kernel_param(l, mlirLLVMPointerTypeGet(b->context, GLOBAL_SPACE), text_attribute(view->tensor, "address"));
-  for (int axis = 0; axis < view->rank; axis++) {
-    int64_t known;
-    if (!ir_known(view->origin[axis], &known) || known)
-      address = ll_offset(
-          b, address, ir_mul(b, widen(b, view->origin[axis]), kernel_param(l, b->i64, stride_formula(l, view, axis))));
+  bool paged = is_paged(view->tensor);
+  for (int axis = paged ? 2 : 0; axis < view->rank; axis++)
+    address = step_along(l, view, address, axis, view->origin[axis]);
+  if (paged) {
+    set_scalar(l, argument(body(view->tensor, 0), 0), ir_add(b, view->origin[1], row));
+    lower_block(l, body(view->tensor, 0));
+    address = step_along(l, view, address, 0, scalar_of(l, operand(terminator(view->tensor, 0), 0)));
+    row = scalar_of(l, operand(terminator(view->tensor, 0), 1));
   }
   return ll_offset(b, address, rows_to_bytes(l, view, row));
 }
@@ -101,6 +112,19 @@ static int guarded_end(const View *view, const Layout *layout, int first, int ru
   return end == first ? first + run : end;
 }
 
+/* Finding a row's page takes a division and a load, so lane i does it for row i, and the others ask it. */
+static Val paged_row_address(Lowering *l, const View *view, Val first_row, Val tile_row, int rows) {
+  Builder *b = l->b;
+  if (rows > l->target->vendor->wave_size || !l->target->vendor->read_lane)
+    return view_address(l, view, ir_add(b, first_row, tile_row));
+  Val own = view_address(l, view, ir_add(b, first_row, l->lane));
+  Val halves = ll_bitcast(b, VAL(b, "llvm.ptrtoint", b->i64, IN(own)), ir_vector_type(b->i32, 2)), asked[2];
+  for (int i = 0; i < 2; i++)
+    asked[i] =
+        l->target->vendor->read_lane(l, VAL(b, "llvm.extractelement", b->i32, IN(halves, ir_i32(b, i))), tile_row);
+  return VAL(b, "llvm.inttoptr", type_of(own), IN(ll_bitcast(b, ll_vector(b, asked, 2), b->i64)));
+}
+
 /* Loads into `loaded`, or else stores `lanes`. */
 static void access_guarded(Lowering *l, const View *view, Val first_row, Val wanted, const Lanes *lanes,
                            Lanes *loaded) {
@@ -121,8 +145,12 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
     Val *values = NEW(b, Val, accesses);
     for (int i = 0; i < accesses; i++)
       values[i] = ll_zero(b, packed_type(l, lanes, run));
+    Val paged = {0};
+    if (is_paged(view->tensor))
+      paged = paged_row_address(l, view, first_row, ir_plus(b, thread_position(l, layout, ROW), start.at[ROW]),
+                                layout_size(layout, ROW));
     IR_IF(b, inside, ir_variables(b, values, accesses), accesses) {
-      Val base = ll_offset(b, view_address(l, view, row), ir_times(b, column, bytes));
+      Val base = ll_offset(b, paged.ptr ? paged : view_address(l, view, row), ir_times(b, column, bytes));
       for (int i = first; i < end; i += run) {
         Val address = ll_offset(b, base, ir_i32(b, digits_point(&layout->reg, i).at[COLUMN] * bytes));
         if (loaded)
