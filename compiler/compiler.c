@@ -13,7 +13,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 
-static const char choosing_passes[] = "attn-differentiate,attn-fuse,attn-analyse-mask,attn-choose-schedule";
+static const char choosing_passes[] =
+    "attn-fold-descales,attn-differentiate,attn-fuse,attn-analyse-mask,attn-choose-schedule";
 static const char tile_passes[] = "attn-to-tile,tile-assign-layouts,tile-pipeline,tile-place-stashes";
 static const char conversion_passes[] =
     "mark-rare-branches,convert-scf-to-cf,convert-math-to-llvm,convert-arith-to-llvm,convert-cf-to-llvm";

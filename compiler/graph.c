@@ -41,6 +41,18 @@ void graph_output(Builder *b, const Problem *problem, const char *name, Val valu
   OP(b, "attn.output", IN(value), ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
 
+static Val descaled(Builder *b, const Problem *problem, Val factor, char letter) {
+  const char *whole = ir_format(b, "%c_descale", letter), *per_page = ir_format(b, "%c_page_descale", letter);
+  const char *name = built_in_tensor(problem, whole) ? whole : built_in_tensor(problem, per_page) ? per_page : NULL;
+  if (!name)
+    return factor;
+  int64_t shape[ATTNC_MAX_RANK];
+  for (int axis = 0; axis < rank_of(factor); axis++)
+    shape[axis] = mlirShapedTypeGetDimSize(type_of(factor), axis);
+  return VAL(b, "attn.descale", mlirRankedTensorTypeGet(rank_of(factor), shape, b->f32, (MlirAttribute){0}),
+             IN(factor, graph_input(b, problem, name)), ATTRS({"per_page", attr_flag(b, name == per_page)}));
+}
+
 static void build_attention(Builder *b, const Problem *problem) {
   static const struct {
     const char *tensor, *role;
@@ -49,9 +61,17 @@ static void build_attention(Builder *b, const Problem *problem) {
                 {"seqlens_q", "q_lens"},
                 {"seqlens_k", "kv_lens"},
                 {"sinks", "sinks"},
-                {"dropout_state", "dropout_state"}};
+                {"dropout_state", "dropout_state"},
+                {"cache_seqlens", "kv_lens"},
+                {"cache_batch_idx", "cache_rows"},
+                {"block_table", "block_table"},
+                {"kv_indptr", "page_offsets"},
+                {"kv_page_indices", "page_list"},
+                {"kv_last_page_lens", "last_page_lens"},
+                {"out_descale", "out_descale"}};
   Factors factors = build_factors(b, problem);
-  Val in[4 + COUNT(extras)] = {factors.q, factors.k, factors.v,
+  Val in[4 + COUNT(extras)] = {descaled(b, problem, factors.q, 'q'), descaled(b, problem, factors.k, 'k'),
+                               descaled(b, problem, factors.v, 'v'),
                                VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}))};
   const char *roles[COUNT(extras)];
   int count = 0;
@@ -80,8 +100,8 @@ static void build_attention(Builder *b, const Problem *problem) {
 void build_graph(Builder *b, Op module, const void *data) {
   const CompileRequest *request = data;
   ir_set(module, "attn.target", attr_text(b, request->target));
-  if (request->problem->size_class == SIZE_SHORT)
-    ir_set(module, "attn.size_class", attr_text(b, "short"));
+  if (request->problem->size_class != SIZE_LONG)
+    ir_set(module, "attn.size_class", attr_text(b, size_class_names[request->problem->size_class]));
   if (request->schedule)
     ir_set(module, "attn.schedule", attr_text(b, request->schedule));
   ir_enter(b, ir_add_block(b, OP(b, "attn.graph", .regions = 1), 0, NULL, 0));

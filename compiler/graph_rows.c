@@ -111,6 +111,8 @@ static Val narrow(const Graph *g, Val rows) {
 Factors build_factors(Builder *b, const Problem *problem) {
   Graph g = {b, problem};
   Factors factors = {narrow(&g, embed(&g, input(&g, "q"), 'q')), input(&g, "k")};
+  if (problem->has_cache) /* its keys are stored with their steps done */
+    return (Factors){factors.q, factors.k, input(&g, "v")};
   if (built_in_tensor(problem, "k_prefix_weight") || (problem->rotary && !built_in_tensor(problem, "k_positions")))
     factors.k = place(b, factors.k, input(&g, "cu_seqlens_k"), (Val){0});
   factors.k = narrow(&g, embed(&g, factors.k, 'k'));

@@ -30,6 +30,8 @@ static const struct {
     KEY(cluster, 0, 2),     /* workgroups that share each copy of a block, where they fetch the same ones */
     KEY(balance, 0, 8),     /* for work items of falling cost: how many of the last rounds go by cost alone */
     KEY(segment, 0, 65536), /* the fewest tokens in each part of a split recurrence; zero for no splitting */
+    KEY(pack, 0, 1),        /* the query heads of a KV head share a tile */
+    KEY(split, 0, 64),      /* split the keys until there are this many workgroups for each compute unit */
 };
 
 static int *value_of(const Schedule *schedule, int key) { return (int *)((char *)schedule + keys[key].offset); }

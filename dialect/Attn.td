@@ -43,6 +43,10 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
     lose their first axis, and sequence b has the rows from offset b up to offset b + 1. `q_lens` and `kv_lens` [B] say
     how many of a sequence's rows take part. `sinks` [H] are logits that join each denominator.
 
+    A cache has no `kv_offsets`. Its sequence b is row `cache_rows`[b] of k and v, if given. Or they are pools of pages,
+    which `block_table` [B,n] lists for each sequence, or `page_list` from `page_offsets`[b] on, the last of them with
+    `last_page_lens`[b] keys. attn-fold-descales adds roles such as `k_descale`, and `out_descale` divides the output.
+
     Each region takes the i32 values (b, h, q_idx, kv_idx, q_len, kv_len), and may be empty. `mask` yields whether the
     query sees the key. `span` ignores kv_idx and yields the first key that the query may see and the one after the
     last, from 0 to kv_len; neither may decrease as q_idx grows. A third value, the same for all queries, exempts that
@@ -63,6 +67,13 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
     (`mask` $mask^)? (`span` $span^)? (`score` $score^)? attr-dict-with-keyword
     `:` type($q) `,` type($k) `,` type($v) `->` type($out) `,` type($lse)
   }];
+}
+
+def Attn_DescaleOp : VerifiedOp<Attn_Dialect, "descale", [Pure]> {
+  let summary = "The real values of an FP8 tensor: its own times a descale of shape [1], [B,Hk] or, `per_page`, [pages,Hk]";
+  let arguments = (ins AnyRankedTensor:$stored, AnyRankedTensor:$descale, UnitAttr:$per_page);
+  let results = (outs AnyRankedTensor:$result);
+  let assemblyFormat = "$stored `by` $descale attr-dict `:` type($stored) `,` type($descale) `->` type($result)";
 }
 
 def Attn_ReadOp : VerifiedOp<Attn_Dialect, "read", [Pure]> {

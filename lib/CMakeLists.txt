@@ -18,6 +18,7 @@ add_library(attnc-frontend STATIC
   expr.c
   formula.c
   gated_delta.c
+  kv_cache.c
   options.c
   problem.c
   problem_file.c

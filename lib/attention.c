@@ -1,5 +1,6 @@
 /* Softmax attention: its tensors and the problems that it accepts. */
 #include "lib/error.h"
+#include "lib/kv_cache.h"
 #include "lib/rule.h"
 #include "lib/steps.h"
 #include "lib/training.h"
@@ -8,6 +9,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define ANY_FLOAT (HALF_TYPES | F32_TYPE | FP8_TYPES)
 #define BOOL_TYPE DTYPE_BIT(ATTNC_BOOL)
 
 enum { FOR_RULES = TENSOR_WHEN_NAMED | TENSOR_INDEXED };
@@ -18,7 +20,12 @@ static bool is_packed(const Request *request) {
 
 static bool is_dense(const Request *request) { return !is_packed(request); }
 
-/* A tensor that broadcasts to [B,H,Sq,Sk] may leave out its first axes. Packed sequences have no Sq or Sk to match. */
+static bool packs_keys(const Request *request) { return is_packed(request) && !is_cached(request); }
+static bool has_seq_k(const Request *request) { return is_dense(request) && !uses_pages(request); }
+static bool lacks_seq_k(const Request *request) { return !has_seq_k(request); }
+
+/* A tensor that broadcasts to [B,H,Sq,Sk] may leave out its first axes. Packed or paged sequences have no Sk to match.
+ */
 #define PAIR_ROWS(name, types, usual, q, k, applies)                                                                   \
   {name, {"batch|1", "heads|1", q, k}, NULL, types, usual, FOR_RULES, applies},                                        \
       {name, {"heads|1", q, k}, NULL, types, usual, FOR_RULES, applies},                                               \
@@ -27,50 +34,59 @@ static bool is_dense(const Request *request) { return !is_packed(request); }
   }
 
 static const TensorRow tensor_rows[] = {
-    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", HALF_TYPES | F32_TYPE, .applies = is_dense},
-    {"q", {"total_q", "heads", "head_dim"}, "total_q", HALF_TYPES | F32_TYPE, .applies = is_packed},
-    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", HALF_TYPES | F32_TYPE, .applies = is_dense},
-    {"k", {"total_k", "kv_heads", "head_dim"}, "total_k", HALF_TYPES | F32_TYPE, .applies = is_packed},
-    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", HALF_TYPES | F32_TYPE, .applies = is_dense},
-    {"v", {"total_k", "kv_heads", "v_head_dim"}, "total_k", HALF_TYPES | F32_TYPE, .applies = is_packed},
-    {"out", {"batch", "seq_q", "heads", "v_head_dim"}, "seq_q", HALF_TYPES | F32_TYPE, 0, TENSOR_OUTPUT, is_dense},
-    {"out", {"total_q", "heads", "v_head_dim"}, "total_q", HALF_TYPES | F32_TYPE, 0, TENSOR_OUTPUT, is_packed},
+    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", ANY_FLOAT, .applies = is_dense},
+    {"q", {"total_q", "heads", "head_dim"}, "total_q", ANY_FLOAT, .applies = is_packed},
+    {.next = cache_rows},
+};
+
+const TensorRow attention_rows[] = {
+    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", ANY_FLOAT, .applies = is_dense},
+    {"k", {"total_k", "kv_heads", "head_dim"}, "total_k", ANY_FLOAT, .applies = is_packed},
+    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", ANY_FLOAT, .applies = is_dense},
+    {"v", {"total_k", "kv_heads", "v_head_dim"}, "total_k", ANY_FLOAT, .applies = is_packed},
+    {"out", {"batch", "seq_q", "heads", "v_head_dim"}, "seq_q", ANY_FLOAT, 0, TENSOR_OUTPUT, is_dense},
+    {"out", {"total_q", "heads", "v_head_dim"}, "total_q", ANY_FLOAT, 0, TENSOR_OUTPUT, is_packed},
     {"lse", {"batch", "heads", "seq_q"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_OUTPUT | TENSOR_OPTIONAL, is_dense},
     {"lse", {"heads", "total_q"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_OUTPUT | TENSOR_OPTIONAL, is_packed},
     {"cu_seqlens_q", {"batch+1"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = is_packed},
-    {"cu_seqlens_k", {"batch+1"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = is_packed},
+    {"cu_seqlens_k", {"batch+1"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = packs_keys},
     {"seqlens_q", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED},
     {"seqlens_k", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED},
-    {"key_mask", {"batch|1", "seq_k"}, NULL, BOOL_TYPE, ATTNC_BOOL, FOR_RULES, is_dense},
-    {"key_mask", {"batch|1", "*"}, NULL, BOOL_TYPE, ATTNC_BOOL, FOR_RULES, is_packed},
-    PAIR_ROWS("mask", BOOL_TYPE, ATTNC_BOOL, "seq_q|1", "seq_k|1", is_dense),
-    PAIR_ROWS("mask", BOOL_TYPE, ATTNC_BOOL, "*", "*", is_packed),
-    PAIR_ROWS("bias", HALF_TYPES | F32_TYPE, 0, "seq_q|1", "seq_k|1", is_dense),
-    PAIR_ROWS("bias", HALF_TYPES | F32_TYPE, 0, "*", "*", is_packed),
+    {"key_mask", {"batch|1", "seq_k"}, NULL, BOOL_TYPE, ATTNC_BOOL, FOR_RULES, has_seq_k},
+    {"key_mask", {"batch|1", "*"}, NULL, BOOL_TYPE, ATTNC_BOOL, FOR_RULES, lacks_seq_k},
+    PAIR_ROWS("mask", BOOL_TYPE, ATTNC_BOOL, "seq_q|1", "seq_k|1", has_seq_k),
+    PAIR_ROWS("mask", BOOL_TYPE, ATTNC_BOOL, "*", "*", lacks_seq_k),
+    PAIR_ROWS("bias", HALF_TYPES | F32_TYPE, 0, "seq_q|1", "seq_k|1", has_seq_k),
+    PAIR_ROWS("bias", HALF_TYPES | F32_TYPE, 0, "*", "*", lacks_seq_k),
     {"alibi_slopes", {"heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
     {"alibi_slopes", {"batch|1", "heads"}, NULL, F32_TYPE, ATTNC_F32, FOR_RULES},
     {"dropout_state", {"2"}, NULL, DTYPE_BIT(ATTNC_I64), ATTNC_I64, TENSOR_WHEN_NAMED},
     {"sinks", {"heads"}, NULL, HALF_TYPES | F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED},
-    {.next = attention_step_rows},
+    {.next = descale_rows},
 };
 
 static attnc_status check_types(const Problem *problem, attnc_error *error) {
   attnc_dtype q = factor_dtype(problem, "q"), k = factor_dtype(problem, "k"), v = factor_dtype(problem, "v"),
               out = problem_tensor(problem, "out")->dtype;
-  if (k != q || v != q)
-    return fail(error, ATTNC_UNSUPPORTED, "q is %s, k is %s and v is %s, but they must have one dtype",
-                attnc_dtype_name(q), attnc_dtype_name(k), attnc_dtype_name(v));
+  if (v != k || (k != q && !(FP8_TYPES & DTYPE_BIT(k))))
+    return fail(error, ATTNC_UNSUPPORTED,
+                "q is %s, k is %s and v is %s, but they must have one dtype, or else k and v FP8", attnc_dtype_name(q),
+                attnc_dtype_name(k), attnc_dtype_name(v));
   if (problem->rounding != ATTNC_ROUND_NEAREST_EVEN && q != ATTNC_BF16 && out != ATTNC_BF16)
     return fail(error, ATTNC_INVALID, "round is %s, but it applies to bf16 alone, and no tensor is bf16",
                 rounding_names[problem->rounding]);
   return ATTNC_OK;
 }
 
-/* Short: even the smallest tiles give each compute unit at most one, or larger ones would be half empty. */
+/* Decode: the queries of a KV head fit a small tile or two.
+ * Short: even the smallest tiles give each compute unit at most one, or larger ones would be half empty. */
 static SizeClass size_class(const Problem *problem, int units) {
-  enum { TILE_ROWS = 64 };
+  enum { TILE_ROWS = 64, DECODE_TOKENS = 16 };
   if (!problem->seq_q)
     return SIZE_LONG;
+  if (problem->seq_q <= DECODE_TOKENS &&
+      (problem->seq_q == 1 || problem->seq_q * (problem->heads / problem->kv_heads) <= TILE_ROWS))
+    return SIZE_DECODE;
   int64_t tiles_per_head = (problem->seq_q + TILE_ROWS - 1) / TILE_ROWS;
   double tiles = (double)tiles_per_head * problem->heads * (double)(problem->batch ? problem->batch : 1);
   return tiles <= units || problem->seq_q <= TILE_ROWS ? SIZE_SHORT : SIZE_LONG;
@@ -132,6 +148,7 @@ static attnc_status resolve_forward(const Request *request, Problem *problem, at
   TRY(check_head_size("v_head_dim", problem->v_head_dim, error));
   TRY(add_tensors_and_steps(problem, request, tensor_rows, error));
   TRY(check_types(problem, error));
+  TRY(check_cache(request, problem, error));
   problem_add_ratio(problem, "heads", "kv_heads", problem->heads / problem->kv_heads);
   TRY(add_scalars(given, problem, error));
   if (given->mask || built_in_tensor(problem, "key_mask") || built_in_tensor(problem, "mask") ||

@@ -201,7 +201,7 @@ static attnc_status set_scalar(attnc_options *options, const OptionSpec *spec, c
 const OptionSpec option_table[] = {
     {"op", "OP", "what to compute: attention (default), gated-delta, gated-delta-scan, merge, quantise or append",
      set_word, FIELD(op), op_names},
-    {"dtype", "TYPE", "type of q, k, v and out: bf16 (default) or fp16", set_dtype, FIELD(dtype)},
+    {"dtype", "TYPE", "type of q, k, v and out: bf16 (default), fp16, or fp8 with a bf16 out", set_dtype, FIELD(dtype)},
     {"operand", "NAME[:TYPE[:RANK]]", "give one tensor a type of its own, as in out:f32, or turn an optional one on",
      set_operand, .repeats = true},
     {"heads", "N", "query heads (default: kv-heads, or 1)", set_count, FIELD(heads)},
@@ -246,6 +246,7 @@ const OptionSpec option_table[] = {
      FIELD(unaligned)},
     {"batch", "N", "batch size; to a plan it is only a hint", set_size, FIELD(batch)},
     {"seq-q", "N", "query length; to a plan it is only a hint", set_size, FIELD(seq_q)},
+    {"page-size", "N", "make k and v a paged cache; to a plan the size is only a hint", set_count, FIELD(page_size)},
     {"seq-k", "N", "key length; to a plan it is only a hint", set_size, FIELD(seq_k)},
     {"v-heads", "N", "gated delta: value heads, a multiple of heads (default: heads)", set_count, FIELD(v_heads)},
     {"tiled-heads", NULL, "gated delta: value head h reads key head h % heads", set_switch, FIELD(tiled_heads)},

@@ -23,6 +23,7 @@ static const Op *const ops[] = {
     [ATTNC_OP_QUANTISE] = &quantise_op,       [ATTNC_OP_APPEND] = &append_op,
     [ATTNC_OP_GATED_DELTA] = &gated_delta_op, [ATTNC_OP_GATED_DELTA_SCAN] = &gated_delta_scan_op};
 
+const char *const size_class_names[] = {"long", "short", "decode"};
 const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
 
 const char *const target_names[] = {"gfx90a", "gfx942", "gfx950", "sm_90", NULL};
@@ -257,6 +258,16 @@ static attnc_status refuse_operand(const Request *request, const attnc_operand *
               names.text);
 }
 
+/* Of an FP8 problem, the results and whatever cannot be FP8 are bf16. */
+static attnc_dtype usual_dtype(const TensorRow *row, const Request *request) {
+  attnc_dtype dtype = request->problem.dtype;
+  bool is_fp8 = dtype == ATTNC_FP8 || FP8_TYPES & DTYPE_BIT(dtype),
+       widens = !(row->dtypes & FP8_TYPES) || row->flags == TENSOR_OUTPUT;
+  return row->usual_dtype                                                ? row->usual_dtype
+         : is_fp8 && widens && request->problem.op == ATTNC_OP_ATTENTION ? ATTNC_BF16
+                                                                         : dtype;
+}
+
 attnc_status problem_add_tensors(Problem *problem, const Request *request, const TensorRow *rows, attnc_error *error) {
   bool taken[MAX_TENSORS] = {false};
   for (const TensorRow *row = row_from(rows); row->name; row = row_from(row + 1)) {
@@ -264,7 +275,7 @@ attnc_status problem_add_tensors(Problem *problem, const Request *request, const
     bool wanted = operand ? !operand->rank || operand->rank == row_rank(row) : !(row->flags & TENSOR_WHEN_NAMED);
     if (!wanted || !row_applies(row, request) || problem_tensor(problem, row->name))
       continue;
-    attnc_dtype usual = row->usual_dtype ? row->usual_dtype : request->problem.dtype;
+    attnc_dtype usual = usual_dtype(row, request);
     attnc_dtype dtype = operand && operand->dtype ? operand->dtype : usual;
     if (row->dtypes & FP8_TYPES)
       TRY(resolve_fp8(request->target, row->name, &dtype, error));
@@ -407,8 +418,8 @@ void problem_key(const Problem *problem, Text *key) {
     text_append(key, " round=%s", rounding_names[problem->rounding]);
   if (problem->unaligned)
     text_append(key, " unaligned");
-  if (problem->size_class == SIZE_SHORT)
-    text_append(key, " short");
+  if (problem->size_class != SIZE_LONG)
+    text_append(key, " %s", size_class_names[problem->size_class]);
   for (int i = 0; i < problem->tensor_count; i++) {
     const TensorSpec *tensor = &problem->tensors[i];
     text_append(key, " %s%s:%s:%d", tensor->is_own ? "tensor=" : "", tensor->name, attnc_dtype_name(tensor->dtype),

@@ -78,7 +78,8 @@ typedef struct {
 } ScalarSpec;
 
 /* A coarse class of the size hints. It picks a schedule and never changes a result. */
-typedef enum { SIZE_LONG, SIZE_SHORT } SizeClass;
+typedef enum { SIZE_LONG, SIZE_SHORT, SIZE_DECODE } SizeClass;
+extern const char *const size_class_names[];
 
 enum { SNAPSHOT_TOKENS = 64 }; /* between the snapshots of the gated delta rule's scan */
 
@@ -93,6 +94,8 @@ typedef struct {
   int heads, kv_heads, head_dim, v_head_dim;
   bool causal, unaligned, backward, deterministic;
   int64_t batch, seq_q, seq_k; /* hints, or zero */
+  int page_size;               /* a hint too */
+  bool has_cache;
   SizeClass size_class;
   attnc_rotary rotary;
   int rotary_dim;

@@ -1,6 +1,7 @@
 #include "lib/steps.h"
 
 #include "lib/error.h"
+#include "lib/kv_cache.h"
 
 #include <float.h>
 
@@ -20,7 +21,9 @@ static bool has_prefix(const Request *request) {
 }
 
 static bool norms_q(const Request *request) { return request->problem.qk_rmsnorm || names(request, "q_norm_weight"); }
-static bool norms_k(const Request *request) { return request->problem.qk_rmsnorm || names(request, "k_norm_weight"); }
+static bool norms_k(const Request *request) {
+  return (request->problem.qk_rmsnorm && !is_cached(request)) || names(request, "k_norm_weight");
+}
 static bool splits_q(const Request *request) { return norms_q(request) && has_prefix(request); }
 static bool splits_k(const Request *request) { return norms_k(request) && has_prefix(request); }
 static bool gates(const Request *request) { return request->problem.out_gate || names(request, "out_gate"); }

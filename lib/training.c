@@ -1,6 +1,7 @@
 #include "lib/training.h"
 
 #include "lib/error.h"
+#include "lib/kv_cache.h"
 #include "lib/steps.h"
 
 #include <string.h>
@@ -89,11 +90,9 @@ static attnc_status add_gradient(const Request *request, const Gradient *gradien
 
 /* Names what only inference has, or gives NULL. */
 static const char *inference_feature(const Request *request) {
-  static const char *const tensors[] = {"block_table", "cache_seqlens", "k_new", "v_new"};
-  for (size_t i = 0; i < COUNT_OF(tensors); i++)
-    if (request_operand(request, tensors[i]))
-      return "a KV cache, paged or not";
-  for (const char *const *name = (const char *[]){"q", "k", "v", NULL}; *name; name++) {
+  if (is_cached(request))
+    return "a KV cache, paged or not";
+  for (const char *const *name = (const char *[]){"q", "k", "v", "out", NULL}; *name; name++) {
     const attnc_operand *operand = request_operand(request, *name);
     attnc_dtype dtype = operand && operand->dtype ? operand->dtype : request->problem.dtype;
     if (dtype == ATTNC_FP8 || FP8_TYPES & DTYPE_BIT(dtype))

@@ -105,7 +105,7 @@ static Val survey_keys(const Lists *lists, const Work *work, Val kv_idx, Val fou
   bool has_queries = region_uses(lists->op, MASK_REGION, PAIR_Q_IDX);
   int at_once = has_queries ? QUERIES_AT_ONCE : 1;
   const char *differ = varies(b, lists->op, MASK_REGION, PAIR_Q_IDX, true);
-  Val turns = t_param(b, b->i32, ir_format(b, "%s ? %d : 1", differ, lists->rows / at_once));
+  Val turns = t_param(b, b->i32, ir_format(b, "%s ? %d : 1", differ, (lists->rows + at_once - 1) / at_once));
   Val last = ir_plus(b, pairs->sides[QUERIES].length, -1);
   turns = ir_min(b, turns, ir_plus(b, ir_div(b, ir_sub(b, last, work->first_row), ir_i32(b, at_once)), 1));
   Staged mask = stage_region(pairs, MASK_REGION, NO_TILE, kv_idx);
@@ -219,8 +219,8 @@ static void build_packing(const Lists *lists) {
 Temporary build_block_lists(Builder *b, Op module, Op op, int rows, int keys) {
   if (!has_region(op, MASK_REGION))
     return (Temporary){0};
-  if (keys % WORD_KEYS || rows % QUERIES_AT_ONCE)
-    ir_fail(b, "schedule: with block lists, keys must be a multiple of %d and rows of %d", WORD_KEYS, QUERIES_AT_ONCE);
+  if (keys % WORD_KEYS)
+    ir_fail(b, "schedule: with block lists, keys must be a multiple of %d", WORD_KEYS);
   Lists lists = {b, op, rows, keys};
   count_lists(&lists, true, lists.counts);
   const char *length = side_size(b, op, KEYS, -3);

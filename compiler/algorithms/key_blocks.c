@@ -16,8 +16,9 @@ static Val list_field(const KeyBlocks *blocks, Val entry, int field) {
 KeyBlocks plan_key_blocks(const Pairs *pairs, Temporary lists, Val sample, Val tile, Val first_row, int rows,
                           int keys) {
   Builder *b = pairs->b;
-  Val zero = ir_i32(b, 0), q_idx = indices_from(b, first_row, rows, 1);
-  KeyBlocks blocks = {pairs, keys, .tile = span_of_tile(pairs, first_row, rows), .list = {sample, pairs->head, tile}};
+  Val zero = ir_i32(b, 0), q_idx = pairs->q_idx.ptr ? pairs->q_idx : indices_from(b, first_row, rows, 1);
+  KeyBlocks blocks = {pairs, keys, .tile = span_of_tile(pairs, first_row, rows),
+                      .list = {sample, pairs->first_head.ptr ? pairs->first_head : pairs->head, tile}};
   blocks.rows = span_of(pairs, q_idx);
   blocks.score = stage_region(pairs, SCORE_REGION, q_idx, NO_TILE);
   if (region_uses(pairs->op, MASK_REGION, PAIR_Q_IDX))

@@ -110,13 +110,18 @@ static Merged merge_listed(const RowSet *rows, Op merge) {
   return finish_total(b, total);
 }
 
+void store_part(const RowSet *rows, Merged results, Val outs, Val lses, Val part) {
+  rows_store_part(rows, outs, part, results.out);
+  Val indices[4];
+  int rank = lse_indices(rows, lses, part, indices);
+  t_scatter(rows->b, lses, indices, rank, 1, results.lse);
+}
+
 void store_merged(const RowSet *rows, Merged merged, Val out, Val lse, const char *rounding) {
   Builder *b = rows->b;
-  Val rounded = t_cast(b, rows_finish(rows, out, merged.out), element_of(out), rounding, false);
-  rows_store(rows, tensor_of(b, out), rounded);
-  Val lses = tensor_of(b, lse), indices[4];
-  int rank = lse_indices(rows, lses, NO_TILE, indices);
-  t_scatter(b, lses, indices, rank, 1, merged.lse);
+  merged.out = t_cast(b, rows_finish(rows, out, merged.out), element_of(out), rounding, false);
+  Val outs = tensor_of(b, out);
+  store_part(rows, merged, outs, tensor_of(b, lse), NO_TILE);
 }
 
 void build_merge(Builder *b, Op module, Op op) {

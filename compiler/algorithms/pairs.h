@@ -23,12 +23,18 @@ typedef struct {
   Map scalars; /* from begin_kernel */
   Val batch, head;
   Rows sides[2];
+  Val first_page; /* the sequence's place in a list of pages, if there is one */
+  /* Null unless a tile holds several heads. `head` is then a column, like `q_idx`, and `first_head` their first. */
+  Val first_head, q_idx;
 } Pairs;
 
 /* ---- sequences.c ---- */
 
 /* Formulas: the size of an axis of q or k, where -3 is its rows and -2 its heads. */
 const char *side_size(Builder *b, Op op, Side side, int axis);
+
+/* Element `index` of the op's operand of that role, clamped to lie from 0 to `most`. */
+Val read_up_to(const Pairs *pairs, const char *role, Val index, Val most);
 
 /* Formulas for a grid: a side is `sample_count` times `tile_count` tiles of `rows` rows. A packed batch counts as one
  * sample, with a few idle tiles, so that the host needs no length. */
@@ -66,6 +72,24 @@ Val statistics_view(const Pairs *pairs, Val tensor);
 /* Whether the tile from `first_row` on has any pair. Regions must not be evaluated otherwise, since a tensor that they
  * read may then be empty. It is the constant true where no harm can come of it. */
 Val has_pairs(const Pairs *pairs, Side side, Val first_row);
+
+/* ---- pages.c ---- */
+
+bool has_pages(Op op);
+
+/* A formula for the most keys that a sequence's pages could hold. */
+const char *most_paged_keys(Builder *b, Op op);
+
+/* With a list of pages, narrows the keys' room and length to what it gives the sequence. */
+void find_pages(Pairs *pairs);
+
+typedef struct {
+  Val page, row;
+} PagePlace;
+PagePlace place_of_key(const Pairs *pairs, Val key);
+
+/* Makes a tile.tensor of k or v follow the sequence's pages. */
+void map_pages(const Pairs *pairs, Val pool);
 
 /* ---- visibility.c ---- */
 

@@ -23,12 +23,12 @@ bool reserve_unnamed(Builder *b, Op module, Op op);
 
 /* ---- steps.c ---- */
 
-/* The `count` rows of one head from `first` on, in a sequence of `length` rows whose first is token `start` and has
+/* The rows at a column of indices, in a sequence of `length` rows whose first is token `start` and has
  * the place `start_place`. */
 typedef struct {
   Val batch, head, start, length, start_place;
 } RowRange;
-RowSet rows_in_range(Builder *b, const Map *scalars, RowRange range, Val first, int count, int columns);
+RowSet rows_at(Builder *b, const Map *scalars, RowRange range, Val index, int columns);
 
 /* Those rows of a graph value, after all the steps on the way to it. Zero where there is no row or column. */
 Val rows_read(const RowSet *rows, Val value);
@@ -40,6 +40,7 @@ bool has_later_steps(Val value);
 /* The same rows of a tile.tensor. `part` indexes a further first axis, or is null. */
 Val rows_load(const RowSet *rows, Val tensor, Val part);
 void rows_store(const RowSet *rows, Val tensor, Val tile);
+void rows_store_part(const RowSet *rows, Val tensor, Val part, Val tile);
 
 /* Elements of a graph value of i32 or i64, as i32. One that does not fit is -1. */
 Val gather_indices(Builder *b, Val value, const Val *indices, int rank);
@@ -71,6 +72,8 @@ typedef struct {
 
 /* Merges the first `count` parts of two tile.tensors, which have an axis of parts before an output's and an LSE's. */
 Merged merge_stacked(const RowSet *rows, Val outs, Val lses, Val count);
+
+void store_part(const RowSet *rows, Merged results, Val outs, Val lses, Val part);
 
 /* Stores the graph values `out` and `lse`. */
 void store_merged(const RowSet *rows, Merged merged, Val out, Val lse, const char *rounding);

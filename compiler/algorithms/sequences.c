@@ -3,9 +3,13 @@
 
 static const char *const offset_roles[] = {"q_offsets", "kv_offsets"}, *const length_roles[] = {"q_lens", "kv_lens"};
 
-static bool is_packed(Op op) { return extra_operand(op, offset_roles[QUERIES]).ptr != NULL; }
+/* A cache's keys are not packed even if the queries are. */
+static bool has_offsets(Op op, Side side) { return extra_operand(op, offset_roles[side]).ptr != NULL; }
+static bool is_packed(Op op) { return has_offsets(op, QUERIES); }
 
 const char *side_size(Builder *b, Op op, Side side, int axis) {
+  if (side == KEYS && axis == -3 && has_pages(op))
+    return most_paged_keys(b, op);
   Val tensor = operand(op, (int)side);
   return ir_format(b, "%s.size%d", tensor_name(b, tensor), rank_of(tensor) + axis);
 }
@@ -24,7 +28,7 @@ const char *tile_count(Builder *b, Op op, Side side, int rows) {
                        : ir_format(b, "ceil_div(%s, %d)", size, rows);
 }
 
-static Val read_up_to(const Pairs *pairs, const char *role, Val index, Val most) {
+Val read_up_to(const Pairs *pairs, const char *role, Val index, Val most) {
   Builder *b = pairs->b;
   Val value = t_element(b, tensor_of(b, extra_operand(pairs->op, role)), &index, 1);
   Type type = type_of(value);
@@ -60,10 +64,18 @@ static Val find_stretch(const Pairs *pairs, Side side, int rows, Val tile, Val s
 }
 
 static void apply_lengths(Pairs *pairs) {
+  Builder *b = pairs->b;
+  for (Side side = QUERIES; side <= KEYS; side++)
+    pairs->sides[side].length = pairs->sides[side].room;
+  find_pages(pairs);
   for (Side side = QUERIES; side <= KEYS; side++) {
     Rows *rows = &pairs->sides[side];
-    bool given = extra_operand(pairs->op, length_roles[side]).ptr;
-    rows->length = given ? read_up_to(pairs, length_roles[side], pairs->batch, rows->room) : rows->room;
+    if (extra_operand(pairs->op, length_roles[side]).ptr)
+      rows->length = read_up_to(pairs, length_roles[side], pairs->batch, rows->room);
+  }
+  if (extra_operand(pairs->op, "cache_rows").ptr) {
+    Val rows = t_param(b, b->i32, side_size(b, pairs->op, KEYS, -4)), zero = ir_i32(b, 0);
+    pairs->sides[KEYS].length = ir_select(b, ir_compare(b, rows, CMP_GT, zero), pairs->sides[KEYS].length, zero);
   }
 }
 
@@ -80,13 +92,21 @@ Val find_sequence(Pairs *pairs, Side side, int rows, Val sample, Val tile) {
   Val stretches = t_param(b, b->i32, stretch_count(b, pairs->op));
   Val stretch = find_stretch(pairs, side, rows, tile, stretches), next = ir_plus(b, stretch, 1);
   for (Side each = QUERIES; each <= KEYS; each++) {
+    if (!has_offsets(pairs->op, each)) {
+      pairs->sides[each] = (Rows){zero, zero, side_rows(pairs, each)};
+      continue;
+    }
     Val start = stretch_start(pairs, each, stretch, stretches), end = stretch_start(pairs, each, next, stretches);
     pairs->sides[each] = (Rows){start, zero, ir_max(b, ir_sub(b, end, start), zero)};
   }
   pairs->batch = ir_plus(b, stretch, -1);
   Val is_sequence = ir_compare(b, stretch, CMP_GT, zero);
   is_sequence = ir_and(b, is_sequence, ir_compare(b, next, CMP_LT, stretches));
-  IR_IF(b, is_sequence, CHANGING(&pairs->sides[QUERIES].length, &pairs->sides[KEYS].length))
+  bool has_list = extra_operand(pairs->op, "page_offsets").ptr;
+  pairs->first_page = has_list ? zero : NO_TILE;
+  Val *found[] = {&pairs->sides[QUERIES].length, &pairs->sides[KEYS].length, &pairs->first_page,
+                  &pairs->sides[KEYS].room};
+  IR_IF(b, is_sequence, found, has_list ? 4 : 2)
     apply_lengths(pairs);
   Val place = ir_sub(b, tile, first_tile(b, pairs->sides[side].start, rows, stretch));
   return ir_min(b, ir_times(b, ir_min(b, place, ir_i32(b, INT32_MAX / rows)), rows), pairs->sides[side].room);
@@ -122,7 +142,14 @@ Unit begin_unit(Pairs *pairs, const char *name, const Schedule *schedule, const 
 Val sequence_view(const Pairs *pairs, Val tensor, Side side, Val head, Val part, Val count) {
   Val zero = ir_i32(pairs->b, 0),
       origin[] = {pairs->batch, pairs->sides[side].start, head, part.ptr ? part : zero, zero};
-  bool packed = is_packed(pairs->op);
+  bool packed = has_offsets(pairs->op, side);
+  if (side == KEYS && has_pages(pairs->op)) {
+    map_pages(pairs, tensor);
+  } else if (side == KEYS && extra_operand(pairs->op, "cache_rows").ptr) {
+    Val last =
+        t_param(pairs->b, pairs->b->i32, ir_format(pairs->b, "%s - 1", side_size(pairs->b, pairs->op, KEYS, -4)));
+    origin[0] = read_up_to(pairs, "cache_rows", pairs->batch, last);
+  }
   return t_view(pairs->b, tensor, origin + packed, rank_of(tensor), !packed, count);
 }
 

@@ -27,10 +27,11 @@ static Columns columns_in_order(const RowSet *rows) {
   return columns;
 }
 
-RowSet rows_in_range(Builder *b, const Map *scalars, RowRange range, Val first, int count, int columns) {
-  Val index = MAP(b, ir_add(b, first, x[0]), t_iota(b, count, 1)), none = ir_i32(b, -1);
-  RowSet rows = {b, scalars, columns, range.batch, range.head, MAP(b, ir_add(b, range.start, x[0]), index)};
-  rows.token = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, range.length), x[1], none), index, rows.token);
+RowSet rows_at(Builder *b, const Map *scalars, RowRange range, Val index, int columns) {
+  Val none = ir_i32(b, -1);
+  RowSet rows = {b, scalars, columns, range.batch, range.head};
+  rows.token =
+      MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, range.length), ir_add(b, range.start, x[0]), none), index);
   rows.place = MAP(b, ir_add(b, range.start_place, x[0]), index);
   return rows;
 }
@@ -60,10 +61,12 @@ Val rows_load(const RowSet *rows, Val tensor, Val part) {
   return load_columns(rows, tensor, part, columns_in_order(rows));
 }
 
-void rows_store(const RowSet *rows, Val tensor, Val tile) {
+void rows_store(const RowSet *rows, Val tensor, Val tile) { rows_store_part(rows, tensor, NO_TILE, tile); }
+
+void rows_store_part(const RowSet *rows, Val tensor, Val part, Val tile) {
   Val indices[5];
   Columns columns = columns_in_order(rows);
-  int rank = row_indices(rows, tensor, NO_TILE, columns.index, indices);
+  int rank = row_indices(rows, tensor, part, columns.index, indices);
   t_scatter(rows->b, tensor, indices, rank, columns.run, tile);
 }
 

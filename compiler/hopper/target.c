@@ -44,6 +44,8 @@ const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 64, "aligned", "rows=192 waves=12 shared_q=1 turns=1"},
     {FORWARD, 129, 0, NULL, "keys=64 shared_q=1 turns=1"},
     {FORWARD, 0, 0, "short", "rows=64 waves=4 cluster=1"},
+    {FORWARD, 0, 0, "decode", "rows=64 waves=4 keys=64 turns=0 cluster=1 balance=0 pack=1 split=2"},
+    {FORWARD, 0, 0, "paged", "cluster=1"},
     {FORWARD, 257, 0, NULL, "rows=64 waves=4 keys=32 turns=0 cluster=1"},
     {FORWARD, 0, 0, "unaligned", "cluster=1"},
     {DELTA_RULE, 0, 0, NULL, DELTA_AHEAD},

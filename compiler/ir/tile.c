@@ -41,7 +41,8 @@ Val t_tensor(Builder *b, Op named, Val like) {
   return tensor(b, element_of(like), rank, shape, ir_format(b, "%s.data", name), sizes, strides, has(named, "aligned"));
 }
 
-Temporary t_temporary(Builder *b, Op module, Type element, const char *const *sizes, int rank) {
+Temporary t_temporary_within(Builder *b, Op module, Type element, const char *const *sizes, int rank,
+                             const char *most) {
   const char *used = has(module, "attn.workspace") ? text_attribute(module, "attn.workspace") : "0";
   Temporary temporary = {element, rank, ir_format(b, "workspace.data + %s", used), NEW(b, const char *, rank)};
   const char *bytes = ir_format(b, "%d", bytes_of(element));
@@ -49,8 +50,13 @@ Temporary t_temporary(Builder *b, Op module, Type element, const char *const *si
     temporary.sizes[axis] = ir_format(b, strchr(sizes[axis], ' ') ? "(%s)" : "%s", sizes[axis]);
     bytes = ir_format(b, "%s * %s", bytes, temporary.sizes[axis]);
   }
+  bytes = most ? ir_format(b, "%d * (%s)", bytes_of(element), most) : bytes;
   ir_set(module, "attn.workspace", attr_text(b, ir_format(b, "%s + ceil_div(%s, 256) * 256", used, bytes)));
   return temporary;
+}
+
+Temporary t_temporary(Builder *b, Op module, Type element, const char *const *sizes, int rank) {
+  return t_temporary_within(b, module, element, sizes, rank, NULL);
 }
 
 Val t_open(Builder *b, Temporary temporary) {

@@ -23,6 +23,8 @@ typedef struct {
   const char *address, **sizes;
 } Temporary;
 Temporary t_temporary(Builder *b, Op module, Type element, const char *const *sizes, int rank);
+/* The same with room for `most` elements, for when a size can fall as the launch grows. */
+Temporary t_temporary_within(Builder *b, Op module, Type element, const char *const *sizes, int rank, const char *most);
 Val t_open(Builder *b, Temporary temporary);
 
 /* The same tensor with one more axis before its last: the first `width` columns, and the last. */

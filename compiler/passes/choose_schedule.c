@@ -1,4 +1,5 @@
 /* Gives each op that lacks one a schedule: the target's rows that fit it, then the module's `attn.schedule`. */
+#include "compiler/algorithms/pairs.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target.h"
 #include "dialect/gated_delta.h"
@@ -10,12 +11,19 @@ static bool describes(Builder *b, const char *when, const char *traits) {
   return true;
 }
 
-static const char *traits_of(Builder *b, Op module, Op attention) {
+static const char *traits_of(Builder *b, Op module, Op op) {
   const char *size_class = text_attribute(module, "attn.size_class");
-  return ir_format(b, " %s %s %s %s ", has(attention, "deterministic") ? "deterministic" : "fast",
-                   size_class ? size_class : "long",
-                   region_count(attention) && (body(attention, 0).ptr || body(attention, 1).ptr) ? "masked" : "full",
-                   has(definition(operand(attention, 1)), "aligned") ? "aligned" : "unaligned");
+  const char *traits =
+      ir_format(b, " %s %s %s ", has(op, "deterministic") ? "deterministic" : "fast", size_class ? size_class : "long",
+                has(definition(operand(op, 1)), "aligned") ? "aligned" : "unaligned");
+  if (!region_count(op))
+    return traits;
+  return ir_format(b, "%s%s %s %s %s ", traits,
+                   has_region(op, MASK_REGION) || has_region(op, SPAN_REGION) ? "masked" : "full",
+                   bits_of(element_of(operand(op, 0))) == 8   ? "fp8"
+                   : bits_of(element_of(operand(op, 1))) == 8 ? "fp8-cache"
+                                                              : "",
+                   has_pages(op) ? "paged" : "", int_attribute(op, "group") > 16 ? "large-group" : "");
 }
 
 /* From the rows for `name`. */

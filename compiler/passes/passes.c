@@ -21,6 +21,7 @@ typedef struct {
 static const PassInfo passes[] = {
     {"attn-differentiate", "Replace a graph that asks for gradients by its backward graph", differentiate_graphs},
     {"attn-fuse", "Put each row-wise step into the attention kernel or into one before it", fuse_graphs},
+    {"attn-fold-descales", "Fold descales into the softmax scale and the final division", fold_descales},
     {"attn-analyse-mask", "Derive from each mask the span of keys that a query may see", analyse_masks},
     {"attn-choose-schedule", "Give each op its schedule from the target's table", choose_schedules},
     {"attn-to-tile", "Replace the graph by its algorithms' kernels", attn_to_tile},

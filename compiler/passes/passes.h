@@ -5,6 +5,7 @@
 #include "compiler/ir/builder.h"
 
 void fuse_graphs(Builder *b, Op module);
+void fold_descales(Builder *b, Op module);
 void differentiate_graphs(Builder *b, Op module);
 void analyse_masks(Builder *b, Op module);
 void choose_schedules(Builder *b, Op module);

@@ -158,6 +158,9 @@ typedef struct attnc_problem {
   int32_t deterministic; /* gradients have the same bits on every run, as all other results always do */
   double dropout;        /* the share of the weights that become zero, from 0 to 1 */
   uint64_t dropout_seed, dropout_offset;
+  /* Nonzero makes k and v a paged cache, as naming "block_table" does. The size itself is only a hint. */
+  int32_t page_size;
+  int32_t reserved;
 } attnc_problem;
 
 /* ---- Problems from text ---- */

@@ -1,6 +1,7 @@
 #include "tools/attnc/random.h"
 
 #include "lib/error.h"
+#include "tools/attnc/cache_data.h"
 #include "tools/attnc/row_data.h"
 #include "tools/reference/evaluate.h"
 #include "tools/reference/parallel.h"
@@ -164,6 +165,8 @@ attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t 
   bool is_own = problem_tensor(&workload->problem, tensor->name)->is_own;
   Maker *make = is_float ? random_normal_value : tensor->dtype == ATTNC_BOOL ? mostly_true : is_own ? rising : NULL;
   make = !is_own && row_maker(tensor->name) ? row_maker(tensor->name) : make;
+  make =
+      !is_own && cache_maker(&workload->problem, tensor->name) ? cache_maker(&workload->problem, tensor->name) : make;
   for (size_t i = 0; i < COUNT_OF(MAKERS) && !is_own; i++)
     if (strcmp(MAKERS[i].tensor, tensor->name) == 0)
       make = MAKERS[i].make;

@@ -2,24 +2,23 @@
 
 #include "lib/error.h"
 #include "runtime/binding.h"
+#include "tools/attnc/cache_data.h"
 #include "tools/reference/steps.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { PAGE_SIZE = 16, SPARE_PAGES = 3, STACKED_PARTS = 3 };
+enum { STACKED_PARTS = 3 };
 
 int64_t row_extent(const Sizes *sizes, const Problem *problem, const char *extent) {
   if (!strcmp(extent, "positions")) /* packed sequences are up to twice as long as their mean */
-    return sizes->seq_k * (problem_extent(problem, "total_k") < 0 ? 1 : 2) + 1;
+    return sizes->seq_k * (problem_extent(problem, "total_k") < 0 ? 1 : 2) + 1 + problem->page_size;
   if (!strcmp(extent, "parts"))
     return problem->parts ? problem->parts : STACKED_PARTS;
-  if (!strcmp(extent, "page_size"))
-    return PAGE_SIZE;
-  if (!strcmp(extent, "pages"))
-    return sizes->batch * sizes->seq_q / PAGE_SIZE + SPARE_PAGES;
-  return UNKNOWN_SIZE;
+  Sizes stored = *sizes;
+  stored.seq_k = problem->op == ATTNC_OP_APPEND ? sizes->seq_q : sizes->seq_k;
+  return cache_extent(&stored, problem, extent);
 }
 
 /* ---- Random data ---- */

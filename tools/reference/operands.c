@@ -31,6 +31,13 @@ attnc_status operands_bind(const Problem *problem, const TensorSet *tensors, Ope
   operands->bias = built_in(operands, "bias");
   operands->slopes = built_in(operands, "alibi_slopes");
   operands->sinks = built_in(operands, "sinks");
+  operands->cache = (KvCache){built_in(operands, "cache_seqlens"),   built_in(operands, "cache_batch_idx"),
+                              built_in(operands, "block_table"),     built_in(operands, "kv_indptr"),
+                              built_in(operands, "kv_page_indices"), built_in(operands, "kv_last_page_lens")};
+  static const char *const descales[] = {"q_descale",   "k_descale",      "v_descale",
+                                         "out_descale", "k_page_descale", "v_page_descale"};
+  for (Descale which = 0; which < DESCALES; which++)
+    operands->descales[which] = built_in(operands, descales[which]);
   operands->sequence_count = operands->q_offsets ? operands->q_offsets->shape[0] + 1 : operands->q->shape[0];
   operands->heads = operands->q->shape[operands->q->rank - 2];
   operands->kv_heads = operands->k->shape[operands->k->rank - 2];
@@ -60,13 +67,16 @@ Sequence sequence_at(const Operands *operands, int64_t index) {
     if (index == batch)
       return (Sequence){index, .q_room = at(operands->q_offsets, 0), .kv_room = at(operands->kv_offsets, 0)};
     sequence.q_start = at(operands->q_offsets, index);
-    sequence.kv_start = at(operands->kv_offsets, index);
+    sequence.kv_start = operands->kv_offsets ? at(operands->kv_offsets, index) : 0;
     if (index > batch)
       return (Sequence){index, sequence.q_start, sequence.kv_start, q->shape[0] - sequence.q_start,
-                        .kv_room = k->shape[0] - sequence.kv_start};
+                        .kv_room = operands->kv_offsets ? k->shape[0] - sequence.kv_start : 0};
     sequence.q_len = sequence.q_room = at(operands->q_offsets, index + 1) - sequence.q_start;
-    sequence.kv_len = sequence.kv_room = at(operands->kv_offsets, index + 1) - sequence.kv_start;
+    if (operands->kv_offsets)
+      sequence.kv_len = sequence.kv_room = at(operands->kv_offsets, index + 1) - sequence.kv_start;
   }
+  if (operands->problem->has_cache)
+    sequence.kv_len = cached_length(operands, index);
   if (operands->q_lens)
     sequence.q_len = at(operands->q_lens, index);
   if (operands->kv_lens)
@@ -108,7 +118,9 @@ static attnc_status check_reach(const HostTensor *tensor, int axis, const Sequen
 attnc_status operands_check(const Operands *operands, attnc_error *error) {
   TRY(check_side(operands->q, operands->q_offsets, operands->q_lens, error));
   TRY(check_side(operands->k, operands->kv_offsets, operands->kv_lens, error));
-  for (int64_t index = 0; operands->q_offsets && index < operands->sequence_count; index++) {
+  if (operands->problem->has_cache)
+    TRY(cache_check(operands, operands->sequence_count - (operands->q_offsets ? 2 : 0), error));
+  for (int64_t index = 0; index < operands->sequence_count; index++) {
     Sequence sequence = sequence_at(operands, index);
     TRY(check_reach(operands->key_mask, -1, &sequence, error));
     for (int axis = -2; axis < 0; axis++) {
@@ -136,24 +148,30 @@ int64_t lse_index(const Operands *operands, const Query *query) {
 }
 
 int64_t key_row(const Operands *operands, const Query *query, int64_t kv_idx) {
-  return (query->sequence.kv_start + kv_idx) * operands->kv_heads + kv_head_of(operands, query);
+  int64_t token = operands->problem->has_cache ? cached_token(operands, query->sequence.index, kv_idx)
+                                               : query->sequence.kv_start + kv_idx;
+  return token * operands->kv_heads + kv_head_of(operands, query);
 }
 
-static void load_row(const HostTensor *tensor, int64_t index, double *row) {
+static void load_row(const HostTensor *tensor, int64_t index, double descale, double *row) {
   int64_t width = tensor->shape[tensor->rank - 1];
   tensor_load(tensor, index * width, width, row);
+  for (int64_t i = 0; descale != 1 && i < width; i++)
+    row[i] *= descale;
 }
 
 void load_query(const Operands *operands, const Query *query, double *row) {
-  load_row(operands->q, query_row(operands, query), row);
+  load_row(operands->q, query_row(operands, query), descale_at(operands, Q_DESCALE, query, 0), row);
 }
 
 void load_key(const Operands *operands, const Query *query, int64_t kv_idx, double *row) {
-  load_row(operands->k, key_row(operands, query, kv_idx), row);
+  double descale = descale_at(operands, K_DESCALE, query, 0) * descale_at(operands, K_PAGE_DESCALE, query, kv_idx);
+  load_row(operands->k, key_row(operands, query, kv_idx), descale, row);
 }
 
 void load_value(const Operands *operands, const Query *query, int64_t kv_idx, double *row) {
-  load_row(operands->v, key_row(operands, query, kv_idx), row);
+  double descale = descale_at(operands, V_DESCALE, query, 0) * descale_at(operands, V_PAGE_DESCALE, query, kv_idx);
+  load_row(operands->v, key_row(operands, query, kv_idx), descale / descale_at(operands, OUT_DESCALE, query, 0), row);
 }
 
 /* ---- Pairs ---- */

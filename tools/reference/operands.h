@@ -6,6 +6,13 @@
 #include "lib/rule.h"
 #include "tools/reference/tensor.h"
 
+/* Each may be NULL. */
+typedef struct {
+  const HostTensor *lengths, *rows, *table, *page_offsets, *page_list, *last_page_lens;
+} KvCache;
+
+typedef enum { Q_DESCALE, K_DESCALE, V_DESCALE, OUT_DESCALE, K_PAGE_DESCALE, V_PAGE_DESCALE, DESCALES } Descale;
+
 typedef struct {
   const Problem *problem;
   const TensorSet *tensors;
@@ -15,6 +22,8 @@ typedef struct {
   /* A packed batch counts two more at its end, without lengths: the rows before its first offset, and after its last.
    */
   int64_t sequence_count;
+  KvCache cache;
+  const HostTensor *descales[DESCALES]; /* or NULL */
   int64_t heads, kv_heads;
   int64_t left, right, sink_tokens; /* of the window, which is open on a side of -1 */
   double scale, softcap;
@@ -79,5 +88,16 @@ double changed_score(const Operands *operands, const Query *query, int64_t kv_id
 
 /* The score that joins a query's softmax without a value; minus infinity if there is none. */
 double sink_score(const Operands *operands, const Query *query);
+
+/* ---- kv_cache.c ---- */
+
+attnc_status cache_check(const Operands *operands, int64_t batch, attnc_error *error);
+int64_t cached_length(const Operands *operands, int64_t sequence);
+
+/* A key's place along the first two axes of k and v. */
+int64_t cached_token(const Operands *operands, int64_t sequence, int64_t kv_idx);
+
+/* 1 if the problem has no such descale. Only those of pages look at the key. */
+double descale_at(const Operands *operands, Descale which, const Query *query, int64_t kv_idx);
 
 #endif

@@ -110,7 +110,7 @@ static attnc_status embed_factors(const Problem *problem, const TensorSet *tenso
   attnc_status status = operands_bind(problem, tensors, &operands, error);
   for (const char *const *name = (const char *[]){"q", "k", "v", NULL}; *name && status == ATTNC_OK; name++) {
     HostTensor *factor = (HostTensor *)tensors_find(embedded, *name);
-    if (factor->dtype == ATTNC_F32 || (has_norm_or_rotary(problem) && **name != 'v'))
+    if (factor->dtype == ATTNC_F32 || (has_norm_or_rotary(problem) && (**name == 'q' || (**name == 'k' && !problem->has_cache))))
       status = embed_factor(&operands, factor, error);
   }
   operands_free(&operands);

@@ -1,0 +1,78 @@
+"""Attention on FP8 tensors, with descales."""
+
+import numpy as np
+import pytest
+
+from harness import attnc, check, check_each, check_tensors, normal_qkv
+
+DESCALES = ["q_descale", "k_descale", "v_descale"]
+
+
+@pytest.fixture
+def fp8(device):
+    """The device's FP8 type."""
+    if not device.startswith("sim:"):
+        pytest.skip("no FP8 queries on a GPU yet")
+    if device == "sim:gfx90a":
+        pytest.skip("gfx90a has no FP8")
+    return "fp8-e4m3fnuz" if device == "sim:gfx942" else "fp8-e4m3fn"
+
+
+@pytest.mark.parametrize("head_dim", [64, 128, 256])
+def test_lengths_around_the_tiles(device, fp8, head_dim):
+    sizes = [(1, 1), (33, 63), (129, 65), (127, 128), (70, 257), (200, 130)]
+    variants = [{"seq_q": q, "seq_k": k} for q, k in sizes]
+    check_each(device, variants, dtype="fp8", head_dim=head_dim, heads=3, kv_heads=1, causal=True, operand=DESCALES)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"operand": [f"{name}:f32:2" for name in DESCALES] + ["out:fp16"], "batch": 2},
+        {"operand": [*DESCALES, "out:fp8", "out_descale"]},
+        {"operand": [*DESCALES, "cu_seqlens_q", "cu_seqlens_k"], "batch": 3, "window": "40,5"},
+        {"operand": [*DESCALES, "key_mask", "sinks"], "softcap": 20},
+        {"operand": DESCALES, "page_size": 16, "batch": 2, "no_hints": False},
+        {"operand": ["k_page_descale", "v_page_descale"], "page_size": 48, "batch": 2, "seq_q": 2, "no_hints": False},
+        {"head_dim": 80, "layout": "offset", "scale": -0.1},
+    ],
+    ids=["per-head", "scaled-output", "packed", "masked", "paged", "per-page", "unaligned"],
+)
+def test_with_other_features(device, fp8, options):
+    shape = {"heads": 4, "kv_heads": 2, "head_dim": 128, "seq_q": 70, "seq_k": 150}
+    check(device, dtype="fp8", **shape | options)
+
+
+@pytest.mark.parametrize("lead", [9, 12, 15])
+def test_many_weak_keys_behind_a_strong_one_still_count(device, fp8, tmp_path, lead):
+    """The first key outweighs each other one e^lead times. Only the others have values, so they are the whole result."""
+    tensors = normal_qkv(4, 32768, head_dim=64)
+    tensors["q"] = np.zeros_like(tensors["q"])
+    tensors["q"][..., 0] = 1
+    tensors["k"][0, :, 0, 0] /= 4
+    tensors["k"][0, 0, 0, 0] = lead
+    tensors["v"] = 1 + tensors["v"] / 4
+    if lead < 15:
+        tensors["v"][0, 0] = 0
+    check_tensors(device, tmp_path, tensors, fp8, scale=1)
+
+
+def test_descales_change_without_a_compile(device, fp8):
+    options = {"dtype": "fp8", "head_dim": 128, "seq_q": 20, "operand": DESCALES}
+    check(device, **options)
+    assert check(device, **options, data_seed=1)["plan"]["from_cache"]
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"target": "gfx90a", "dtype": "fp8"}, "no FP8"),
+        ({"target": "gfx942", "dtype": "fp8-e4m3fn"}, "only fp8-e4m3fnuz"),
+        ({"target": "gfx950", "dtype": "fp8-e4m3fnuz"}, "only fp8-e4m3fn"),
+        ({"target": "gfx950", "operand": "k_descale"}, "k_descale is given, but k is not FP8"),
+        ({"target": "gfx950", "dtype": "fp8", "rotary": "halves"}, "cannot take FP8"),
+        ({"target": "gfx950", "operand": "k:fp8"}, "one dtype"),
+    ],
+)
+def test_refusals(options, words):
+    assert words in attnc("compile", head_dim=64, emit="attn", status=2, **options).stderr
