@@ -6,47 +6,64 @@ import functools
 import math
 
 from peers import Shape, add_shape_options, shape_from
-from simulator import VALU_COSTS, Device, HipError
-from triton_amd import Config, compile_kernel, forward
+from simulator import VALU_COSTS, Device
+from triton_amd import Config, compile_kernel, forward, resources
 
 # Fields that only work well together change together.
 CHOICES: list[list[dict[str, int]]] = [
     [{"heads_first": order} for order in (0, 1)],
     [
         {"bm": bm, "warps": warps, "waves_per_eu": waves}
-        for bm, warps, waves in ((64, 4, 3), (128, 4, 2), (128, 4, 3), (128, 8, 4), (256, 4, 1), (256, 8, 2))
+        for bm, warps, waves in ((64, 4, 3), (128, 4, 2), (128, 8, 4), (256, 4, 1), (256, 8, 2))
     ],
     [{"stages": stages, "bn": bn} for stages in (1, 2, 3) for bn in (32, 64, 128)],
     [{"mfma": side, "kpack": kpack} for side in (0, 16) for kpack in (1, 2)],
     [{"async_copy": 1, "stages": stages} for stages in (2, 3, 4)],
 ]
 
+# The search's winners on its default shape, full and causal, under either set of VALU costs.
+BEST: dict[str, list[Config]] = {
+    "gfx942": [Config(bm=256, warps=8, stages=2), Config(bm=256, warps=8, stages=2, heads_first=1)],
+    "gfx950": [Config(stages=2, async_copy=1), Config(stages=2, async_copy=1, heads_first=1)],
+}
+
+STARTS = (Config(), Config(bm=256, warps=8, stages=2))
+MOST_SPILLS = 32
+FINALISTS = 6
+
 compiled = functools.cache(compile_kernel)
 
 
-@functools.cache
 def triton_ms(arch: str, shape: Shape, config: Config, valu_costs: str) -> float:
-    """Infinite for a configuration that does not compile, fit or run."""
+    """Infinite for a configuration that spills heavily, or does not compile, fit or run."""
     try:
         kernel, _ = compiled(arch, shape.causal, config)
+        if resources(kernel)["vgpr_spill_count"] > MOST_SPILLS:
+            return math.inf
         with Device(arch) as device:
             tensors = shape.tensors(device)
             ms = device.modelled_ms(lambda: forward(device, kernel, config, *tensors), valu_costs)
-    except (HipError, RuntimeError) as error:
+    except RuntimeError as error:
         print(f"  {config}: {error}", flush=True)
         return math.inf
     print(f"  {config}: {shape.tflops(ms):.0f}", flush=True)
     return ms
 
 
-def search(arch: str, shape: Shape, valu_costs: str) -> Config:
-    best, previous = Config(), None
-    while best != previous:
-        previous = best
-        for choices in CHOICES:
-            candidates = [best, *(dataclasses.replace(best, **choice) for choice in choices)]
-            best = min(candidates, key=lambda config: triton_ms(arch, shape, config, valu_costs))
-    return best
+def search(arch: str, shape: Shape) -> list[Config]:
+    """Every configuration that was tried, fastest first under the default VALU costs."""
+    times: dict[Config, float] = {}
+    for best in STARTS:
+        previous = None
+        while best != previous:
+            previous = best
+            for choices in CHOICES:
+                candidates = [best, *(dataclasses.replace(best, **choice) for choice in choices)]
+                times |= {
+                    c: triton_ms(arch, shape, c, VALU_COSTS[0]) for c in dict.fromkeys(candidates) if c not in times
+                }
+                best = min(candidates, key=times.__getitem__)
+    return sorted(times, key=times.__getitem__)
 
 
 def main() -> None:
@@ -54,9 +71,10 @@ def main() -> None:
     add_shape_options(parser)
     options = parser.parse_args()
     shape = shape_from(options)
+    finalists = search(options.arch, shape)[:FINALISTS]
     for costs in VALU_COSTS:
-        best = search(options.arch, shape, costs)
-        ms = triton_ms(options.arch, shape, best, costs)
+        times = {config: triton_ms(options.arch, shape, config, costs) for config in finalists}
+        best, ms = min(times.items(), key=lambda entry: entry[1])
         print(f"Triton, {costs} VALU costs: {ms:.4f} ms, {shape.tflops(ms):.0f} TFLOP/s (modelled) with {best}")
 
 

@@ -5,7 +5,7 @@ from kernels import ARCHES
 from ml_dtypes import bfloat16
 from reference import assert_close, attention, peaked_inputs
 from simulator import Device, HipError
-from triton_amd import Config, compile_kernel, forward
+from triton_amd import Config, compile_kernel, forward, resources
 
 PIPELINED = Config(bm=256, warps=8, stages=2, heads_first=1)
 SPILLING = Config(waves_per_eu=4, mfma=16)
@@ -20,7 +20,7 @@ CASES = [
 def test_forward(arch, causal, config):
     kernel, _ = compile_kernel(arch, causal, config)
     if config == SPILLING:
-        assert "Folded Spill" in kernel.asm["amdgcn"]
+        assert resources(kernel)["vgpr_spill_count"]
     with Device(arch) as device:
         q, k, v = peaked_inputs(device, bfloat16, 2, 512, 512, 2, 1)
         assert_close(forward(device, kernel, config, q, k, v), attention(q, k, v, causal)[0], 6e-3)
