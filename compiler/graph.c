@@ -53,40 +53,42 @@ static Val descaled(Builder *b, const Problem *problem, Val factor, char letter)
              IN(factor, graph_input(b, problem, name)), ATTRS({"per_page", attr_flag(b, name == per_page)}));
 }
 
+const Role sequence_roles[] = {
+    {"cu_seqlens_q", "q_offsets"},
+    {"cu_seqlens_k", "kv_offsets"},
+    {"seqlens_q", "q_lens"},
+    {"seqlens_k", "kv_lens"},
+    {"cache_seqlens", "kv_lens"},
+    {"cache_batch_idx", "cache_rows"},
+    {"block_table", "block_table"},
+    {"kv_indptr", "page_offsets"},
+    {"kv_page_indices", "page_list"},
+    {"kv_last_page_lens", "last_page_lens"},
+    {"slots", "slots"},
+    {0},
+};
+
+void add_roles(Builder *b, const Problem *problem, Op op, const Role *roles) {
+  Place outside = ir_before(b, op);
+  for (const Role *role = roles; role->tensor; role++)
+    if (built_in_tensor(problem, role->tensor))
+      ir_add_extra(b, op, role->role, graph_input(b, problem, role->tensor));
+  b->place = outside;
+}
+
 static void build_attention(Builder *b, const Problem *problem) {
-  static const struct {
-    const char *tensor, *role;
-  } extras[] = {{"cu_seqlens_q", "q_offsets"},
-                {"cu_seqlens_k", "kv_offsets"},
-                {"seqlens_q", "q_lens"},
-                {"seqlens_k", "kv_lens"},
-                {"sinks", "sinks"},
-                {"dropout_state", "dropout_state"},
-                {"cache_seqlens", "kv_lens"},
-                {"cache_batch_idx", "cache_rows"},
-                {"block_table", "block_table"},
-                {"kv_indptr", "page_offsets"},
-                {"kv_page_indices", "page_list"},
-                {"kv_last_page_lens", "last_page_lens"},
-                {"out_descale", "out_descale"}};
+  static const Role other_roles[] = {
+      {"sinks", "sinks"}, {"dropout_state", "dropout_state"}, {"out_descale", "out_descale"}, {0}};
   Factors factors = build_factors(b, problem);
-  Val in[4 + COUNT(extras)] = {descaled(b, problem, factors.q, 'q'), descaled(b, problem, factors.k, 'k'),
-                               descaled(b, problem, factors.v, 'v'),
-                               VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}))};
-  const char *roles[COUNT(extras)];
-  int count = 0;
-  for (int i = 0; i < COUNT(extras); i++) {
-    if (built_in_tensor(problem, extras[i].tensor)) {
-      in[4 + count] = graph_input(b, problem, extras[i].tensor);
-      roles[count++] = extras[i].role;
-    }
-  }
-  Op attention = OP(b, "attn.attention", .in = in, .in_count = 4 + count, .regions = 3,
+  Val q = descaled(b, problem, factors.q, 'q'), k = descaled(b, problem, factors.k, 'k');
+  Val v = descaled(b, problem, factors.v, 'v');
+  Val scale = VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}));
+  Op attention = OP(b, "attn.attention", IN(q, k, v, scale), .regions = 3,
                     OUT(graph_type(b, problem, "out"), graph_type(b, problem, "lse")),
                     ATTRS({"group", attr_i32(b, problem->heads / problem->kv_heads)},
                           {"rounding", attr_text(b, rounding_names[problem->rounding])}));
-  if (count)
-    ir_set(attention, "roles", attr_texts(b, roles, count));
+  add_roles(b, problem, attention, sequence_roles);
+  add_roles(b, problem, attention, other_roles);
   if (built_in_scalar(problem, "reuse_block_lists"))
     ir_set(attention, "reuse_lists", attr_text(b, "reuse_block_lists"));
   build_rules(b, problem, attention);

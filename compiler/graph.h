@@ -13,6 +13,17 @@ Type graph_type(Builder *b, const Problem *problem, const char *name);
 Val graph_input(Builder *b, const Problem *problem, const char *name);
 void graph_output(Builder *b, const Problem *problem, const char *name, Val value);
 
+/* A table of these ends with a null tensor. */
+typedef struct {
+  const char *tensor, *role;
+} Role;
+
+/* Those that say where sequences and their keys lie. */
+extern const Role sequence_roles[];
+
+/* Gives the op an extra operand for each of the table's tensors that the problem has. */
+void add_roles(Builder *b, const Problem *problem, Op op, const Role *roles);
+
 /* ---- graph_rows.c ---- */
 
 /* What attention multiplies, after the problem's steps, and its output after the gate. */

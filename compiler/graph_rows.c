@@ -29,12 +29,9 @@ static Type with_element(Builder *b, Val rows, Type element) {
   return mlirRankedTensorTypeGet(rank_of(rows), shape, element, (MlirAttribute){0});
 }
 
-/* Either may be null. */
-static Val place(Builder *b, Val rows, Val offsets, Val lengths) {
-  if (!offsets.ptr && !lengths.ptr)
-    return rows;
-  return VAL(b, "attn.place", type_of(rows), .in = (Val[]){rows, offsets.ptr ? offsets : lengths, lengths},
-             .in_count = offsets.ptr && lengths.ptr ? 3 : 2);
+static Val place(const Graph *g, Val rows, const char *offsets_name) {
+  Val offsets = input(g, offsets_name);
+  return offsets.ptr ? VAL(g->b, "attn.place", type_of(rows), IN(rows, offsets)) : rows;
 }
 
 static Val normalise(const Graph *g, Val rows, char side) {
@@ -78,29 +75,24 @@ static Type element_named(const Graph *g, const char *name) {
 
 static Val for_cache(const Graph *g, Val rows, char side) {
   Type element = element_named(g, (char[]){side, '\0'});
-  if (bits_of(element) > 8)
-    return cast(g->b, rows, element);
-  Val per_page = side_input(g, "_page_descale", side);
-  return quantise(g->b, rows, element, per_page.ptr ? per_page : side_input(g, "_descale", side), 1, per_page.ptr);
+  Val per_page = side_input(g, "_page_descale", side),
+      descale = per_page.ptr ? per_page : side_input(g, "_descale", side);
+  return descale.ptr ? quantise(g->b, rows, element, descale, 1, per_page.ptr) : cast(g->b, rows, element);
 }
 
-static Op append(const Graph *g, Val new_k, const char *by, Val index) {
+static Op append(const Graph *g) {
   Builder *b = g->b;
-  new_k = for_cache(g, embed(g, new_k, 'k'), 'k');
-  Val new_v = for_cache(g, input(g, "v_new"), 'v'), k = input(g, "k"), v = input(g, "v");
-  Op op = OP(b, "attn.append", .in = (Val[]){new_k, new_v, k, v, index}, .in_count = index.ptr ? 5 : 4,
-             OUT(type_of(k), type_of(v)),
-             ATTRS({"by", attr_text(b, by)}, {"aligned", attribute(definition(k), "aligned")}));
+  Val new_k = for_cache(g, embed(g, input(g, "k_new"), 'k'), 'k'), new_v = for_cache(g, input(g, "v_new"), 'v');
+  Val k = input(g, "k"), v = input(g, "v");
+  Op op = OP(b, "attn.append", IN(new_k, k, new_v, v), OUT(type_of(k), type_of(v)),
+             ATTRS({"aligned", attribute(definition(k), "aligned")}));
+  add_roles(b, g->problem, op, sequence_roles);
   graph_output(b, g->problem, "k", result(op, 0));
   graph_output(b, g->problem, "v", result(op, 1));
   return op;
 }
 
-void build_append_graph(Builder *b, const Problem *problem) {
-  Graph g = {b, problem};
-  Val new_k = input(&g, "k_new");
-  append(&g, new_k, "slots", input(&g, "slots"));
-}
+void build_append_graph(Builder *b, const Problem *problem) { append(&(Graph){b, problem}); }
 
 /* ---- Around attention ---- */
 
@@ -110,11 +102,16 @@ static Val narrow(const Graph *g, Val rows) {
 
 Factors build_factors(Builder *b, const Problem *problem) {
   Graph g = {b, problem};
-  Factors factors = {narrow(&g, embed(&g, input(&g, "q"), 'q')), input(&g, "k")};
+  Factors factors = {narrow(&g, embed(&g, input(&g, "q"), 'q'))};
+  if (built_in_tensor(problem, "k_new")) {
+    Op caches = append(&g);
+    return (Factors){factors.q, result(caches, 0), result(caches, 1)};
+  }
+  factors.k = input(&g, "k");
   if (problem->has_cache) /* its keys are stored with their steps done */
     return (Factors){factors.q, factors.k, input(&g, "v")};
   if (built_in_tensor(problem, "k_prefix_weight") || (problem->rotary && !built_in_tensor(problem, "k_positions")))
-    factors.k = place(b, factors.k, input(&g, "cu_seqlens_k"), (Val){0});
+    factors.k = place(&g, factors.k, "cu_seqlens_k");
   factors.k = narrow(&g, embed(&g, factors.k, 'k'));
   factors.v = narrow(&g, input(&g, "v"));
   return factors;
@@ -145,7 +142,7 @@ void build_quantise_graph(Builder *b, const Problem *problem) {
   int group = problem->heads / problem->kv_heads;
   Type fp8 = element_named(&g, "out");
   Val rows = input(&g, "x"), descale = input(&g, "fixed_descale");
-  rows = place(b, rows, input(&g, "cu_seqlens_q"), (Val){0});
+  rows = place(&g, rows, "cu_seqlens_q");
   if (!descale.ptr) {
     descale = VAL(b, "attn.find_descale", graph_type(b, problem, "descale"), IN(rows),
                   ATTRS({"group", attr_i32(b, group)}, {"fp8", mlirTypeAttrGet(fp8)}));

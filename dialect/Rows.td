@@ -10,10 +10,10 @@ class Attn_Step<string mnemonic, string text, dag more> : VerifiedOp<Attn_Dialec
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
 
-def Attn_PlaceOp : Attn_Step<"place", "Says where each row stands in its sequence", (ins Variadic<AnyRankedTensor>:$bounds)> {
+def Attn_PlaceOp : Attn_Step<"place", "Parts packed rows into sequences", (ins AnyRankedTensor:$offsets)> {
   let description = [{
-    Packed rows take their sequences' offsets [batch + 1] first. A further tensor of lengths [batch] makes each
-    sequence's rows the last of that many. Without this op a row's place is its token's index, or for a query `q_pos`.
+    A row's place is its token's index in its sequence. For a query, or a row that is appended to its sequence, it is
+    `q_pos`; the op that takes those rows knows their sequences itself.
   }];
 }
 
@@ -52,12 +52,12 @@ def Attn_MaterialiseOp : Attn_RowKernel<"materialise", "Stores the results of st
 
 def Attn_AppendOp : Attn_RowKernel<"append", "Writes new rows into two caches, and gives the caches"> {
   let description = [{
-    A cache is [pages, page size, heads, columns]. `by` says where a token goes: "slots" has one for each token,
-    counted through the pages; "table" lists each sequence's pages; "place" needs no `index`, as each sequence has one
-    page. A token that would land outside the caches is skipped.
+    A cache is [pages, page size, heads, columns], and `roles` names each of the `extras`. `slots` says where each token
+    goes, counted through the pages. Otherwise the roles are those of `attn.attention`, with the new rows for queries,
+    and these become the last of their sequences. A token that would land outside the caches is skipped.
   }];
-  let arguments = (ins AnyRankedTensor:$new_k, AnyRankedTensor:$new_v, AnyRankedTensor:$k, AnyRankedTensor:$v,
-                       Optional<AnyRankedTensor>:$index, StrAttr:$by, UnitAttr:$aligned);
+  let arguments = (ins AnyRankedTensor:$new_k, AnyRankedTensor:$k, AnyRankedTensor:$new_v, AnyRankedTensor:$v,
+                       Variadic<AnyRankedTensor>:$extras, StrArrayAttr:$roles, UnitAttr:$aligned);
 }
 
 def Attn_FindDescaleOp : Attn_RowKernel<"find_descale", "The descale that takes the largest finite value to FP8's"> {

@@ -29,11 +29,7 @@ static bool is_descale(Val value) {
 
 const char *verify_attn_place(Op op) {
   REQUIRE_SAME_ROWS(op);
-  int offsets = is_packed_rows(operand(op, 0));
-  REQUIRE(operand_count(op) == 1 + offsets || operand_count(op) == 2 + offsets,
-          "needs offsets if and only if the rows are packed, and then at most the lengths");
-  for (int i = 1; i < operand_count(op); i++)
-    REQUIRE(is_indices(operand(op, i), 1), "needs offsets and lengths as lists of i32 or i64");
+  REQUIRE(is_packed_rows(operand(op, 0)) && is_indices(operand(op, 1), 1), "needs packed rows and a list of offsets");
   return NULL;
 }
 
@@ -87,17 +83,23 @@ const char *verify_attn_materialise(Op op) {
 const char *verify_attn_append(Op op) {
   REQUIRE(result_count(op) == 2, "must give both caches");
   for (int i = 0; i < 2; i++) {
-    Val rows = operand(op, i), cache = operand(op, 2 + i);
+    Val rows = operand(op, 2 * i), cache = operand(op, 2 * i + 1);
     REQUIRE(is_rows(rows) && rank_of(rows) == rank_of(operand(op, 0)) && is_floats(cache, 4) &&
                 columns_of(rows) == columns_of(cache) && same_element(rows, cache) &&
                 same_type(type_of(cache), type_of(result(op, i))),
             "needs caches of [pages, page size, heads, columns], and rows of their columns and type");
   }
-  const char *by = text_attribute(op, "by");
-  int rank = !strcmp(by, "slots") ? rank_of(operand(op, 0)) - 2 : !strcmp(by, "table") ? 2 : 0;
-  REQUIRE(rank ? operand_count(op) == 5 && is_indices(operand(op, 4), rank)
-               : operand_count(op) == 4 && !strcmp(by, "place"),
-          "must go by slots for each token, by a table of [batch, pages], or by place");
+  REQUIRE(operand_count(op) == 4 + list_length(op, "roles"), "needs a role for each extra operand");
+  Val slots = extra_operand(op, "slots");
+  for (int i = 4; i < operand_count(op); i++) {
+    bool is_table = same(operand(op, i), extra_operand(op, "block_table"));
+    REQUIRE(is_indices(operand(op, i), same(operand(op, i), slots) ? rank_of(operand(op, 0)) - 2 : 1 + is_table),
+            "needs a slot for each token, a table of [batch, pages], and otherwise lists, all of i32 or i64");
+  }
+  REQUIRE(slots.ptr || is_packed_rows(operand(op, 0)) == (extra_operand(op, "q_offsets").ptr != NULL),
+          "needs slots, or offsets if and only if the rows are packed");
+  REQUIRE(!extra_operand(op, "page_offsets").ptr == !extra_operand(op, "page_list").ptr,
+          "needs a page list and its offsets together");
   return NULL;
 }
 

@@ -17,8 +17,13 @@ bool uses_pages(const Request *request) {
   return request->problem.page_size || names(request, "block_table") || has_page_list(request);
 }
 
+bool appends(const Request *request) {
+  return request->problem.append || names(request, "k_new") || names(request, "v_new");
+}
+
 bool is_cached(const Request *request) {
-  return uses_pages(request) || names(request, "cache_seqlens") || names(request, "cache_batch_idx");
+  return appends(request) || uses_pages(request) || names(request, "cache_seqlens") ||
+         names(request, "cache_batch_idx");
 }
 
 static bool has_table(const Request *request) { return uses_pages(request) && !has_page_list(request); }
@@ -104,9 +109,11 @@ attnc_status check_cache(const Request *request, Problem *problem, attnc_error *
     return fail(error, ATTNC_INVALID, "page_size is %d, but must be at least 1", request->problem.page_size);
   problem->page_size = request->problem.page_size;
   problem->has_cache = is_cached(request);
-  for (const char *const *name = (const char *[]){"seqlens_k", "k_norm_weight", "k_positions", NULL}; *name; name++)
-    if (problem->has_cache && built_in_tensor(problem, *name))
+  if (problem->has_cache && built_in_tensor(problem, "seqlens_k"))
+    return fail(error, ATTNC_INVALID, "seqlens_k does not go with a cache, whose lengths are cache_seqlens");
+  for (const char *const *name = (const char *[]){"k_norm_weight", "k_positions", NULL}; *name; name++)
+    if (problem->has_cache && !appends(request) && built_in_tensor(problem, *name))
       return fail(error, ATTNC_INVALID,
-                  "%s does not go with a cache, whose keys are used as stored, up to cache_seqlens", *name);
+                  "%s does not go with a cache, whose keys are used as stored, unless k_new is given", *name);
   return check_fp8(request, problem, error);
 }

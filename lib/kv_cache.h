@@ -6,6 +6,7 @@
 
 /* Whether k and v are a cache: padded or paged even if the queries are packed. */
 bool is_cached(const Request *request);
+bool appends(const Request *request);
 bool uses_pages(const Request *request);
 
 /* Attention's table, after q: a cache's k and v come first, so that they win. */

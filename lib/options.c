@@ -247,6 +247,8 @@ const OptionSpec option_table[] = {
     {"batch", "N", "batch size; to a plan it is only a hint", set_size, FIELD(batch)},
     {"seq-q", "N", "query length; to a plan it is only a hint", set_size, FIELD(seq_q)},
     {"page-size", "N", "make k and v a paged cache; to a plan the size is only a hint", set_count, FIELD(page_size)},
+    {"append", NULL, "first write new keys and values to the end of each sequence in the cache", set_switch,
+     FIELD(append)},
     {"seq-k", "N", "key length; to a plan it is only a hint", set_size, FIELD(seq_k)},
     {"v-heads", "N", "gated delta: value heads, a multiple of heads (default: heads)", set_count, FIELD(v_heads)},
     {"tiled-heads", NULL, "gated delta: value head h reads key head h % heads", set_switch, FIELD(tiled_heads)},

@@ -130,11 +130,14 @@ static const TensorRow append_rows[] = {
 
 static attnc_status resolve_append(const Request *request, Problem *problem, attnc_error *error) {
   attnc_problem rest = request->problem;
-  rest.v_head_dim = rest.rotary = rest.rotary_dim = rest.qk_rmsnorm = 0;
+  rest.v_head_dim = rest.rotary = rest.rotary_dim = rest.qk_rmsnorm = rest.page_size = 0;
   rest.norm_eps = rest.norm_offset = 0;
   TRY(refuse_other_options(request, rest, error));
   TRY(check_head_size("head_dim", problem->head_dim, error));
   TRY(check_head_size("v_head_dim", problem->v_head_dim, error));
+  if (request->problem.page_size < 0)
+    return fail(error, ATTNC_INVALID, "page_size is %d, but must be at least 1", request->problem.page_size);
+  problem->page_size = request->problem.page_size;
   return add_tensors_and_steps(problem, request, append_rows, error);
 }
 

@@ -22,7 +22,8 @@ static bool has_prefix(const Request *request) {
 
 static bool norms_q(const Request *request) { return request->problem.qk_rmsnorm || names(request, "q_norm_weight"); }
 static bool norms_k(const Request *request) {
-  return (request->problem.qk_rmsnorm && !is_cached(request)) || names(request, "k_norm_weight");
+  bool has_fresh_keys = appends(request) || !is_cached(request) || request->problem.op == ATTNC_OP_APPEND;
+  return (request->problem.qk_rmsnorm && has_fresh_keys) || names(request, "k_norm_weight");
 }
 static bool splits_q(const Request *request) { return norms_q(request) && has_prefix(request); }
 static bool splits_k(const Request *request) { return norms_k(request) && has_prefix(request); }
@@ -31,8 +32,16 @@ static bool gates_dense(const Request *request) { return gates(request) && !is_p
 static bool gates_packed(const Request *request) { return gates(request) && is_packed(request); }
 static bool turns_dense(const Request *request) { return has_rotary(request) && !is_packed(request); }
 static bool turns_packed(const Request *request) { return has_rotary(request) && is_packed(request); }
+static bool appends_dense(const Request *request) { return appends(request) && !is_packed(request); }
+static bool appends_packed(const Request *request) { return appends(request) && is_packed(request); }
+static bool turns_new_dense(const Request *request) { return appends(request) && turns_dense(request); }
+static bool turns_new_packed(const Request *request) { return appends(request) && turns_packed(request); }
 
 const TensorRow attention_step_rows[] = {
+    {"k_new", {"batch", "seq_new", "kv_heads", "head_dim"}, "seq_new", FLOATS, .applies = appends_dense},
+    {"k_new", {"total_q", "kv_heads", "head_dim"}, "total_q", FLOATS, .applies = appends_packed},
+    {"v_new", {"batch", "seq_new", "kv_heads", "v_head_dim"}, "seq_new", FLOATS, .applies = appends_dense},
+    {"v_new", {"total_q", "kv_heads", "v_head_dim"}, "total_q", FLOATS, .applies = appends_packed},
     {"out_gate", {"batch", "seq_q", "heads", "v_head_dim"}, "seq_q", FLOATS, .applies = gates_dense},
     {"out_gate", {"total_q", "heads", "v_head_dim"}, "total_q", FLOATS, .applies = gates_packed},
     {"q_norm_weight", {"head_dim"}, "head_dim", FLOATS, .applies = norms_q},
@@ -40,6 +49,8 @@ const TensorRow attention_step_rows[] = {
     {"k_prefix_weight", {"head_dim"}, "head_dim", FLOATS, .applies = splits_k},
     {"q_positions", {"batch", "seq_q"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, turns_dense},
     {"q_positions", {"total_q"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, turns_packed},
+    {"k_positions", {"batch", "seq_new"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, turns_new_dense},
+    {"k_positions", {"total_q"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, turns_new_packed},
     {"k_positions", {"batch", "seq_k"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, turns_dense},
     {"k_positions", {"total_k"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, turns_packed},
     {.next = key_step_rows},
@@ -154,7 +165,12 @@ attnc_status add_tensors_and_steps(Problem *problem, const Request *request, con
   if (request->problem.parts)
     return fail(error, ATTNC_INVALID, "parts is set, but applies only to a merge");
   problem->causal = request->problem.causal;
-  bound_positions(problem);
+  if (!is_cached(request))
+    bound_positions(problem);
+  for (const char *const *name = (const char *[]){"k", "v", NULL}; *name && appends(request); name++) {
+    TensorSpec *cache = (TensorSpec *)problem_tensor(problem, *name);
+    cache->is_output = cache->is_updated = true;
+  }
   return choose_narrow_dtype(request, problem, error);
 }
 

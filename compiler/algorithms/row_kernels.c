@@ -3,11 +3,6 @@
 #include "compiler/algorithms/rows.h"
 #include "compiler/target.h"
 
-enum {
-  WAVES = 4,
-  SHARE = 16, /* elements for each lane: two of the widest loads */
-};
-
 /* A power of two spreads every row over adjacent lanes. */
 int padded_columns(int columns) {
   int padded = 8;
@@ -32,17 +27,14 @@ void begin_plain_kernel(Builder *b, Op op, const char *name, const char *const g
 
 static Val list_at(Builder *b, Val list, Val index) { return gather_indices(b, list, &index, 1); }
 
-static Val sum_of(Builder *b, Val tile, Val more) {
-  return is_tile(more) ? MAP(b, ir_add(b, x[0], x[1]), tile, more) : MAP(b, ir_add(b, x[0], more), tile);
-}
+static Val sum_of(Builder *b, Val tile, Val more) { return MAP(b, ir_add(b, x[0], more), tile); }
 
 /* The last sequence that starts at or before each token, by bisection; the batch size if they all end before it, and
  * -1 if none has started. */
 static Val find_sequences(Builder *b, Val offsets, Val tokens) {
   const char *count = ir_format(b, "%s.size0", tensor_name(b, offsets));
   Val end = t_param(b, b->i32, count), found = t_fill(b, ir_i32(b, -1), rows_of(tokens), 1);
-  const char *bits = ir_format(b, "%s < 16 ? 4 : %s < 256 ? 8 : %s < 4096 ? 12 : 31", count, count, count);
-  Val rounds = t_param(b, b->i32, bits);
+  Val rounds = t_param(b, b->i32, ir_format(b, "bit_length(%s)", count));
   IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), rounds, CHANGING(&found))) {
     Val bit = ir_sub(b, ir_plus(b, rounds, -1), loop.index), step = VAL(b, "arith.shli", b->i32, IN(ir_i32(b, 1), bit));
     Val next = sum_of(b, found, step), starts = list_at(b, offsets, next);
@@ -52,32 +44,15 @@ static Val find_sequences(Builder *b, Val offsets, Val tokens) {
   return found;
 }
 
-/* Applies an attn.place. `length` is that of every sequence, unless they are packed. */
-static void find_places(RowSet *rows, Op place, Val length) {
-  Builder *b = rows->b;
-  bool packed = is_packed_rows(result(place, 0));
-  if (packed) {
-    rows->batch = find_sequences(b, operand(place, 1), rows->token);
-    rows->place = MAP(b, ir_sub(b, x[0], x[1]), rows->token, list_at(b, operand(place, 1), rows->batch));
-  }
-  if (operand_count(place) == 1 + packed)
-    return;
-  Val from_end = packed ? MAP(b, ir_sub(b, x[0], x[1]), rows->token,
-                              list_at(b, operand(place, 1), sum_of(b, rows->batch, ir_i32(b, 1))))
-                        : MAP(b, ir_sub(b, x[0], length), rows->token);
-  Val lengths = list_at(b, operand(place, 1 + packed), rows->batch), none = ir_i32(b, -1);
-  rows->place = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LE, none), ir_add(b, x[0], x[1]), none), from_end, lengths);
-}
-
 RowSet begin_rows(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share) {
   const char *source = tensor_name(b, like);
   const char *length = ir_format(b, "%s.size%d", source, rank_of(like) - 3);
   const char *heads = ir_format(b, "%s.size%d", source, rank_of(like) - 2);
-  int count = rows_for(b, module, WAVES, share, padded_columns(columns));
+  int count = rows_for(b, module, ROW_WAVES, share, padded_columns(columns));
   const char *tiles = ir_format(b, "ceil_div(%s * %s, %d)", length, heads, count);
   const char *grid[] = {is_packed_rows(like) ? tiles : ir_format(b, "%s * %s.size0", tiles, source), "1", "1"};
   Map *scalars = NEW(b, Map, 1);
-  begin_plain_kernel(b, op, name, grid, WAVES, scalars);
+  begin_plain_kernel(b, op, name, grid, ROW_WAVES, scalars);
 
   /* The parameter counts rows, so that a launch is refused if they do not fit 32 bits. */
   Val tile_count = ir_div(b, t_param(b, b->i32, ir_format(b, "%s * %d", tiles, count)), ir_i32(b, count));
@@ -88,58 +63,22 @@ RowSet begin_rows(Builder *b, Op module, Op op, const char *name, Val like, int 
   rows.place = rows.token = MAP(b, ir_div(b, x[0], head_count), row);
   rows.head = MAP(b, ir_sub(b, x[0], ir_mul(b, x[1], head_count)), row, rows.token);
   Op place = find_step(like, "attn.place");
-  if (place.ptr)
-    find_places(&rows, place, t_param(b, b->i32, length));
+  if (place.ptr) {
+    rows.batch = find_sequences(b, operand(place, 1), rows.token);
+    rows.place = MAP(b, ir_sub(b, x[0], x[1]), rows.token, list_at(b, operand(place, 1), rows.batch));
+  }
   return rows;
 }
 
-/* Starts a kernel over the rows of the op's first `count` operands. */
-static RowSet begin_operands(Builder *b, Op module, Op op, const char *name, int count) {
-  int columns = 0;
-  for (int i = 0; i < count; i++)
-    columns = columns_of(operand(op, i)) > columns ? columns_of(operand(op, i)) : columns;
-  return begin_rows(b, module, op, name, operand(op, 0), columns, SHARE);
-}
-
 void build_materialise(Builder *b, Op module, Op op) {
-  bool for_attention = reserve_unnamed(b, module, op);
-  RowSet rows = begin_operands(b, module, op, for_attention ? "prepare_keys" : "transform_rows", operand_count(op));
+  const char *name = reserve_unnamed(b, module, op) ? "prepare_keys" : "transform_rows";
+  int columns = 0;
+  for (int i = 0; i < operand_count(op); i++)
+    columns = columns_of(operand(op, i)) > columns ? columns_of(operand(op, i)) : columns;
+  RowSet rows = begin_rows(b, module, op, name, operand(op, 0), columns, ROW_SHARE);
   Val *tiles = NEW(b, Val, operand_count(op));
   for (int i = 0; i < operand_count(op); i++)
     tiles[i] = rows_read(&rows, operand(op, i));
   for (int i = 0; i < operand_count(op); i++)
     rows_store(&rows, tensor_of(b, result(op, i)), tiles[i]);
-}
-
-/* Where the new rows go, as rows of a cache: `batch` is the page. A gather beyond a tensor's end gives 0, which is a
- * slot and a page too, so whatever does not exist is marked. */
-static RowSet find_slots(const RowSet *rows, Op append) {
-  Builder *b = rows->b;
-  const char *by = text_attribute(append, "by"), *new_rows = tensor_name(b, operand(append, 0));
-  Val none = ir_i32(b, -1), slots = !strcmp(by, "slots") ? token_indices(rows, operand(append, 4)) : rows->place;
-  Val tokens = t_param(b, b->i32, ir_format(b, "%s.size%d", new_rows, rank_of(operand(append, 0)) - 3));
-  slots = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, tokens), x[1], none), rows->token, slots);
-  RowSet cache = *rows;
-  cache.token = slots;
-  if (!strcmp(by, "place"))
-    return cache;
-
-  Val page_size = t_param(b, b->i32, ir_format(b, "max(%s.size1, 1)", tensor_name(b, operand(append, 2))));
-  cache.batch = MAP(b, ir_div(b, ir_max(b, x[0], ir_i32(b, 0)), page_size), slots);
-  cache.token = MAP(b, ir_sub(b, x[0], ir_mul(b, x[1], page_size)), slots, cache.batch);
-  if (!strcmp(by, "table")) {
-    Val pages = gather_indices(b, operand(append, 4), LIST(Val, rows->batch, cache.batch));
-    Val listed = t_param(b, b->i32, ir_format(b, "%s.size1", tensor_name(b, operand(append, 4))));
-    cache.batch = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, listed), x[1], none), cache.batch, pages);
-  }
-  return cache;
-}
-
-void build_append(Builder *b, Op module, Op op) {
-  RowSet rows = begin_operands(b, module, op, "append", 2);
-  RowSet cache = find_slots(&rows, op);
-  rows.page = cache.batch;
-  Val k = rows_read(&rows, operand(op, 0)), v = rows_read(&rows, operand(op, 1));
-  rows_store(&cache, tensor_of(b, operand(op, 2)), k);
-  rows_store(&cache, tensor_of(b, operand(op, 3)), v);
 }

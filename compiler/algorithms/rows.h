@@ -50,6 +50,9 @@ Val token_indices(const RowSet *rows, Val value);
 
 /* ---- row_kernels.c ---- */
 
+/* The waves of a workgroup, and the usual elements for each lane: two of the widest loads. */
+enum { ROW_WAVES = 4, ROW_SHARE = 16 };
+
 /* A tile's columns for rows of that many, and its rows if each lane is to hold `share` elements. */
 int padded_columns(int columns);
 int rows_for(Builder *b, Op module, int waves, int share, int columns);
@@ -61,6 +64,9 @@ void begin_plain_kernel(Builder *b, Op op, const char *name, const char *const g
 RowSet begin_rows(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share);
 
 void build_materialise(Builder *b, Op module, Op op);
+
+/* ---- append.c ---- */
+
 void build_append(Builder *b, Op module, Op op);
 
 /* ---- merge.c ---- */

@@ -199,6 +199,20 @@ Vals ir_inputs(Builder *b, Op op) {
   return inputs;
 }
 
+void ir_add_extra(Builder *b, Op op, const char *role, Val value) {
+  int count = operand_count(op), role_count = has(op, "roles") ? list_length(op, "roles") : 0;
+  Val *in = NEW(b, Val, count + 1);
+  const char **roles = NEW(b, const char *, role_count + 1);
+  for (int i = 0; i < count; i++)
+    in[i] = operand(op, i);
+  for (int i = 0; i < role_count; i++)
+    roles[i] = list_text(op, "roles", i);
+  in[count] = value;
+  roles[role_count] = role;
+  mlirOperationSetOperands(op, count + 1, in);
+  ir_set(op, "roles", attr_texts(b, roles, role_count + 1));
+}
+
 Op ir_clone(Builder *b, Op op, Map *map) {
   Op copy = insert(b, mlirOperationClone(op));
   Ops inner = ir_find(b, copy, NULL);

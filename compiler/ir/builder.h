@@ -88,6 +88,9 @@ Place ir_before(Builder *b, Op op);
 /* Starts on a function-like op: constants go to the start of `block` from now on, and other ops to its end. */
 void ir_enter(Builder *b, MlirBlock block);
 
+/* Appends an operand that extra_operand finds by its role. */
+void ir_add_extra(Builder *b, Op op, const char *role, Val value);
+
 /* Copies an op, reading its operands through `map` and adding its results to it. */
 Op ir_clone(Builder *b, Op op, Map *map);
 

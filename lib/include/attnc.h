@@ -160,7 +160,7 @@ typedef struct attnc_problem {
   uint64_t dropout_seed, dropout_offset;
   /* Nonzero makes k and v a paged cache, as naming "block_table" does. The size itself is only a hint. */
   int32_t page_size;
-  int32_t reserved;
+  int32_t append; /* first writes "k_new" and "v_new" to the end of each sequence in the cache, as naming them does */
 } attnc_problem;
 
 /* ---- Problems from text ---- */

@@ -66,6 +66,12 @@ def test_bad_files(tmp_path, tensors, fragment):
     assert fragment in refusal("run", device="sim:gfx942", input=save(tmp_path / "in.safetensors", tensors), **options)
 
 
+def test_lengths_must_include_the_new_tokens(tmp_path):
+    tensors = normal_qkv(2, 8) | {name: np.ones((1, 2, 1, 128)) for name in ("k_new", "v_new")}
+    path = save(tmp_path / "in.safetensors", tensors | {"cache_seqlens": ([0], "i32")})
+    assert "which must include them, is 0" in refusal("run", device="sim:gfx942", input=path)
+
+
 def test_a_check_fails_for_an_append_that_did_not_happen(tmp_path):
     tensors = appended([5])
     attnc("check", op="append", input=save(tmp_path / "before.safetensors", tensors), status=1)

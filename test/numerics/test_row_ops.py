@@ -150,3 +150,46 @@ def test_append_to_any_layout(device):
     """With `far`, pages lie more than 32 bits apart."""
     layouts = [{"layout": layout} for layout in ("bhsd", "k=far,v=far", "offset", "backwards")]
     check_each(device, layouts, op="append", dtype="fp16", operand="k_new:f32", kv_heads=2, head_dim=40, seq_q=12)
+
+
+# ---- Append in the same call as attention ----
+
+STEP = {"append": True, "heads": 4, "kv_heads": 2, "head_dim": 64, "batch": 3, "seq_k": 90, "no_hints": False}
+
+
+def test_decode_steps_match_a_prefill(device, tmp_path):
+    """Prefills 17 tokens into pages of NaN, then decodes one."""
+    whole = normal_qkv(18, 18, batch=2, heads=4, kv_heads=2, head_dim=64)
+    angles = np.arange(18)[:, None] * normal(32)
+    steps = {"rotary_cos": np.cos(angles), "rotary_sin": np.sin(angles), "k_norm_weight": 1 + normal(64) / 4}
+    options = {"rotary": "halves", "causal": True}
+    wanted = check_tensors(device, tmp_path, whole | steps, **options)["out"]
+    found = {name: np.full((5, 16, 2, 64), np.nan) for name in "kv"}
+    for tokens in (slice(0, 17), slice(17, 18)):
+        tensors = {"q": whole["q"][:, tokens], "k_new": whole["k"][:, tokens], "v_new": whole["v"][:, tokens]}
+        tensors |= {"block_table": ([[3, 0], [4, 1]], "i32"), "cache_seqlens": ([tokens.stop] * 2, "i32")}
+        found = check_tensors(device, tmp_path, tensors | steps | {name: found[name] for name in "kv"}, **options)
+        assert np.allclose(found["out"], wanted[:, tokens], atol=2e-2)
+    assert np.isnan(found["k"][2]).all() and np.isnan(found["v"][:2, 2:]).all()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"operand": ["cache_batch_idx:i64", "seqlens_q"], "seq_q": 3, "dtype": "fp16"},
+        {"operand": ["kv_indptr", "kv_last_page_lens", "cu_seqlens_q", "k_positions"], "page_size": 16, "seq_q": 40},
+    ],
+    ids=["contiguous", "packed-page-list"],
+)
+def test_attention_appends_to_each_kind_of_cache(device, options):
+    check(device, **STEP | options, rotary="interleaved", causal=True)
+
+
+def test_attention_quantises_what_it_appends(device):
+    operands = [f"k:{fp8_of(device)}", "v:fp8", "k_descale:f32:2", "v_page_descale"]
+    check(device, **STEP, operand=operands, page_size=1, seq_q=2, qk_rmsnorm=True, rotary="halves", out_gate=True)
+
+
+def test_an_append_reaches_only_its_own_sequences(device):
+    """The cache's sequences lie more than 32 bits apart."""
+    check(device, **STEP | {"batch": 2, "seq_k": 8}, operand="cache_batch_idx", seq_q=3, layout="k=far,v=far")

@@ -50,3 +50,14 @@ def test_a_launch_replaces_the_prefix():
         out = ours.attention(q, k, v, **weights, norm_prefix=prefix)
         is_even = (out - v.float().mean(1)).abs().amax(-1).flatten() < 0.01
         assert is_even.tolist() == [index < prefix for index in range(12)]
+
+
+def test_attention_appends_nothing_through_a_page_outside_the_pool():
+    """It also takes more new tokens than queries."""
+    pool, new = torch.zeros(2, 4, 16, 1, 64, dtype=torch.bfloat16, device=DEVICE), normal(2, 3, 2, 1, 64)
+    table, lengths = torch.tensor([[2], [-1], [1]], device=DEVICE), torch.tensor([2, 2, 7], device=DEVICE)
+    cache = {"k_new": new[0], "v_new": new[1], "block_table": table, "cache_seqlens": lengths}
+    ours.attention(normal(3, 1, 1, 64), pool[0, 1:3], pool[1, 1:3], **cache)
+    wanted = torch.zeros_like(pool)
+    wanted[:, 2, 5:7] = new[:, 2]
+    assert torch.equal(pool, wanted)

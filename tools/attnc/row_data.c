@@ -14,6 +14,8 @@ enum { STACKED_PARTS = 3 };
 int64_t row_extent(const Sizes *sizes, const Problem *problem, const char *extent) {
   if (!strcmp(extent, "positions")) /* packed sequences are up to twice as long as their mean */
     return sizes->seq_k * (problem_extent(problem, "total_k") < 0 ? 1 : 2) + 1 + problem->page_size;
+  if (!strcmp(extent, "seq_new"))
+    return sizes->seq_q;
   if (!strcmp(extent, "parts"))
     return problem->parts ? problem->parts : STACKED_PARTS;
   Sizes stored = *sizes;
@@ -99,8 +101,10 @@ attnc_status check_row_indices(const Workload *workload, attnc_error *error) {
   for (const char *const *name = (const char *[]){"q_positions", "k_positions", NULL}; *name; name++)
     if (named(workload, *name))
       TRY(check_range(named(workload, *name), table_rows(workload), "rows in the rotary tables", error));
+  bool from_files = !workload->options;
   if (!named(workload, "slots"))
-    return ATTNC_OK;
+    return from_files && named(workload, "k_new") ? check_new_tokens(&workload->problem, &workload->tensors, error)
+                                                  : ATTNC_OK;
   TRY(check_range(named(workload, "slots"), slot_count(workload), "slots in the cache", error));
   return check_distinct(named(workload, "slots"), slot_count(workload), error);
 }

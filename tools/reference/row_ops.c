@@ -1,10 +1,12 @@
 /* Merge, quantise and append in fp64. They are cheap, so every row is checked. */
 #include "lib/dtype.h"
 #include "lib/error.h"
+#include "tools/reference/operands.h"
 #include "tools/reference/steps.h"
 
 #include <float.h>
 #include <math.h>
+#include <stdlib.h>
 
 /* For results that only f32 arithmetic parts from the reference. */
 static const double F32_LIMIT = 1e-5;
@@ -156,29 +158,31 @@ typedef struct {
   int64_t sample, place;
 } Destination;
 
-static double descale_at(const Problem *problem, const TensorSet *tensors, char side, int64_t page, int64_t sample,
-                         int64_t head) {
+static double new_descale(const Problem *problem, const TensorSet *tensors, char side, int64_t page, int64_t sample,
+                          int64_t head) {
   const HostTensor *per_page = side_tensor(problem, tensors, side, "_page_descale");
   const HostTensor *descale = per_page ? per_page : side_tensor(problem, tensors, side, "_descale");
+  if (!descale)
+    return 1;
   return element_of(descale, descale->rank == 1 ? 0 : (per_page ? page : sample) * descale->shape[1] + head);
 }
 
 /* The rows that no token goes to must keep their values. They also count as no row for the error of the others. */
 static attnc_status expect_cache(const Problem *problem, const TensorSet *tensors, char side,
-                                 Destination (*destination)(const Problem *, const TensorSet *, int64_t token),
-                                 Expectation *expectation, attnc_error *error) {
+                                 const Destination *destinations, Expectation *expectation, attnc_error *error) {
   const HostTensor *cache = side_tensor(problem, tensors, side, ""),
                    *new_rows = side_tensor(problem, tensors, side, "_new");
   Expected *expected = expect_whole(expectation, cache, MEASURE_ROWS, output_limit(problem, cache));
   if (!expected)
     return out_of_memory(error);
+  expected->name = side == 'k' ? "k" : "v"; /* which outlasts a copy of the set */
   HostTensor before = tensor_before(cache);
   tensor_load(&before, 0, tensor_elements(cache), expected->values);
   for (int64_t row = 0; row < expected->row_count; row++)
     expected->rows[row].exact = expected->rows[row].untouched = true;
   int64_t heads = cache->shape[2], width = expected->width;
   for (int64_t row = 0; row < tensor_elements(new_rows) / width; row++) {
-    Destination to = destination(problem, tensors, row / heads);
+    Destination to = destinations[row / heads];
     if (to.slot < 0 || to.slot >= cache->shape[0] * cache->shape[1])
       continue;
     int64_t at = to.slot * heads + row % heads;
@@ -187,21 +191,67 @@ static attnc_status expect_cache(const Problem *problem, const TensorSet *tensor
     embed_row(problem, tensors, side, new_rows, row, to.place, values);
     if (FP8_TYPES & DTYPE_BIT(cache->dtype))
       quantise_values(cache->dtype,
-                      descale_at(problem, tensors, side, to.slot / cache->shape[1], to.sample, row % heads), values,
+                      new_descale(problem, tensors, side, to.slot / cache->shape[1], to.sample, row % heads), values,
                       width);
     round_values(cache->dtype, values, width);
   }
   return ATTNC_OK;
 }
 
-static Destination given_slot(const Problem *problem, const TensorSet *tensors, int64_t token) {
-  (void)problem;
-  return (Destination){(int64_t)fmax(fmin(element_of(tensors_find(tensors, "slots"), token), 0x1p62), -1)};
+static int64_t new_token_count(const TensorSet *tensors) {
+  const HostTensor *rows = tensors_find(tensors, "k_new");
+  return rows->rank == 3 ? rows->shape[0] : rows->shape[0] * rows->shape[1];
+}
+
+static attnc_status end_of_sequence(const Operands *operands, int64_t index, Destination *destinations,
+                                    attnc_error *error) {
+  const HostTensor *rows = tensors_find(operands->tensors, "k_new");
+  Sequence sequence = sequence_at(operands, index);
+  int64_t first = rows->rank == 3 ? sequence.q_start : index * rows->shape[1];
+  int64_t count =
+      rows->rank == 3 || (operands->q_lens && sequence.q_len < rows->shape[1]) ? sequence.q_len : rows->shape[1];
+  for (int64_t i = 0, place = sequence.kv_len - count; destinations && i < count; i++, place++)
+    destinations[first + i] = (Destination){place < 0 ? -1 : cached_token(operands, index, place), index, place};
+  if (!destinations && count > sequence.kv_len)
+    return fail(error, ATTNC_INVALID,
+                "sequence %lld has %lld new tokens, but its length in the cache, which must include them, is %lld",
+                (long long)index, (long long)count, (long long)sequence.kv_len);
+  return ATTNC_OK;
+}
+
+/* Without `destinations`, it refuses tokens that have none. */
+static attnc_status ends_of_sequences(const Problem *problem, const TensorSet *tensors, Destination *destinations,
+                                      attnc_error *error) {
+  Operands operands;
+  attnc_status status = operands_bind(problem, tensors, &operands, error);
+  for (int64_t index = 0; status == ATTNC_OK && index < operands.sequence_count; index++)
+    status = end_of_sequence(&operands, index, destinations, error);
+  operands_free(&operands);
+  return status;
+}
+
+attnc_status check_new_tokens(const Problem *problem, const TensorSet *tensors, attnc_error *error) {
+  TRY(attention_check(problem, tensors, error));
+  return ends_of_sequences(problem, tensors, NULL, error);
+}
+
+static attnc_status expect_caches(const Problem *problem, const TensorSet *tensors, Destination *destinations,
+                                  Expectation *expectation, attnc_error *error) {
+  const HostTensor *slots = problem->op == ATTNC_OP_APPEND ? tensors_find(tensors, "slots") : NULL;
+  for (int64_t token = 0; token < new_token_count(tensors); token++)
+    destinations[token].slot = slots ? (int64_t)element_of(slots, token) : -1;
+  if (!slots)
+    TRY(ends_of_sequences(problem, tensors, destinations, error));
+  TRY(expect_cache(problem, tensors, 'k', destinations, expectation, error));
+  return expect_cache(problem, tensors, 'v', destinations, expectation, error);
 }
 
 attnc_status append_reference(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
                               attnc_error *error) {
   (void)rows;
-  TRY(expect_cache(problem, tensors, 'k', given_slot, expectation, error));
-  return expect_cache(problem, tensors, 'v', given_slot, expectation, error);
+  Destination *destinations = calloc(new_token_count(tensors) + 1, sizeof *destinations);
+  attnc_status status =
+      destinations ? expect_caches(problem, tensors, destinations, expectation, error) : out_of_memory(error);
+  free(destinations);
+  return status;
 }

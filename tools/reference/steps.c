@@ -110,23 +110,42 @@ static attnc_status embed_factors(const Problem *problem, const TensorSet *tenso
   attnc_status status = operands_bind(problem, tensors, &operands, error);
   for (const char *const *name = (const char *[]){"q", "k", "v", NULL}; *name && status == ATTNC_OK; name++) {
     HostTensor *factor = (HostTensor *)tensors_find(embedded, *name);
-    if (factor->dtype == ATTNC_F32 || (has_norm_or_rotary(problem) && (**name == 'q' || (**name == 'k' && !problem->has_cache))))
+    if (factor->dtype == ATTNC_F32 ||
+        (has_norm_or_rotary(problem) && (**name == 'q' || (**name == 'k' && !problem->has_cache))))
       status = embed_factor(&operands, factor, error);
   }
   operands_free(&operands);
   return status;
 }
 
+/* Attention is judged against what the launch stored. Before a launch, the expected caches stand in for that. */
+static attnc_status append_first(const Problem *problem, TensorSet *tensors, Expectation *expectation,
+                                 attnc_error *error) {
+  TRY(append_reference(problem, tensors, ROWS_ALL, expectation, error));
+  for (const Expected *expected = expectation->outputs; expected < expectation->outputs + expectation->count;
+       expected++) {
+    HostTensor *cache = (HostTensor *)tensors_find(tensors, expected->name);
+    if (!cache->before || memcmp(cache->data, cache->before, tensor_bytes(cache)) != 0)
+      continue;
+    TRY(tensor_allocate(cache, error));
+    tensor_store(cache, 0, tensor_elements(cache), expected->values);
+  }
+  return ATTNC_OK;
+}
+
 attnc_status fused_attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
                                        Expectation *expectation, attnc_error *error) {
   TensorSet embedded = *tensors;
   attnc_status status = embed_factors(problem, tensors, &embedded, error);
+  if (status == ATTNC_OK && built_in_tensor(problem, "k_new"))
+    status = append_first(problem, &embedded, expectation, error);
+  int caches = expectation->count;
   if (status == ATTNC_OK)
     status = attention_reference(problem, &embedded, rows, expectation, error);
   for (int i = 0; i < embedded.count; i++)
     if (embedded.items[i].data != tensors->items[i].data)
       free(embedded.items[i].data);
-  for (Expected *expected = expectation->outputs;
+  for (Expected *expected = expectation->outputs + caches;
        status == ATTNC_OK && expected < expectation->outputs + expectation->count; expected++) {
     expected->limit *= has_norm_or_rotary(problem) ? 2 : 1;
     if (!strcmp(expected->name, "out") && built_in_tensor(problem, "out_gate"))

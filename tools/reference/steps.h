@@ -29,6 +29,9 @@ attnc_status quantise_check(const Problem *problem, const TensorSet *tensors, at
 attnc_status append_reference(const Problem *problem, const TensorSet *tensors, int64_t rows, Expectation *expectation,
                               attnc_error *error);
 
+/* Refuses lengths in a cache that leave no room for the tokens that attention appends. */
+attnc_status check_new_tokens(const Problem *problem, const TensorSet *tensors, attnc_error *error);
+
 /* These ops only move memory. */
 double no_flops(const Problem *problem, const TensorSet *tensors);
 

@@ -18,18 +18,6 @@
 
 // -----
 
-%in:1 = "test.values"() : () -> (tensor<?x?x64xbf16>)
-// expected-error @+1 {{needs offsets if and only if}}
-%out:1 = attn.place %in#0 : (tensor<?x?x64xbf16>) -> (tensor<?x?x64xbf16>)
-
-// -----
-
-%in:2 = "test.values"() : () -> (tensor<?x?x?x64xbf16>, tensor<64xf32>)
-// expected-error @+1 {{lists of i32 or i64}}
-%out:1 = attn.place %in#0, %in#1 : (tensor<?x?x?x64xbf16>, tensor<64xf32>) -> (tensor<?x?x?x64xbf16>)
-
-// -----
-
 %in:4 = "test.values"() : () -> (tensor<?x?x?x64xbf16>, tensor<32xf32>, f32, f32)
 // expected-error @+1 {{a weight for each column}}
 %out:1 = attn.rms_norm %in#0, %in#1, %in#2, %in#3
@@ -84,22 +72,6 @@
 
 // -----
 
-%in:5 = "test.values"()
-    : () -> (tensor<?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xf8E4M3FN>, tensor<?x?x?x64xf8E4M3FN>, tensor<?xi32>)
-// expected-error @+1 {{rows of their columns and type}}
-%out:2 = attn.append %in#0, %in#1, %in#2, %in#3, %in#4 {by = "slots"}
-    : (tensor<?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xf8E4M3FN>, tensor<?x?x?x64xf8E4M3FN>, tensor<?xi32>) -> (tensor<?x?x?x64xf8E4M3FN>, tensor<?x?x?x64xf8E4M3FN>)
-
-// -----
-
-%in:5 = "test.values"()
-    : () -> (tensor<?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>)
-// expected-error @+1 {{must go by slots}}
-%out:2 = attn.append %in#0, %in#1, %in#2, %in#3, %in#4 {by = "table"}
-    : (tensor<?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>) -> (tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>)
-
-// -----
-
 %in:1 = "test.values"() : () -> (tensor<?x?x?x64xbf16>)
 // expected-error @+1 {{an FP8 type to aim at}}
 %out:1 = attn.find_descale %in#0 {group = 1 : i32, fp8 = f16} : (tensor<?x?x?x64xbf16>) -> (tensor<1xf32>)
@@ -117,3 +89,48 @@
 // expected-error @+1 {{along a further axis}}
 %out:2 = attn.merge %in#0, %in#1 {rounding = "truncate"}
     : (tensor<?x?x?x64xbf16>, tensor<?x?x?xf32>) -> (tensor<?x?x?x64xbf16>, tensor<?x?x?xf32>)
+
+// -----
+
+%in:2 = "test.values"()
+    : () -> (tensor<?x?x?x64xbf16>, tensor<?xi32>)
+// expected-error @+1 {{packed rows and a list of offsets}}
+%out:1 = attn.place %in#0, %in#1
+    : (tensor<?x?x?x64xbf16>, tensor<?xi32>)
+    -> (tensor<?x?x?x64xbf16>)
+
+// -----
+
+%in:5 = "test.values"()
+    : () -> (tensor<?x?x64xbf16>, tensor<?x?x?x64xf8E4M3FN>, tensor<?x?x64xbf16>, tensor<?x?x?x64xf8E4M3FN>, tensor<?xi32>)
+// expected-error @+1 {{rows of their columns and type}}
+%out:2 = attn.append %in#0, %in#1, %in#2, %in#3, %in#4 {roles = ["slots"]}
+    : (tensor<?x?x64xbf16>, tensor<?x?x?x64xf8E4M3FN>, tensor<?x?x64xbf16>, tensor<?x?x?x64xf8E4M3FN>, tensor<?xi32>)
+    -> (tensor<?x?x?x64xf8E4M3FN>, tensor<?x?x?x64xf8E4M3FN>)
+
+// -----
+
+%in:5 = "test.values"()
+    : () -> (tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>)
+// expected-error @+1 {{a role for each extra operand}}
+%out:2 = attn.append %in#0, %in#1, %in#2, %in#3, %in#4 {roles = []}
+    : (tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>)
+    -> (tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>)
+
+// -----
+
+%in:5 = "test.values"()
+    : () -> (tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>)
+// expected-error @+1 {{a table of [batch, pages]}}
+%out:2 = attn.append %in#0, %in#1, %in#2, %in#3, %in#4 {roles = ["block_table"]}
+    : (tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>)
+    -> (tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>)
+
+// -----
+
+%in:5 = "test.values"()
+    : () -> (tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>)
+// expected-error @+1 {{needs slots, or offsets}}
+%out:2 = attn.append %in#0, %in#1, %in#2, %in#3, %in#4 {roles = ["kv_lens"]}
+    : (tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?xi32>)
+    -> (tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>)
