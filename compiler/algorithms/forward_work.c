@@ -3,7 +3,7 @@
 #include "compiler/algorithms/forward.h"
 
 /* Values wider than WIDEST_VALUES are shared between two workgroups, which both compute the scores. */
-enum { WIDEST_VALUES = 256, LEAST_BLOCKS_IN_SPLIT = 4 };
+enum { WIDEST_VALUES = 256, LEAST_BLOCKS_IN_SPLIT = 4, FEW_SPLITS = 8, MOST_ROUNDS = 3 };
 
 /* Heads that share a tile also share its list of blocks, and would share its dropout pattern. */
 static int heads_in_tile(const Forward *f) {
@@ -16,15 +16,19 @@ static int heads_in_tile(const Forward *f) {
   return heads;
 }
 
-/* The keys are split until there are `split` workgroups for each compute unit. That count falls as `items` grows, so
- * the workspace is sized by a bound on the product, which never falls. */
+/* The keys are split until there are `split` workgroups for each compute unit. If that leaves over a tenth of the
+ * places empty, some more rounds of smaller shares even it out. The count falls as `items` grows, so the workspace is
+ * sized by a bound on their product, which never falls. */
 static void plan_splits(Forward *f, const char *items) {
   Builder *b = f->b;
   Val out = result(f->op, 0);
   const char *wanted = ir_format(b, "device.units * %d", f->schedule.split), *q = tensor_name(b, operand(f->op, Q));
   const char *most =
       ir_format(b, "max(%s / %d, 1)", side_size(b, f->op, KEYS, -3), LEAST_BLOCKS_IN_SPLIT * f->schedule.keys);
-  f->splits = ir_format(b, "min(max(%s / max(%s, 1), 1), %s)", wanted, items, most);
+  items = ir_format(b, "max(%s, 1)", items);
+  const char *is_uneven = ir_format(b, "%s %% %s * 10 > %s", wanted, items, wanted);
+  const char *few = ir_format(b, "min(%s * %d / %s, %d)", wanted, MOST_ROUNDS, items, FEW_SPLITS);
+  f->splits = ir_format(b, "min(max(max(%s / %s, %s ? %s : 0), 1), %s)", wanted, items, is_uneven, few, most);
 
   int rank = rank_of(out);
   const char **outs = NEW(b, const char *, rank + 1), **lses = NEW(b, const char *, rank), *rows = "1";
@@ -34,7 +38,7 @@ static void plan_splits(Forward *f, const char *items) {
     rows = ir_format(b, "%s * %s", rows, outs[1 + axis]);
   }
   outs[rank] = ir_format(b, "%d", columns_of(out));
-  rows = ir_format(b, "min(max(%s, %s * %d), %s * %s)", rows, wanted, f->schedule.rows, rows, most);
+  rows = ir_format(b, "min(max(%s, %s * %d), %s * %s)", rows, wanted, MOST_ROUNDS * f->schedule.rows, rows, most);
   f->split_outs = t_temporary_within(b, f->module, b->f32, outs, rank + 1, ir_format(b, "%s * %s", rows, outs[rank]));
   f->split_lses = t_temporary_within(b, f->module, b->f32, lses, rank, rows);
 }

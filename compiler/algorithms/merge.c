@@ -5,8 +5,8 @@
 #include <math.h>
 
 enum {
-  SHARE = 8,  /* a merge after a split decode has few rows, which must still reach many compute units */
-  AT_ONCE = 8 /* stacked parts whose loads overlap */
+  SHARE = 8,   /* of each part */
+  AT_ONCE = 16 /* stacked parts whose loads overlap */
 };
 
 /* `sum` and `out` are scaled by e^-top. */
@@ -40,12 +40,11 @@ static Val lse_or_nothing(Builder *b, Val lse, Val exists) {
   return ir_select(b, counts, lse, ir_f32(b, -INFINITY));
 }
 
-static Merged load_part(const RowSet *rows, Val outs, Val lses, Val part, Val exists) {
+static Merged load_part(const RowSet *rows, Val outs, Val lses, Val part) {
   Builder *b = rows->b;
   Val indices[4];
   int rank = lse_indices(rows, lses, part, indices);
   Val lse = t_gather(b, lses, indices, rank, 1);
-  lse = MAP(b, lse_or_nothing(b, x[0], exists), lse);
   return (Merged){rows_load(rows, outs, part), lse};
 }
 
@@ -88,10 +87,14 @@ Merged merge_stacked(const RowSet *rows, Val outs, Val lses, Val count) {
   Val rounds = ir_div(b, ir_plus(b, count, AT_ONCE - 1), ir_i32(b, AT_ONCE));
   IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), rounds, CHANGING(&total.top, &total.sum, &total.out))) {
     Merged parts[AT_ONCE];
+    Val exists[AT_ONCE];
     for (int i = 0; i < AT_ONCE; i++) {
-      Val part = ir_plus(b, ir_times(b, loop.index, AT_ONCE), i), exists = ir_compare(b, part, CMP_LT, count);
-      parts[i] = load_part(rows, outs, lses, ir_select(b, exists, part, ir_i32(b, -1)), exists);
+      Val part = ir_plus(b, ir_times(b, loop.index, AT_ONCE), i);
+      exists[i] = ir_compare(b, part, CMP_LT, count);
+      parts[i] = load_part(rows, outs, lses, ir_select(b, exists[i], part, ir_i32(b, -1)));
     }
+    for (int i = 0; i < AT_ONCE; i++) /* only now, since the first use of a load waits for it */
+      parts[i].lse = MAP(b, lse_or_nothing(b, x[0], exists[i]), parts[i].lse);
     add_parts(b, parts, AT_ONCE, &total);
   }
   return finish_total(b, total);
@@ -103,8 +106,10 @@ static Merged merge_listed(const RowSet *rows, Op merge) {
   Merged *parts = NEW(b, Merged, count);
   for (int i = 0; i < count; i++) {
     Val out = tensor_of(b, operand(merge, 2 * i)), lse = tensor_of(b, operand(merge, 2 * i + 1));
-    parts[i] = load_part(rows, out, lse, NO_TILE, ir_bool(b, true));
+    parts[i] = load_part(rows, out, lse, NO_TILE);
   }
+  for (int i = 0; i < count; i++)
+    parts[i].lse = MAP(b, lse_or_nothing(b, x[0], ir_bool(b, true)), parts[i].lse);
   Total total = start_total(rows);
   add_parts(b, parts, count, &total);
   return finish_total(b, total);

@@ -45,14 +45,18 @@ static Val find_sequences(Builder *b, Val offsets, Val tokens) {
 }
 
 RowSet begin_rows(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share) {
+  return begin_rows_on(b, module, op, name, like, columns, share, ROW_WAVES);
+}
+
+RowSet begin_rows_on(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share, int waves) {
   const char *source = tensor_name(b, like);
   const char *length = ir_format(b, "%s.size%d", source, rank_of(like) - 3);
   const char *heads = ir_format(b, "%s.size%d", source, rank_of(like) - 2);
-  int count = rows_for(b, module, ROW_WAVES, share, padded_columns(columns));
+  int count = rows_for(b, module, waves, share, padded_columns(columns));
   const char *tiles = ir_format(b, "ceil_div(%s * %s, %d)", length, heads, count);
   const char *grid[] = {is_packed_rows(like) ? tiles : ir_format(b, "%s * %s.size0", tiles, source), "1", "1"};
   Map *scalars = NEW(b, Map, 1);
-  begin_plain_kernel(b, op, name, grid, ROW_WAVES, scalars);
+  begin_plain_kernel(b, op, name, grid, waves, scalars);
 
   /* The parameter counts rows, so that a launch is refused if they do not fit 32 bits. */
   Val tile_count = ir_div(b, t_param(b, b->i32, ir_format(b, "%s * %d", tiles, count)), ir_i32(b, count));

@@ -63,6 +63,8 @@ void begin_plain_kernel(Builder *b, Op op, const char *name, const char *const g
 /* Starts a kernel for `op` that deals out the rows of the graph value `like`. */
 RowSet begin_rows(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share);
 
+RowSet begin_rows_on(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share, int waves);
+
 void build_materialise(Builder *b, Op module, Op op);
 
 /* ---- append.c ---- */

@@ -11,7 +11,8 @@
 #define SECOND_HALF "exp,sum,round,pv,mask@1,max@1,shift@1,rescale@1"
 #define ONE_SLOT "order=v.land,v@1,qk@1,sync,k.land@2,k@3," SECOND_HALF ",sync"
 #define TWO_SLOTS "order=qk@1,k.land@2,v.land,sync,k@3,v@1," SECOND_HALF
-#define DECODE "rows=16 waves=1 mma=16 keys=32 pack=1 direct=0 " ONE_SLOT
+/* In decode the waves are there for the copies, so most of their rows are idle. */
+#define DECODE "rows=64 waves=4 mma=16 pack=1 split=2 direct=0 " ONE_SLOT
 #define STAGGERED "stagger=1 order=qk@1,k.land@3,v.land@1,sync,k@4,v@2," SECOND_HALF ",sync"
 
 #define DELTA_RULE "attn.gated_delta"
@@ -42,9 +43,9 @@ const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
     {FORWARD, 0, 0, "fp8", "keys=64"},
     {FORWARD, 0, 0, "short fp8", "waves=2 mma=32"},
-    {FORWARD, 0, 0, "decode", DECODE " split=8"},
-    {FORWARD, 0, 0, "decode fp8", "rows=32 mma=32 keys=64"},
-    {FORWARD, 0, 0, "decode large-group", "rows=64 waves=2 mma=32"},
+    {FORWARD, 0, 0, "decode", DECODE},
+    {FORWARD, 0, 0, "decode fp8-cache", "rows=16 waves=1 keys=32 split=4"},
+    {FORWARD, 0, 0, "decode fp8", "waves=2 mma=32"},
     {DELTA_RULE, 0, 0, NULL, DELTA_RULE_BASE DELTA_STAGED},
     {DELTA_RULE, 129, 0, NULL, "shared_q=0 resident=1"},
     {DELTA_RULE, 0, 0, "short", DELTA_DECODE},
@@ -66,9 +67,9 @@ const ScheduleRow cdna4_schedules[] = {
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
     {FORWARD, 0, 0, "fp8", "keys=64"},
     {FORWARD, 0, 0, "short fp8", "waves=2 mma=32"},
-    {FORWARD, 0, 0, "decode", DECODE " split=8"},
-    {FORWARD, 0, 0, "decode fp8", "rows=32 mma=32 keys=64"},
-    {FORWARD, 0, 0, "decode large-group", "rows=64 waves=2 mma=32"},
+    {FORWARD, 0, 0, "decode", DECODE},
+    {FORWARD, 0, 0, "decode fp8-cache", "rows=16 waves=1 keys=32 split=4"},
+    {FORWARD, 0, 0, "decode fp8", "waves=2 mma=32"},
     {DELTA_RULE, 0, 0, NULL, DELTA_RULE_BASE DELTA_STAGED},
     {DELTA_RULE, 0, 0, "aligned", DELTA_DIRECT},
     {DELTA_RULE, 129, 0, NULL, "resident=1"},

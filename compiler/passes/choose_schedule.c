@@ -18,12 +18,12 @@ static const char *traits_of(Builder *b, Op module, Op op) {
                 has(definition(operand(op, 1)), "aligned") ? "aligned" : "unaligned");
   if (!region_count(op))
     return traits;
-  return ir_format(b, "%s%s %s %s %s ", traits,
+  return ir_format(b, "%s%s %s %s ", traits,
                    has_region(op, MASK_REGION) || has_region(op, SPAN_REGION) ? "masked" : "full",
                    bits_of(element_of(operand(op, 0))) == 8   ? "fp8"
                    : bits_of(element_of(operand(op, 1))) == 8 ? "fp8-cache"
                                                               : "",
-                   has_pages(op) ? "paged" : "", int_attribute(op, "group") > 16 ? "large-group" : "");
+                   has_pages(op) ? "paged" : "");
 }
 
 /* From the rows for `name`. */

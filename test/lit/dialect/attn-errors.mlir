@@ -93,3 +93,15 @@
   attn.yield %j : i32
 } attributes {group = 1 : i32, rounding = "nearest-even"}
     : tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16> -> tensor<?x?x?x64xbf16>, tensor<?x?x?xf32>
+
+// -----
+
+%k, %d = "test.values"() : () -> (tensor<?x?x?x64xbf16>, tensor<1xf32>)
+// expected-error @+1 {{must go from FP8 to f32}}
+%real = attn.descale %k by %d : tensor<?x?x?x64xbf16>, tensor<1xf32> -> tensor<?x?x?x64xf32>
+
+// -----
+
+%k, %d = "test.values"() : () -> (tensor<?x?x?x64xf8E4M3FN>, tensor<1xf32>)
+// expected-error @+1 {{needs an f32 descale of two axes}}
+%real = attn.descale %k by %d {per_page} : tensor<?x?x?x64xf8E4M3FN>, tensor<1xf32> -> tensor<?x?x?x64xf32>

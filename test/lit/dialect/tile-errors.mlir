@@ -202,3 +202,11 @@ tile.store %v[%i], %a : memref<?x64xbf16>, tensor<32x32xbf16>
 %a = "test.value"() : () -> tensor<4x1xf32>
 // expected-error @+1 {{needs a tile of i1}}
 %r = tile.any %a : tensor<4x1xf32>
+
+// -----
+
+// expected-error @+1 {{maps one index to two}}
+%t = tile.tensor "k.data" {sizes = ["1", "1", "1"], strides = ["1", "1", "1"]} : memref<?x?x64xbf16> pages {
+^bb0(%row: i32):
+  tile.yield %row : i32
+}
