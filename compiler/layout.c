@@ -112,11 +112,11 @@ Layout layout_deal(Digits order, int run, int lanes, int waves) {
   return layout;
 }
 
-Layout layout_by_rows(int rows, int columns, int lanes, int waves, int most_row_lanes) {
+Layout layout_by_rows(int rows, int columns, int most_run, int lanes, int waves, int most_row_lanes) {
   Digits across = {0}, down = {0};
   digits_add(&across, columns, COLUMN, 1);
   digits_add(&down, rows, ROW, 1);
-  int run = common_factor(columns, 8), row_lanes = common_factor(columns / run, most_row_lanes);
+  int run = common_factor(columns, most_run), row_lanes = common_factor(columns / run, most_row_lanes);
   Layout layout = {digits_take(&across, run)};
   layout.lane = digits_take(&across, row_lanes);
   digits_append(&layout.lane, digits_take(&down, lanes / row_lanes));

@@ -45,8 +45,8 @@ typedef struct {
 /* Deals `order` out to `run` registers, then the lanes, the waves and further registers. */
 Layout layout_deal(Digits order, int run, int lanes, int waves);
 
-/* Runs of up to 8 columns, with each row inside one wave. `most_row_lanes` is a power of two. */
-Layout layout_by_rows(int rows, int columns, int lanes, int waves, int most_row_lanes);
+/* Runs of up to `most_run` columns, with each row inside one wave. `most_row_lanes` is a power of two. */
+Layout layout_by_rows(int rows, int columns, int most_run, int lanes, int waves, int most_row_lanes);
 
 Layout layout_transpose(Layout layout);
 

@@ -3,6 +3,8 @@
 
 #include "mlir-c/Dialect/LLVM.h"
 
+#include <stdlib.h>
+
 enum { CHUNK_BYTES = 16, MOST_AXES = 5 };
 enum { SYSTEM_BYTES = 1024 }; /* of shared memory, which CUDA takes for each workgroup */
 
@@ -10,7 +12,10 @@ enum { SYSTEM_BYTES = 1024 }; /* of shared memory, which CUDA takes for each wor
 
 Val overruns_view(Lowering *l, const View *view, Val end_row) {
   Builder *b = l->b;
-  Val size = kernel_param(l, b->i32, list_text(view->tensor, "sizes", view->row_axis));
+  const char *formula = list_text(view->tensor, "sizes", view->row_axis);
+  char *rest;
+  long fixed = strtol(formula, &rest, 10);
+  Val size = *rest ? kernel_param(l, b->i32, formula) : ir_i32(b, fixed);
   Val end = ir_add(b, view->origin[view->row_axis], view->rows);
   if (same(end, size))
     return ir_bool(b, false);
@@ -206,6 +211,10 @@ void hopper_lower_read(Lowering *l, Op op) {
 }
 
 void hopper_lower_stash(Lowering *l, Op op) {
+  Hopper *hopper = hopper_of(l);
+  for (MlirOpOperand use = mlirValueGetFirstUse(result(op, 0)); use.ptr; use = mlirOpOperandGetNextUse(use))
+    if (op_is(mlirOpOperandGetOwner(use), "tile.mma") && !hopper->unfenced.ptr)
+      hopper->unfenced = mlirOperationGetBlock(op);
   bool transposed = is_transposed_fragment(l, operand(op, 0));
   if (!has(op, "offset") || (!transposed && !is_fragment(l, operand(op, 0)))) {
     lower_stash(l, op);

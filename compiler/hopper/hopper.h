@@ -42,6 +42,7 @@ typedef struct {
   Val work[3];
   bool copies_by_thread;      /* some ring needs the producer's whole warpgroup */
   int staging, staging_bytes; /* where TMA stores start from, and each warp's share; zero bytes for no such stores */
+  MlirBlock unfenced;         /* the outermost that has stashed a factor since its last sync */
   bool has_turn;
   int product_count;
   Product products[8]; /* oldest first */

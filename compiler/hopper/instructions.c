@@ -34,12 +34,17 @@ void fence_shared(Builder *b) { nvvm_do(b, "fence.proxy.async.shared_cta"); }
 
 void sync_consumers(Lowering *l) {
   Builder *b = l->b;
-  fence_shared(b);
   NVVM_DO(b, "barrier.cta.sync.aligned.count", ir_i32(b, CONSUMER_BARRIER), ir_i32(b, WARP_SIZE * l->schedule.waves));
 }
 
+/* The fence also waits for the thread's global accesses, so only stashes that wgmma reads get it. A sync in a deeper
+ * block than theirs may not run. */
 static void lower_sync(Lowering *l, Op op) {
-  (void)op;
+  Hopper *hopper = hopper_of(l);
+  if (hopper->unfenced.ptr)
+    fence_shared(l->b);
+  if (hopper->unfenced.ptr == mlirOperationGetBlock(op).ptr)
+    hopper->unfenced = (MlirBlock){0};
   sync_consumers(l);
 }
 

@@ -125,6 +125,13 @@ static Val paged_row_address(Lowering *l, const View *view, Val first_row, Val t
   return VAL(b, "llvm.inttoptr", type_of(own), IN(ll_bitcast(b, ll_vector(b, asked, 2), b->i64)));
 }
 
+static bool may_pass_rows(const View *view, const Layout *layout, Val first_row) {
+  int64_t first, rows;
+  int count = digits_size_along(&layout->reg, ROW) * digits_size_along(&layout->lane, ROW) *
+              digits_size_along(&layout->wave, ROW);
+  return !ir_known(first_row, &first) || !ir_known(view->rows, &rows) || first + count > rows;
+}
+
 /* Loads into `loaded`, or else stores `lanes`. */
 static void access_guarded(Lowering *l, const View *view, Val first_row, Val wanted, const Lanes *lanes,
                            Lanes *loaded) {
@@ -136,7 +143,8 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
     end = guarded_end(view, layout, first, run);
     Point start = digits_point(&layout->reg, first);
     Val row = ir_plus(b, thread_row, start.at[ROW]);
-    Val inside = ir_and(b, wanted, ir_compare(b, row, CMP_LT, view->rows));
+    Val inside =
+        may_pass_rows(view, layout, first_row) ? ir_and(b, wanted, ir_compare(b, row, CMP_LT, view->rows)) : wanted;
     if (view->sieve_words)
       inside = ir_and(b, inside, view_keeps(l, view, ir_sub(b, row, first_row)));
     if (may_pass_columns(view, layout, first))

@@ -102,6 +102,18 @@ static int most_row_lanes(const Assignment *a, Val tile) {
   return lanes;
 }
 
+/* A lane moves 16 bytes at a time. With longer runs, each access to device memory would leave gaps. */
+static int most_run(Ops ops, Val tile) {
+  for (int i = 0; i < ops.count; i++) {
+    Op op = ops.at[i];
+    Val moved = op_is(op, "tile.load") ? result(op, 0) : op_is(op, "tile.store") ? operand(op, 2) : (Val){0};
+    if (moved.ptr && rows_of(moved) == rows_of(tile) && columns_of(moved) == columns_of(tile) &&
+        bits_of(element_of(moved)) == 32 && bits_of(element_of(tile)) == 32)
+      return 4;
+  }
+  return 8;
+}
+
 /* Where no product decides, the largest tile is laid out for wide accesses, with each row inside one wave. */
 static bool anchor_largest(Assignment *a, Ops ops) {
   Val largest = {0};
@@ -114,8 +126,8 @@ static bool anchor_largest(Assignment *a, Ops ops) {
   }
   if (largest.ptr)
     set_layout(a->b, largest,
-               layout_by_rows(rows_of(largest), columns_of(largest), a->target->vendor->wave_size, a->schedule.waves,
-                              most_row_lanes(a, largest)));
+               layout_by_rows(rows_of(largest), columns_of(largest), most_run(ops, largest),
+                              a->target->vendor->wave_size, a->schedule.waves, most_row_lanes(a, largest)));
   return largest.ptr != NULL;
 }
 
