@@ -147,11 +147,8 @@ static Val inverse_norm(Builder *b, Val squares) {
 }
 
 /* A row of zeros gets 0, where the formula's 1000 could overflow the fp16 that it later multiplies. */
-Val delta_norm_factors(const Delta *d, Val tile) {
-  Builder *b = d->b;
-  if (!has(d->op, "l2norm"))
-    return t_fill(b, ir_f32(b, 1), rows_of(tile), 1);
-  Val squares = t_reduce(b, "sum", MAP(b, ir_mul(b, x[0], x[0]), t_widen(b, tile)), 1, NO_TILE), zero = ir_f32(b, 0);
+Val delta_norm_factors(Builder *b, Val terms) {
+  Val squares = t_reduce(b, "sum", terms, 1, NO_TILE), zero = ir_f32(b, 0);
   return MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, zero), zero, inverse_norm(b, x[0])), squares);
 }
 
@@ -211,10 +208,13 @@ static void reserve_segments(Delta *d) {
   d->starts = t_temporary(b, d->module, b->f32, LIST(const char *, entries, rows, columns));
 }
 
-static void check_schedule(const Delta *d) {
-  const Schedule *schedule = &d->schedule;
-  if (schedule->rows & (schedule->rows - 1) || schedule->rows > d->value_size || schedule->rows > d->key_size)
-    ir_fail(d->b, "schedule: rows must be a power of two, and at most the smaller head size");
+/* A workgroup takes at most the smaller head size in rows, and then needs fewer waves. */
+static void fit_schedule(Delta *d) {
+  Schedule *schedule = &d->schedule;
+  if (schedule->rows & (schedule->rows - 1))
+    ir_fail(d->b, "schedule: rows must be a power of two");
+  for (; schedule->rows > d->value_size || schedule->rows > d->key_size; schedule->rows /= 2)
+    schedule->waves = (schedule->waves + 1) / 2;
   if (schedule->keys != 64 && (d->is_scan_alone || schedule->keys != 32))
     ir_fail(d->b, "schedule: keys must be %s", d->is_scan_alone ? "64" : "32 or 64");
 }
@@ -236,7 +236,7 @@ void build_gated_delta(Builder *b, Op module, Op op) {
              .length = ir_format(b, "%s.size%d", name, TOKEN_AXIS),
              .tokens = ir_format(b, "(%s.size0 * %s.size%d)", name, name, TOKEN_AXIS),
              .heads = ir_format(b, "%s.size%d", name, HEAD_AXIS)};
-  check_schedule(&d);
+  fit_schedule(&d);
   if (has(op, "recurrent")) {
     delta_recur(&d);
     return;

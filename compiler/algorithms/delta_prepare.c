@@ -84,26 +84,29 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
   int size = d->schedule.keys;
   Type bf16 = ir_type(b, "bf16");
   Val tokens = MAP(b, ir_add(b, first, x[0]), t_iota(b, size, 1)), floor = ir_f32(b, STRONGEST_DECAY);
+  Val beta = delta_strengths(d, tokens), g = delta_decays(d, tokens);
   Val k = t_load(b, delta_key_view(d, DELTA_K), first, size, d->key_size);
   Val q = t_load(b, delta_key_view(d, DELTA_Q), first, size, d->key_size);
-  Val beta = delta_strengths(d, tokens);
-  Val g = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, floor), floor, x[0]), delta_decays(d, tokens));
-  Val k_norm = delta_norm_factors(d, k), q_norm = delta_norm_factors(d, q);
   k = t_stash(b, k);
   q = t_stash(b, q);
-  g = delta_turn(b, g);
+  g = t_stash(b, t_transpose(b, MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, floor), floor, x[0]), g)));
 
+  Val overlaps = t_mma_transposed(b, k, k, NO_TILE), k_norm = t_fill(b, ir_f32(b, 1), size, 1), q_norm = k_norm;
+  if (has(d->op, "l2norm")) {
+    Val query_overlaps = t_mma_transposed(b, q, q, NO_TILE);
+    k_norm = delta_norm_factors(b, triangle(b, overlaps, CMP_EQ));
+    q_norm = delta_norm_factors(b, triangle(b, query_overlaps, CMP_EQ));
+  }
+  Val scores = t_mma_transposed(b, q, k, NO_TILE);
   Val scale = mapped(&d->scalars, delta_operand(d->op, DELTA_SCALE));
   Val q_factor = MAP(b, ir_mul(b, x[0], scale), q_norm), k_factor = times(b, beta, k_norm);
-  Val so_far = t_reduce(b, "sum", triangle(b, g, CMP_LE), 1, NO_TILE);
-  Val to_come = t_reduce(b, "sum", triangle(b, g, CMP_GT), 1, NO_TILE);
-  Val kept = powers_of_two(b, so_far), fade = powers_of_two(b, to_come);
-  store(d, d->gates, chunk, RECALL_GATE, t_transpose(b, times(b, kept, k_norm)));
-  store(d, d->gates, chunk, OUTPUT_GATE, t_transpose(b, times(b, kept, q_factor)));
-  store(d, d->gates, chunk, STATE_GATE, t_transpose(b, times(b, kept, fade)));
+  /* Naming `overlaps` puts the sums in the lanes that will use them. */
+  g = t_read(b, g);
+  Val so_far = t_reduce(b, "sum", triangle(b, MAP(b, x[0], g, overlaps), CMP_LE), 1, NO_TILE);
+  Val kept = powers_of_two(b, so_far);
+  Val fade = MAP(b, ir_exp2(b, ir_sub(b, x[1], x[0])), so_far, t_reduce(b, "sum", g, 1, NO_TILE));
   Val column_logs = t_stash(b, t_transpose(b, so_far)), column_factors = t_stash(b, t_transpose(b, k_factor));
 
-  Val overlaps = t_mma_transposed(b, k, k, NO_TILE), scores = t_mma_transposed(b, q, k, NO_TILE);
   Val decay = MAP(b, ir_exp2(b, ir_sub(b, x[0], x[1])), so_far, t_read(b, column_logs));
   Val row_factors = MAP(b, ir_negate(b, ir_mul(b, x[0], x[1])), k_factor, k_norm);
   Halves seen = delta_split(b, triangle(b, times(b, scores, decay), CMP_LE), bf16);
@@ -118,6 +121,9 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
   store(d, d->updates[0], chunk, 0, z.high);
   store(d, d->updates[1], chunk, 0, z.low);
   store(d, d->outputs, chunk, 0, y);
+  store(d, d->gates, chunk, RECALL_GATE, t_transpose(b, times(b, kept, k_norm)));
+  store(d, d->gates, chunk, OUTPUT_GATE, t_transpose(b, times(b, kept, q_factor)));
+  store(d, d->gates, chunk, STATE_GATE, t_transpose(b, times(b, kept, fade)));
 }
 
 void delta_prepare(Delta *d) {

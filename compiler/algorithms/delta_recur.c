@@ -5,8 +5,11 @@
 static Val load_row(Builder *b, Val view, Val token) { return t_widen(b, t_load(b, view, token, 1, columns_of(view))); }
 
 static Val load_normalised(const Delta *d, DeltaOperand role, Val token) {
-  Val row = load_row(d->b, delta_key_view(d, role), token);
-  return MAP(d->b, ir_mul(d->b, x[0], x[1]), row, delta_norm_factors(d, row));
+  Builder *b = d->b;
+  Val row = load_row(b, delta_key_view(d, role), token);
+  if (!has(d->op, "l2norm"))
+    return row;
+  return MAP(b, ir_mul(b, x[0], x[1]), row, delta_norm_factors(b, MAP(b, ir_mul(b, x[0], x[0]), row)));
 }
 
 static Val read_state(Builder *b, Val state, Val key) {

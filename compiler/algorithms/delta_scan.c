@@ -162,14 +162,11 @@ static Val entry_of(const Delta *d, Val segment) {
   return ir_add(b, ir_mul(b, unit, segment_count(d)), segment);
 }
 
-static Val rows_if(Builder *b, Val wanted, int rows) { return ir_select(b, wanted, ir_i32(b, rows), ir_i32(b, 0)); }
-
 /* A block of rows of a segment's entry in `offsets` or `starts`. */
-static Val block_view(const Delta *d, Temporary temporary, Val entry, Val block, Val wanted) {
+static Val block_view(const Delta *d, Temporary temporary, Val entry, Val block) {
   Builder *b = d->b;
   Val first_row = ir_times(b, block, d->schedule.rows);
-  return t_view(b, delta_open(d, temporary), LIST(Val, entry, first_row, ir_i32(b, 0)), 1,
-                rows_if(b, wanted, d->schedule.rows));
+  return t_view(b, delta_open(d, temporary), LIST(Val, entry, first_row, ir_i32(b, 0)), 1, ir_i32(b, d->schedule.rows));
 }
 
 /* Gives the workgroup's segment. */
@@ -197,7 +194,8 @@ void delta_summarise(Delta *d) {
   s.has_values = has_values;
   state = sweep_segment(&s, segment, state);
 
-  t_store(b, block_view(d, d->offsets, entry, s.block, has_values), zero, state);
+  IR_IF(b, has_values, NULL, 0)
+    t_store(b, block_view(d, d->offsets, entry, s.block), zero, state);
   IR_IF(b, ir_xor(b, has_values, ir_bool(b, true)), NULL, 0) {
     Halves map = delta_split(b, state, d->maps[0].element);
     for (int half = 0; half < 2; half++) {
@@ -220,23 +218,23 @@ void delta_join(Delta *whole) {
   delta_begin(d, "gated_delta_join", &d->schedule, ir_format(b, "%s > 1 ? %d : 0", d->segments, d->value_size / rows),
               d->sequences);
   d->sequence = t_work(b, 2);
-  Val zero = ir_i32(b, 0), yes = ir_bool(b, true), block = t_work(b, 1), state = delta_initial_state(d, block, yes);
+  Val zero = ir_i32(b, 0), block = t_work(b, 1), state = delta_initial_state(d, block, ir_bool(b, true));
   Val first = entry_of(d, zero), last = ir_add(b, first, ir_plus(b, segment_count(d), -1));
   SWEEP(b, first, last, &state) {
     const char *loading = is_shared || size > 128 ? "update" : "gates";
     t_step(b, loading);
-    Val offset = t_load(b, block_view(d, d->offsets, sweep.index, block, yes), zero, rows, size), map[2];
+    Val offset = t_load(b, block_view(d, d->offsets, sweep.index, block), zero, rows, size), map[2];
     t_step(b, is_shared ? "z" : loading);
     for (int half = 0; half < 2; half++) {
       Val view = t_view(b, delta_open(d, d->maps[half]), LIST(Val, sweep.index, zero, zero), 1, ir_i32(b, size));
       map[half] = (is_shared ? t_fetch : t_load)(b, view, zero, size, size);
     }
     t_step(b, "update");
-    t_store(b, block_view(d, d->starts, sweep.index, block, yes), zero, state);
+    t_store(b, block_view(d, d->starts, sweep.index, block), zero, state);
     Halves before = delta_split(b, state, d->maps[0].element);
     state = delta_multiply(b, t_mma_transposed, before, (Halves){map[0], map[1]}, offset);
   }
-  t_store(b, block_view(d, d->starts, last, block, yes), zero, state);
+  t_store(b, block_view(d, d->starts, last, block), zero, state);
 }
 
 /* ---- The last sweep ---- */
@@ -246,9 +244,11 @@ static Val starting_state(const Delta *d, Val segment, Val block) {
   if (!d->segments)
     return delta_initial_state(d, block, ir_bool(b, true));
   Val is_split = ir_compare(b, segment_count(d), CMP_GT, ir_i32(b, 1));
-  Val joined = t_load(b, block_view(d, d->starts, entry_of(d, segment), block, is_split), ir_i32(b, 0),
-                      d->schedule.rows, d->key_size);
-  return MAP(b, ir_add(b, x[0], x[1]), joined, delta_initial_state(d, block, ir_xor(b, is_split, ir_bool(b, true))));
+  Val state = delta_initial_state(d, block, ir_xor(b, is_split, ir_bool(b, true)));
+  Val joined = block_view(d, d->starts, entry_of(d, segment), block);
+  IR_IF(b, is_split, CHANGING(&state))
+    state = t_load(b, joined, ir_i32(b, 0), d->schedule.rows, d->key_size);
+  return state;
 }
 
 /* Packed sequences' snapshots follow each other without gaps. */

@@ -37,7 +37,7 @@ Val delta_is_live(const Delta *d) {
 }
 
 /* A block of the head's state as it is stored: rows x K, or K x rows. `outer` indexes the axes before the head. */
-static Val state_view(const Delta *d, Val tensor, const Val *outer, int count, Val block, Val wanted) {
+static Val state_view(const Delta *d, Val tensor, const Val *outer, int count, Val block) {
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), origin[MOST_AXES];
   int rows = d->schedule.rows;
@@ -47,8 +47,7 @@ static Val state_view(const Delta *d, Val tensor, const Val *outer, int count, V
   for (int axis = 0; axis < MOST_AXES; axis++)
     origin[axis] = axis < count ? outer[axis] : axis == count ? d->head : zero;
   origin[count + (v_first ? 1 : 2)] = v_first ? ir_times(b, block, rows) : block;
-  return t_view(b, tensor, origin, rank_of(tensor), count + 1,
-                ir_select(b, wanted, ir_i32(b, v_first ? rows : d->key_size), zero));
+  return t_view(b, tensor, origin, rank_of(tensor), count + 1, ir_i32(b, v_first ? rows : d->key_size));
 }
 
 /* Between a state and its stored form. Going through shared memory makes the accesses wide, which pays where moving
@@ -59,20 +58,27 @@ static Val reorient(const Delta *d, Val tile, bool is_frequent) {
   return is_frequent ? delta_turn(d->b, tile) : t_transpose(d->b, tile);
 }
 
+/* Decode sums along K inside a wave. A lone wave can do that in the stored layout itself. */
+static bool needs_wide_accesses(const Delta *d) { return has(d->op, "recurrent") && d->schedule.waves > 1; }
+
 Val delta_initial_state(const Delta *d, Val block, Val wanted) {
   Builder *b = d->b;
-  int rows = d->schedule.rows;
+  bool v_first = has(d->op, "v_first");
+  int rows = v_first ? d->schedule.rows : d->key_size, columns = v_first ? d->key_size : d->schedule.rows;
+  Val stored = t_fill(b, ir_f32(b, 0), rows, columns);
   if (!delta_has(d, DELTA_STATE))
-    return t_fill(b, ir_f32(b, 0), rows, d->key_size);
+    return reorient(d, stored, needs_wide_accesses(d));
   Val states = delta_input(d, DELTA_STATE);
   Slot slot = find_slot(d, states, DELTA_SLOTS, (Val){0});
   wanted = ir_and(b, wanted, slot.exists);
   if (delta_has(d, DELTA_FROM_ZERO))
     IR_IF(b, wanted, CHANGING(&wanted))
       wanted = ir_xor(b, t_element(b, delta_input(d, DELTA_FROM_ZERO), LIST(Val, d->sequence)), ir_bool(b, true));
-  Val view = state_view(d, states, LIST(Val, slot.index), block, wanted);
-  Val stored = t_load(b, view, ir_i32(b, 0), has(d->op, "v_first") ? rows : d->key_size, columns_of(view));
-  return t_widen(b, reorient(d, stored, has(d->op, "recurrent")));
+  Val view = state_view(d, states, LIST(Val, slot.index), block);
+  stored = delta_narrow(b, stored, element_of(view));
+  IR_IF(b, wanted, CHANGING(&stored))
+    stored = t_load(b, view, ir_i32(b, 0), rows, columns);
+  return t_widen(b, reorient(d, stored, needs_wide_accesses(d)));
 }
 
 void delta_store_state(const Delta *d, Val block, Val state, Val token, Val wanted) {
@@ -84,16 +90,17 @@ void delta_store_state(const Delta *d, Val block, Val state, Val token, Val want
   Val states = delta_output(d, DELTA_FINAL_STATE);
   Slot slot = find_slot(d, states, role, token);
   IR_IF(b, ir_and(b, wanted, slot.exists), NULL, 0) {
-    Val view = state_view(d, states, LIST(Val, slot.index), block, ir_bool(b, true));
-    t_store(b, view, ir_i32(b, 0), reorient(d, delta_round(d, state, states), has(d->op, "recurrent")));
+    Val view = state_view(d, states, LIST(Val, slot.index), block);
+    t_store(b, view, ir_i32(b, 0), reorient(d, delta_round(d, state, states), needs_wide_accesses(d)));
   }
 }
 
 void delta_store_snapshot(const Delta *d, Val block, Val state, Val chunk) {
   Builder *b = d->b;
   Val snapshots = delta_output(d, DELTA_SNAPSHOTS);
-  Val view =
-      state_view(d, snapshots, LIST(Val, d->batch, chunk), block, is_below(b, chunk, t_size_formula(snapshots, 1)));
+  Val view = state_view(d, snapshots, LIST(Val, d->batch, chunk), block);
+  Val fits = is_below(b, chunk, t_size_formula(snapshots, 1));
+  view = t_narrow_view(b, view, ir_select(b, fits, operand(definition(view), 1), ir_i32(b, 0)), NULL, 0);
   t_store(b, view, ir_i32(b, 0), reorient(d, delta_round(d, state, snapshots), d->schedule.shared_q));
 }
 

@@ -20,7 +20,7 @@
 #define DELTA_BASE "rows=64 waves=4 mma=16 shared_q=1 lookahead=8 "
 #define DELTA_RULE_BASE DELTA_BASE "keys=32 segment=512 "
 #define DELTA_SCAN_BASE DELTA_BASE "keys=64 segment=1024 "
-#define DELTA_DECODE "rows=32 waves=2 resident=2"
+#define DELTA_DECODE "rows=16 waves=1 resident=2"
 
 /* The update's factor lands at the second sync, which the output needs anyway. Through the registers, that leaves every
  * ring one slot. */
@@ -49,7 +49,6 @@ const ScheduleRow cdna3_schedules[] = {
     {DELTA_RULE, 0, 0, NULL, DELTA_RULE_BASE DELTA_STAGED},
     {DELTA_RULE, 129, 0, NULL, "shared_q=0 resident=1"},
     {DELTA_RULE, 0, 0, "short", DELTA_DECODE},
-    {DELTA_RULE, 129, 0, "short", "rows=16"},
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 129, 0, NULL, "shared_q=0 resident=1"},
     {BACKWARD, 0, 0, NULL, BACKWARD_BASE IN_TURN("dv,dk,dq,add")},
@@ -74,7 +73,6 @@ const ScheduleRow cdna4_schedules[] = {
     {DELTA_RULE, 0, 0, "aligned", DELTA_DIRECT},
     {DELTA_RULE, 129, 0, NULL, "resident=1"},
     {DELTA_RULE, 0, 0, "short", DELTA_DECODE},
-    {DELTA_RULE, 129, 0, "short", "rows=16"},
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 0, 128, "aligned", DELTA_DIRECT},
     {DELTA_SCAN, 129, 0, NULL, "resident=1"},

@@ -50,7 +50,7 @@ const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 0, "unaligned", "cluster=1"},
     {DELTA_RULE, 0, 0, NULL, DELTA_AHEAD},
     {DELTA_RULE, 129, 0, NULL, DELTA_WIDE},
-    {DELTA_RULE, 0, 0, "short", "rows=32"},
+    {DELTA_RULE, 0, 0, "short", "rows=16 waves=1"},
     {DELTA_SCAN, 0, 0, NULL, DELTA_AHEAD},
     {DELTA_SCAN, 129, 0, NULL, DELTA_WIDE},
     {BACKWARD, 0, 0, NULL, "rows=64 keys=128 " BACKWARD_BASE BACKWARD_ORDER("dv,ds,dk")},

@@ -30,7 +30,7 @@ SCAN = "--op gated-delta-scan --head-dim 64"
         (f"{RULE} --pad-slot 0", "pad_slot needs state_pool"),
         (f"{RULE} --operand state_pool --operand initial_state", "state_pool takes the place"),
         (f"{RULE} --schedule keys=48", "keys must be 32 or 64"),
-        (f"{RULE} --schedule rows=128", "at most the smaller head size"),
+        (f"{RULE} --schedule rows=48", "rows must be a power of two"),
         (f"{SCAN} --qk-l2norm", "qk-l2norm is set"),
         (f"{SCAN} --scale 2", "scale is set"),
         (f"{SCAN} --operand state_pool --operand write_slots:i32:2", "no state for each token"),
