@@ -216,9 +216,9 @@ def Tile_AnyOp : VerifiedOp<Tile_Dialect, "any", [Pure]> {
   let summary = "Whether any flag is set among the rows that are held together";
   let description = [{
     Each wave answers for its own rows, so the result may only guard row-wise work that does no harm where no flag is
-    set.
+    set. With `beyond`, the tile is of f32, and an element whose magnitude is larger than that counts as a set flag.
   }];
-  let arguments = (ins Tile_Tile:$flags);
+  let arguments = (ins Tile_Tile:$flags, OptionalAttr<F32Attr>:$beyond);
   let results = (outs I1:$result);
   let assemblyFormat = "$flags attr-dict `:` type($flags)";
 }

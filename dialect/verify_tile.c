@@ -166,6 +166,8 @@ const char *verify_tile_reduce(Op op) {
 }
 
 const char *verify_tile_any(Op op) {
-  REQUIRE(is_integer(element_of(operand(op, 0)), 1), "needs a tile of i1");
+  Type element = element_of(operand(op, 0));
+  REQUIRE(has(op, "beyond") ? mlirTypeIsAF32(element) : is_integer(element, 1),
+          "needs a tile of i1, or of f32 with a limit");
   return NULL;
 }

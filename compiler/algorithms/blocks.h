@@ -40,6 +40,7 @@ typedef struct {
   Val first_key;
   Val end;                                 /* keys from here on belong to no block, or to another */
   Val is_partial, sieve[MOST_SIEVE_WORDS]; /* from a list */
+  Val first_bit; /* of the sieve: 0, but unknown to LLVM, which would else keep a register for each key's bit */
 } KeyBlock;
 
 /* Before the sweep, which then runs from 0 to `count`. `sample` and `tile` are those given to find_sequence. */

@@ -46,7 +46,9 @@ KeyBlock key_block(const KeyBlocks *blocks, Val index) {
   KeyBlock block = {.end = blocks->pairs->sides[KEYS].length};
   if (blocks->lists.ptr) {
     Val entry = ir_plus(b, index, 1), start = list_field(blocks, entry, LIST_START);
-    block.first_key = ir_min(b, ir_shift_right(b, start, 1), block.end);
+    Val listed = ir_shift_right(b, start, 1);
+    block.first_key = ir_min(b, listed, block.end);
+    block.first_bit = ir_sub(b, block.first_key, listed);
     block.is_partial = ir_resize(b, start, b->i1);
     for (int word = 0; word < sieve_words(blocks->keys); word++)
       block.sieve[word] = list_field(blocks, entry, LIST_SIEVE + word);
@@ -84,13 +86,23 @@ Val change_scores(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
   return MAP(b, x[1], scores, t_as_tile(b, changed, 1, blocks->keys));
 }
 
-Val may_hide_pairs(const KeyBlocks *blocks, const KeyBlock *block) {
+static Val passes_end(const KeyBlocks *blocks, const KeyBlock *block) {
   Builder *b = blocks->pairs->b;
   Val next_key = ir_plus(b, block->first_key, blocks->keys);
-  Val cut = MAP(b, ir_compare(b, x[0], CMP_LT, next_key), blocks->rows.end);
+  Val passes = t_any(b, MAP(b, ir_compare(b, x[0], CMP_LT, next_key), blocks->rows.end));
+  return blocks->lead_blocks.ptr ? ir_or(b, passes, ir_compare(b, block->end, CMP_LT, next_key)) : passes;
+}
+
+static Val precedes_begin(const KeyBlocks *blocks, const KeyBlock *block) {
+  Builder *b = blocks->pairs->b;
+  return t_any(b, MAP(b, ir_compare(b, x[0], CMP_GT, block->first_key), blocks->rows.begin));
+}
+
+Val may_hide_pairs(const KeyBlocks *blocks, const KeyBlock *block) {
+  Builder *b = blocks->pairs->b;
+  Val any = passes_end(blocks, block);
   if (blocks->rows.begin.ptr)
-    cut = MAP(b, ir_or(b, x[0], ir_compare(b, x[1], CMP_GT, block->first_key)), cut, blocks->rows.begin);
-  Val any = t_any(b, cut);
+    any = ir_or(b, any, precedes_begin(blocks, block));
   return block->is_partial.ptr ? ir_or(b, any, block->is_partial) : any;
 }
 
@@ -103,25 +115,39 @@ static Val apply_mask(const KeyBlocks *blocks, const KeyBlock *block, Val scores
   Builder *b = blocks->pairs->b;
   Val visible = blocks->mask.block.ptr
                     ? finish_region(blocks->pairs, &blocks->mask, NO_TILE, key_indices(blocks, block), NO_TILE)
-                    : MAP(b, ir_has_bit(b, block->sieve, sieve_words(blocks->keys), x[0]), t_iota(b, 1, blocks->keys));
+                    : MAP(b, ir_has_bit(b, block->sieve, sieve_words(blocks->keys), x[0]),
+                          indices_from(b, block->first_bit, 1, blocks->keys));
   return MAP(b, hidden_unless(b, x[1], x[0]), scores, t_as_tile(b, visible, 1, blocks->keys));
 }
 
 /* Columns are compared with bounds within the block, which costs one comparison with a constant for each element. */
+static Val apply_end(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
+  Builder *b = blocks->pairs->b;
+  Val end = MAP(b, ir_sub(b, blocks->lead_blocks.ptr ? ir_min(b, x[0], block->end) : x[0], block->first_key),
+                blocks->rows.end);
+  Val column = t_iota(b, 1, blocks->keys);
+  return MAP(b, hidden_unless(b, ir_compare(b, x[1], CMP_LT, x[2]), x[0]), scores, column, end);
+}
+
+static Val apply_begin(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
+  Builder *b = blocks->pairs->b;
+  Val begin = MAP(b, ir_sub(b, x[0], block->first_key), blocks->rows.begin), column = t_iota(b, 1, blocks->keys);
+  if (!blocks->rows.lead.ptr)
+    return MAP(b, hidden_unless(b, ir_compare(b, x[1], CMP_GE, x[2]), x[0]), scores, column, begin);
+  Val leads = MAP(b, ir_compare(b, x[0], CMP_LT, ir_sub(b, blocks->rows.lead, block->first_key)), column);
+  return MAP(b, hidden_unless(b, ir_or(b, ir_compare(b, x[1], CMP_GE, x[2]), x[3]), x[0]), scores, column, begin,
+             leads);
+}
+
+/* A block seldom needs more than one of the three. */
 Val hide_pairs(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
   Builder *b = blocks->pairs->b;
-  Val column = t_iota(b, 1, blocks->keys), first_key = block->first_key;
-  Val end =
-      MAP(b, ir_sub(b, blocks->lead_blocks.ptr ? ir_min(b, x[0], block->end) : x[0], first_key), blocks->rows.end);
-  scores = MAP(b, hidden_unless(b, ir_compare(b, x[1], CMP_LT, x[2]), x[0]), scores, column, end);
-  if (blocks->rows.begin.ptr) {
-    Val begin = MAP(b, ir_sub(b, x[0], first_key), blocks->rows.begin), leads = ir_bool(b, false);
-    if (blocks->rows.lead.ptr)
-      leads = MAP(b, ir_compare(b, x[0], CMP_LT, ir_sub(b, blocks->rows.lead, first_key)), column);
-    scores = is_tile(leads) ? MAP(b, hidden_unless(b, ir_or(b, ir_compare(b, x[1], CMP_GE, x[2]), x[3]), x[0]), scores,
-                                  column, begin, leads)
-                            : MAP(b, hidden_unless(b, ir_compare(b, x[1], CMP_GE, x[2]), x[0]), scores, column, begin);
-  }
+  bool has_others = blocks->rows.begin.ptr || block->is_partial.ptr;
+  WHEN(b, has_others ? passes_end(blocks, block) : ir_bool(b, true), &scores)
+    scores = apply_end(blocks, block, scores);
+  if (blocks->rows.begin.ptr)
+    WHEN(b, precedes_begin(blocks, block), &scores)
+      scores = apply_begin(blocks, block, scores);
   if (block->is_partial.ptr)
     WHEN(b, block->is_partial, &scores)
       scores = apply_mask(blocks, block, scores);

@@ -42,9 +42,11 @@ static Val buffer_offset(Lowering *l, const Buffer *buffer, int index) {
   Point point = digits_point(&buffer->layout->reg, index);
   Val offset = ir_plus(b, ir_add(b, buffer->thread_offset, ir_times(b, buffer->row_bytes, point.at[ROW])),
                        point.at[COLUMN] * buffer->view->element_bytes);
-  if (buffer->view->sieve_words)
-    offset = ir_select(b, view_keeps(l, buffer->view, ir_plus(b, buffer->thread_row, point.at[ROW])), offset,
-                       ir_i32(b, INT32_MIN));
+  if (buffer->view->sieve_words) {
+    Val row = ir_plus(b, buffer->thread_row, point.at[ROW]), sign = ir_i32(b, INT32_MIN);
+    Val kept = ir_bit_as_sign(b, buffer->view->sieve, buffer->view->sieve_words, row);
+    offset = ir_or(b, offset, ir_and(b, ir_xor(b, kept, ir_i32(b, -1)), sign));
+  }
   if (!may_pass_columns(buffer->view, buffer->layout, index))
     return offset;
   Val inside = ir_compare(b, buffer->thread_column, CMP_LT, ir_i32(b, buffer->view->columns - point.at[COLUMN]));

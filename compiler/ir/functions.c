@@ -35,12 +35,19 @@ static Val expand_quotient(Builder *b, const Val *x) {
   return ir_select(b, ir_compare(b, refined, CMP_EQ, refined), refined, rough);
 }
 
-/* The formula's error is about 2e-7 wherever x is, so near zero, where that would be large beside x, tanh x is x. */
-static Val expand_tanh(Builder *b, const Val *x) {
-  Val power = ir_exp2(b, scaled(b, x[0], 2 * M_LOG2E)), one = ir_f32(b, 1);
-  Val share = inverse(b, ir_add(b, power, one)), formula = ir_fma(b, share, ir_f32(b, -2), one);
-  return ir_select(b, is_below(b, ir_abs(b, x[0]), 0x1p-7), x[0], formula);
+/* A minimax fit, with a relative error of 1.6e-6. */
+Val ir_tanh_near_zero(Builder *b, Val x) {
+  Val series = polynomial(b, ir_mul(b, x, x), LIST(double, -0.0426762103, 0.131371112, -0.333233416, 1));
+  return ir_mul(b, x, series);
 }
+
+Val ir_tanh_given(Builder *b, Val x, Val near_zero) {
+  Val power = ir_exp2(b, scaled(b, x, 2 * M_LOG2E)), one = ir_f32(b, 1);
+  Val share = inverse(b, ir_add(b, power, one)), formula = ir_fma(b, share, ir_f32(b, -2), one);
+  return ir_select(b, ir_compare(b, ir_abs(b, x), CMP_GT, ir_f32(b, TANH_NEAR_ZERO)), formula, near_zero);
+}
+
+static Val expand_tanh(Builder *b, const Val *x) { return ir_tanh_given(b, x[0], ir_tanh_near_zero(b, x[0])); }
 
 /* Formula 7.1.26 of Abramowitz and Stegun. */
 static Val expand_erf(Builder *b, const Val *x) {

@@ -6,6 +6,11 @@
 
 Val ir_abs(Builder *b, Val x);
 
+/* tanh in two steps. The first is cheap, and right for a magnitude up to TANH_NEAR_ZERO; the second mends the rest. */
+#define TANH_NEAR_ZERO 0.5625
+Val ir_tanh_near_zero(Builder *b, Val x);
+Val ir_tanh_given(Builder *b, Val x, Val near_zero);
+
 /* What the f32 op of this name, such as "math.tanh", gives for these operands. Null if targets lower the op itself. */
 Val ir_expand(Builder *b, const char *name, const Val *operands);
 

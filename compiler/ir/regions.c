@@ -53,10 +53,48 @@ typedef struct {
 
 static Val compute(Evaluation *e, Val value);
 
+static bool is_tanh_of_pairs(Evaluation *e, Val value) {
+  return op_is(definition(value), "math.tanh") && shape_of(e, value) == (VISITED | HAS_ROWS | HAS_COLUMNS);
+}
+
+/* A score seldom comes near its cap, so the two transcendental instructions of a whole tanh stay off the hot path. */
+static Val tanh_of_tile(Builder *b, Val tile) {
+  Val tanh = MAP(b, ir_tanh_near_zero(b, x[0]), tile);
+  WHEN(b, t_any_beyond(b, tile, TANH_NEAR_ZERO), &tanh)
+    tanh = MAP(b, ir_tanh_given(b, x[0], x[1]), tile, tanh);
+  return tanh;
+}
+
+/* If a tile is another times a scalar, gives that scalar and moves on to the other. */
+static Val take_factor(Val *tile) {
+  Op map = definition(*tile);
+  if (!op_is(map, "tile.map") || operand_count(map) != 1)
+    return NO_TILE;
+  Op product = definition(operand(terminator(map, 0), 0));
+  if (!op_is(product, "arith.mulf") || mlirBlockGetFirstOperation(body(map, 0)).ptr != product.ptr ||
+      !same(operand(product, 0), argument(body(map, 0), 0)) || same(operand(product, 0), operand(product, 1)))
+    return NO_TILE;
+  *tile = operand(map, 0);
+  return operand(product, 1);
+}
+
+/* A known tile times a scalar, such as the scaled score over its cap, needs one product for each element and not two.
+ */
+static Val join_factors(Evaluation *e, Op op) {
+  for (int side = 0; side < 2 && op_is(op, "arith.mulf"); side++) {
+    Val tile = known(e, operand(op, side)), first = tile.ptr && is_tile(tile) ? take_factor(&tile) : NO_TILE;
+    if (first.ptr && shape_of(e, operand(op, !side)) == VISITED) {
+      Val both = ir_mul(e->b, first, compute(e, operand(op, !side)));
+      return MAP(e->b, ir_mul(e->b, x[0], both), tile);
+    }
+  }
+  return NO_TILE;
+}
+
 static void fuse(Evaluation *e, Fusion *fusion, Val value) {
   if (map_get(&fusion->members, value.ptr))
     return;
-  if (known(e, value).ptr || shape_of(e, value) != fusion->shape) {
+  if (known(e, value).ptr || shape_of(e, value) != fusion->shape || is_tanh_of_pairs(e, value)) {
     Val computed = compute(e, value);
     map_value(e->b, &fusion->members, value, computed);
     if (is_tile(computed)) {
@@ -83,7 +121,9 @@ static Val compute(Evaluation *e, Val value) {
     for (int i = 0; i < operand_count(op); i++)
       compute(e, operand(op, i));
     computed = emit(b, op, &e->staged->values);
-  } else {
+  } else if (is_tanh_of_pairs(e, value)) {
+    computed = tanh_of_tile(b, compute(e, operand(op, 0)));
+  } else if (!(computed = join_factors(e, op)).ptr) {
     size_t most = e->shapes.count; /* all that the value depends on has a shape by now */
     Fusion fusion = {shape, .tiles = NEW(b, Val, most), NEW(b, Val, most), NEW(b, Op, most)};
     fuse(e, &fusion, value);

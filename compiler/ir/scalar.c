@@ -107,12 +107,29 @@ Val ir_select(Builder *b, Val condition, Val yes, Val no) {
   return VAL(b, "arith.select", type_of(yes), IN(condition, yes, no));
 }
 
+static Val word_pair(Builder *b, const Val *words, int count, int first) {
+  Val low = VAL(b, "arith.extui", b->i64, IN(words[first]));
+  if (first + 1 == count)
+    return low;
+  Val high = VAL(b, "arith.extui", b->i64, IN(words[first + 1]));
+  return ir_or(b, low, binary(b, "arith.shli", high, ir_int(b, b->i64, 32)));
+}
+
+Val ir_bit_as_sign(Builder *b, const Val *words, int count, Val bit) {
+  Val places = ir_and(b, ir_xor(b, bit, ir_i32(b, -1)), ir_i32(b, count == 1 ? 31 : 63));
+  if (count == 1)
+    return binary(b, "arith.shli", words[0], places);
+  Val pair = word_pair(b, words, count, 0);
+  for (int i = 2; i < count; i += 2) {
+    Val later = word_pair(b, words, count, i);
+    pair = ir_select(b, ir_compare(b, bit, CMP_GE, ir_i32(b, 32 * i)), later, pair);
+  }
+  Val moved = binary(b, "arith.shli", pair, VAL(b, "arith.extui", b->i64, IN(places)));
+  return ir_resize(b, ir_shift_right(b, moved, 32), b->i32);
+}
+
 Val ir_has_bit(Builder *b, const Val *words, int count, Val bit) {
-  Val word = words[0], zero = ir_i32(b, 0);
-  for (int i = 1; i < count; i++)
-    word = ir_select(b, ir_compare(b, bit, CMP_GE, ir_i32(b, 32 * i)), words[i], word);
-  Val flag = binary(b, "arith.shli", ir_i32(b, 1), ir_and(b, bit, ir_i32(b, 31)));
-  return ir_compare(b, ir_and(b, word, flag), CMP_NE, zero);
+  return ir_compare(b, ir_bit_as_sign(b, words, count, bit), CMP_LT, ir_i32(b, 0));
 }
 
 Val ir_resize(Builder *b, Val x, Type type) {

@@ -43,7 +43,8 @@ typedef enum { CMP_EQ, CMP_NE, CMP_LT, CMP_LE, CMP_GT, CMP_GE } Comparison;
 Val ir_compare(Builder *b, Val x, Comparison comparison, Val y);
 Val ir_select(Builder *b, Val condition, Val yes, Val no);
 
-/* A bit of some i32 words, counted from the lowest of the first. */
+/* A bit of some i32 words, counted from the lowest of the first: as the sign of an i32, or as an i1. */
+Val ir_bit_as_sign(Builder *b, const Val *words, int count, Val bit);
 Val ir_has_bit(Builder *b, const Val *words, int count, Val bit);
 
 /* Sign-extends or truncates an integer. */

@@ -218,6 +218,10 @@ Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start) {
 
 Val t_any(Builder *b, Val flags) { return VAL(b, "tile.any", b->i1, IN(flags)); }
 
+Val t_any_beyond(Builder *b, Val tile, double limit) {
+  return VAL(b, "tile.any", b->i1, IN(tile), ATTRS({"beyond", mlirFloatAttrDoubleGet(b->context, b->f32, limit)}));
+}
+
 static MapScope open_map(Builder *b, const Val *tiles, int count, int rows, int columns) {
   MapScope scope = {
       OP(b, "tile.map", OUT(t_tile_type(b->f32, rows, columns)), .in = tiles, .in_count = count, .regions = 1)};

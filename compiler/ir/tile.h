@@ -60,6 +60,7 @@ Val t_fill(Builder *b, Val scalar, int rows, int columns);
 Val t_cast(Builder *b, Val tile, Type element, const char *rounding, bool ignore_nan);
 Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start);
 Val t_any(Builder *b, Val flags);
+Val t_any_beyond(Builder *b, Val tile, double limit);
 
 /* An element-wise tile: MAP(b, ir_add(b, x[0], x[1]), left, right). `x` holds one element of each tile. */
 typedef struct {

@@ -1,4 +1,5 @@
 /* Element-wise work, reductions and conversions. */
+#include "compiler/ir/functions.h"
 #include "compiler/lanes/lowering.h"
 
 /* ---- Maps ---- */
@@ -64,6 +65,12 @@ void lower_transpose(Lowering *l, Op op) { lanes_for(l, result(op, 0))->at = lan
 
 Val lane_any(Lowering *l, Op op) {
   const Lanes *flags = lanes_of(l, operand(op, 0));
+  if (has(op, "beyond")) {
+    Val largest = ir_abs(l->b, lanes_get(l, flags, 0));
+    for (int i = 1; i < flags->count; i++)
+      largest = ir_max(l->b, largest, ir_abs(l->b, lanes_get(l, flags, i)));
+    return ir_compare(l->b, largest, CMP_GT, ir_constant(l->b, l->b->f32, attribute(op, "beyond")));
+  }
   Val any = ir_bool(l->b, false);
   for (int i = 0; i < flags->count; i++)
     any = ir_or(l->b, any, lanes_get(l, flags, i));

@@ -3,6 +3,8 @@
 
 #include "mlir-c/Dialect/LLVM.h"
 
+#include <stdlib.h>
+
 static Val clamped_index(Lowering *l, Op tensor, int axis, Val index) {
   Builder *b = l->b;
   int64_t known, fixed = size_of(result(tensor, 0), axis);
@@ -16,8 +18,10 @@ static Val clamped_index(Lowering *l, Op tensor, int axis, Val index) {
 static Val stride_bytes(Lowering *l, Op tensor, int axis) {
   int bytes = bytes_of(element_of(result(tensor, 0)));
   const char *stride = list_text(tensor, "strides", axis);
-  return strcmp(stride, "1") ? kernel_param(l, l->b->i64, ir_format(l->b, "%s * %d", stride, bytes))
-                             : ir_int(l->b, l->b->i64, bytes);
+  char *end;
+  int64_t fixed = strtol(stride + (strncmp(stride, "1 * ", 4) ? 0 : 4), &end, 10); /* as in a temporary */
+  return *end ? kernel_param(l, l->b->i64, ir_format(l->b, "%s * %d", stride, bytes))
+              : ir_int(l->b, l->b->i64, fixed * bytes);
 }
 
 void lower_element(Lowering *l, Op op) {

@@ -247,8 +247,25 @@ static void emit_op(Pipeline *p, Op op, int block) {
       OP(b, "tile.release", IN(p->copies[i].ring));
 }
 
+/* Scalar reads start with the turn, so that they have arrived when its copies need them. */
+static void emit_reads(Pipeline *p, Val value, int block) {
+  Op op = definition(value);
+  if (!is_in_body(p, op) || step_of(p, op))
+    return;
+  if (op_is(op, "tile.element"))
+    value_for(p, value, block);
+  else
+    for (int i = 0; i < operand_count(op); i++)
+      emit_reads(p, operand(op, i), block);
+}
+
 /* Emits the steps whose lead lies in [least, most]. Blocks up to t + `known` are known to exist. */
 static void emit_turn(Pipeline *p, int least, int most, int known, bool *unsynced) {
+  for (const Copy *copy = p->copies; copy < p->copies + p->copy_count; copy++) {
+    int lead = step_of(p, copy->fetch)->lead;
+    for (int i = 0; lead >= least && lead <= most && i < operand_count(copy->fetch); i++)
+      emit_reads(p, operand(copy->fetch, i), lead);
+  }
   bool is_steady = least == 0 && most > 0;
   for (const Step *step = p->schedule.order; step < p->schedule.order + p->schedule.step_count; step++) {
     if (!strcmp(step->name, "sync") && (*unsynced || is_steady)) {

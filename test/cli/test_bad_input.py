@@ -57,7 +57,7 @@ def refusal(*words, **options):
         ("check --head-dim 64", ["--input"]),
         ("bench --head-dim 64 --device sim:gfx90a", ["no timing model", "sim:gfx942"]),
         ("bench --head-dim 64 --device sim:gfx942 --valu-costs cheap", ["llvm or microbenchmark"]),
-        ("inspect --head-dim 64 --target sm_90", ["AMD"]),
+        ("inspect --head-dim 64 --heads 2 --head 2", ["--head is 2"]),
         ("cache purge", ["list or clear"]),
         ("devices --heads 2", ["takes no --heads"]),
         ("devices all", ['"all"']),

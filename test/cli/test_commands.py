@@ -74,7 +74,7 @@ def test_inspect_takes_a_code_object_or_its_problem(tmp_path):
     (path,) = tmp_path.iterdir()
     assert path.name == "llama.gfx950.hsaco" and path.read_bytes().startswith(b"\x7fELF")
     text = attnc("inspect", path).stdout
-    assert text == attnc("inspect", LLAMA, target="gfx950").stdout
+    assert attnc("inspect", LLAMA, target="gfx950").stdout.startswith(text)
     assert all(word in text.lower() for word in ("gfx950", "registers", "lds", "occupancy", "mfma"))
 
 

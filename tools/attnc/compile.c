@@ -2,6 +2,7 @@
 #include "lib/error.h"
 #include "runtime/bundle.h"
 #include "runtime/library.h"
+#include "tools/attnc/blocks.h"
 #include "tools/attnc/bundle.h"
 #include "tools/attnc/files.h"
 #include "tools/attnc/simulator.h"
@@ -103,9 +104,10 @@ const Command compile_command = {
 };
 
 static attnc_status describe_code(Bytes code, int64_t lds, attnc_error *error) {
-  if (!is_code_object(code))
-    return fail(error, ATTNC_UNSUPPORTED,
-                "--target must be an AMD one: PTX has no registers or occupancy until the driver has assembled it");
+  if (!is_code_object(code)) {
+    puts("PTX has no registers or occupancy until the driver has assembled it.");
+    return ATTNC_OK;
+  }
   const Simulator *simulator;
   TRY(simulator_open(&simulator, error));
   const char *description;
@@ -114,15 +116,36 @@ static attnc_status describe_code(Bytes code, int64_t lds, attnc_error *error) {
   return ATTNC_OK;
 }
 
-static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
-  if (invocation->code && (invocation->target || invocation->schedule))
-    return fail(error, ATTNC_INVALID, "--%s is for a problem, but %s is a code object",
-                invocation->target ? "target" : "schedule", invocation->word);
-  if (is_bundle(invocation->code, invocation->code_size))
-    return invocation->lds ? fail(error, ATTNC_INVALID, "--lds is for one kernel, but %s is a bundle", invocation->word)
-                           : list_bundle(invocation->word, error);
-  if (invocation->code)
-    return describe_code((Bytes){invocation->code, invocation->code_size}, invocation->lds, error);
+/* Leaves `size` alone unless the first line of `schedule` has the key. */
+static void read_tile_size(const char *schedule, const char *key, int *size) {
+  for (const char *at = schedule; at && (at = strstr(at, key)) && at < strchrnul(schedule, '\n'); at++)
+    if (at == schedule || at[-1] == ' ')
+      *size = (int)strtol(at + strlen(key), NULL, 10);
+}
+
+/* The blocks are those of the target's schedule, if there is a target. */
+static attnc_status show_blocks(const Invocation *invocation, Workload *workload, attnc_error *error) {
+  int rows = 128, keys = 128, target = 0;
+  TRY(choose_word("--target", invocation->target, target_names, &target, error));
+  TRY(workload_read(invocation, target_names[target], workload, error));
+  if (workload->problem.op != ATTNC_OP_ATTENTION)
+    return invocation->target ? ATTNC_OK
+                              : fail(error, ATTNC_INVALID, "--target is needed: this op has no blocks to draw");
+  if (invocation->target) {
+    CompileResult listed = {0};
+    TRY(compile_to(invocation, EMIT_SCHEDULES, &listed, error));
+    const char *schedules[] = {listed.code, invocation->schedule};
+    for (size_t i = 0; i < COUNT_OF(schedules); i++) {
+      read_tile_size(schedules[i], "rows=", &rows);
+      read_tile_size(schedules[i], "keys=", &keys);
+    }
+    free(listed.code);
+  }
+  TRY(workload_fill(workload, FOR_TIMING, 0, error));
+  return draw_blocks(workload, invocation->sample, invocation->head, rows, keys, error);
+}
+
+static attnc_status inspect_kernels(const Invocation *invocation, attnc_error *error) {
   CompileResult result = {0};
   attnc_status status = compile_to(invocation, EMIT_OBJECT, &result, error);
   if (status == ATTNC_OK)
@@ -132,11 +155,34 @@ static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
   return status;
 }
 
+static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
+  const char *flag = invocation->target         ? "target"
+                     : invocation->schedule     ? "schedule"
+                     : invocation->inputs.count ? "input"
+                     : invocation->sample       ? "sample"
+                     : invocation->head         ? "head"
+                                                : NULL;
+  if (invocation->code && flag)
+    return fail(error, ATTNC_INVALID, "--%s is for a problem, but %s is a code object", flag, invocation->word);
+  if (is_bundle(invocation->code, invocation->code_size))
+    return invocation->lds ? fail(error, ATTNC_INVALID, "--lds is for one kernel, but %s is a bundle", invocation->word)
+                           : list_bundle(invocation->word, error);
+  if (invocation->code)
+    return describe_code((Bytes){invocation->code, invocation->code_size}, invocation->lds, error);
+  if (invocation->target || invocation->schedule || invocation->lds)
+    TRY(inspect_kernels(invocation, error));
+  Workload workload = {0};
+  attnc_status status = show_blocks(invocation, &workload, error);
+  workload_free(&workload);
+  return status;
+}
+
 const Command inspect_command = {
     "inspect",
-    "FILE.hsaco | FILE.bundle | [FILE.attn] [problem flags] --target TARGET",
-    "show an AMD kernel's registers, LDS, occupancy and hot loop",
+    "FILE.hsaco | FILE.bundle | [FILE.attn] [problem flags] [--target TARGET]",
+    "draw a problem's blocks; show an AMD kernel's registers and hot loop",
     "Describes each kernel of a code object from any compiler, or of a problem, without running it.\n"
+    "Of a problem, it also draws the empty, partial and full blocks, and without --target only those.\n"
     "Of a bundle, it lists the targets and problems.",
     TAKES_PROBLEM_OR_CODE,
     inspect,

@@ -33,7 +33,7 @@ static const Flag FLAGS[] = {
     {"output", "FILE", TEXT, FIELD(output), IN(COMPILE), "where to write (-o for short); - is standard output"},
     {"device", "DEVICE", TEXT, FIELD(device), IN(RUN) | IN(BENCH) | IN(TUNE) | IN(SELFTEST),
      "hip:N, cuda:N, sim:ARCH or auto (the default: a GPU, else the simulator)"},
-    {"input", "FILE", PATHS, FIELD(inputs), IN(COMPILE) | IN(RUN) | IN(CHECK) | IN(BENCH),
+    {"input", "FILE", PATHS, FIELD(inputs), IN(COMPILE) | IN(RUN) | IN(CHECK) | IN(BENCH) | IN(INSPECT),
      "a safetensors file, which gives tensors, their types and their sizes; may be repeated"},
     {"output", "FILE", TEXT, FIELD(output), IN(RUN), "write the outputs to a safetensors file (-o for short)"},
     {"check", NULL, SWITCH, FIELD(check), IN(RUN), "compare the outputs with an fp64 reference"},
@@ -53,6 +53,8 @@ static const Flag FLAGS[] = {
     {"valu-costs", "SET", TEXT, FIELD(valu_costs), IN(BENCH) | IN(TUNE),
      "simulator: the costs of vector instructions, llvm (the default) or microbenchmark"},
     {"lds", "BYTES", NUMBER, FIELD(lds), IN(INSPECT), "the shared memory that a launch of the code object adds"},
+    {"sample", "N", NUMBER, FIELD(sample), IN(INSPECT), "draw the blocks of this sample of the batch (default 0)"},
+    {"head", "N", NUMBER, FIELD(head), IN(INSPECT), "draw the blocks of this query head (default 0)"},
     {"quick", NULL, SWITCH, FIELD(quick), IN(SELFTEST), "check small problems only, and time nothing"},
     {"json", NULL, SWITCH, FIELD(json), IN(RUN) | IN(CHECK) | IN(BENCH) | IN(DEVICES), "print JSON"},
 };

@@ -202,7 +202,7 @@ KeyRange visible_range(const Operands *operands, const Query *query) {
   return range.first < range.end && query->q_idx < query->sequence.q_len ? range : (KeyRange){0, 0};
 }
 
-static bool has_holes(const Operands *operands) {
+bool has_holes(const Operands *operands) {
   return operands->sink_tokens || operands->key_mask || operands->mask || operands->bias || operands->mask_rule;
 }
 

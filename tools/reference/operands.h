@@ -71,6 +71,7 @@ void load_value(const Operands *operands, const Query *query, int64_t kv_idx, do
 /* The query sees no key outside this range. */
 KeyRange visible_range(const Operands *operands, const Query *query);
 bool pair_is_visible(const Operands *operands, const Query *query, int64_t kv_idx); /* within that range */
+bool has_holes(const Operands *operands); /* whether any pair there may be hidden */
 bool visibility_varies_by_head(const Operands *operands);
 
 /* Saves counting again what the previous query of the same sequence and head saw. It starts as {0}. */
