@@ -106,6 +106,8 @@ void build_graph(Builder *b, Op module, const void *data) {
     ir_set(module, "attn.size_class", attr_text(b, size_class_names[request->problem->size_class]));
   if (request->schedule)
     ir_set(module, "attn.schedule", attr_text(b, request->schedule));
+  if (built_in_scalar(request->problem, "only_block_lists"))
+    ir_set(module, "attn.only_lists", attr_text(b, "only_block_lists"));
   ir_enter(b, ir_add_block(b, OP(b, "attn.graph", .regions = 1), 0, NULL, 0));
   static void (*const builders[])(Builder *, const Problem *) = {
       [ATTNC_OP_ATTENTION] = build_attention,           [ATTNC_OP_MERGE] = build_merge_graph,

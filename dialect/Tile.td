@@ -119,6 +119,19 @@ def Tile_GatherOp : VerifiedOp<Tile_Dialect, "gather", [MemoryEffects<[MemRead]>
   }];
 }
 
+def Tile_StripOp : VerifiedOp<Tile_Dialect, "strip", [Pure]> {
+  let summary = "What tile.element reads at each place of a tile, unconverted, with the last index counting up by column";
+  let description = [{
+    The last index is an i32, which is that of column 0. Each other is an i32, or a column of them. Where strides,
+    alignment and bounds allow it, neighbours are read together.
+  }];
+  let arguments = (ins AnyMemRef:$tensor, Variadic<Tile_Index>:$indices);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = [{
+    $tensor `[` $indices `]` attr-dict `:` type($tensor) `[` type($indices) `]` `->` type($result)
+  }];
+}
+
 def Tile_ScatterOp : VerifiedOp<Tile_Dialect, "scatter", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a tile to the elements that a gather would read, apart from those outside the tensor";
   let description = [{ With `adds`, it adds an f32 tile to them atomically. }];

@@ -36,6 +36,20 @@ const char *verify_tile_element(Op op) {
   return verify_element(op);
 }
 
+const char *verify_tile_strip(Op op) {
+  Val tensor = operand(op, 0), strip = result(op, 0);
+  int rank = rank_of(tensor);
+  REQUIRE(op_is(definition(tensor), "tile.tensor") && same_element(tensor, strip),
+          "must look into a tile.tensor of its own element type");
+  REQUIRE(rank && operand_count(op) == 1 + rank && !is_tile(operand(op, rank)),
+          "needs an index on each of the tensor's axes, with a scalar last");
+  for (int axis = 1; axis < rank; axis++)
+    REQUIRE(!is_tile(operand(op, axis)) ||
+                (columns_of(operand(op, axis)) == 1 && rows_of(operand(op, axis)) == rows_of(strip)),
+            "needs one index for each row");
+  return NULL;
+}
+
 static const char *verify_copy(Val view, Val matrix) {
   REQUIRE(same_element(view, matrix), "must keep the view's element type");
   REQUIRE(columns_of(matrix) >= columns_of(view), "must cover all the view's columns");

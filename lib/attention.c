@@ -152,8 +152,10 @@ static attnc_status resolve_forward(const Request *request, Problem *problem, at
   problem_add_ratio(problem, "heads", "kv_heads", problem->heads / problem->kv_heads);
   TRY(add_scalars(given, problem, error));
   if (given->mask || built_in_tensor(problem, "key_mask") || built_in_tensor(problem, "mask") ||
-      built_in_tensor(problem, "bias"))
+      built_in_tensor(problem, "bias")) {
     problem_add_scalar(problem, (ScalarSpec){"reuse_block_lists", true, .most = 1});
+    problem_add_scalar(problem, (ScalarSpec){"only_block_lists", true, .most = 1});
+  }
   TRY(problem_add_own(problem, request, error));
   TRY(add_rule(problem, RULE_SCORE, given->score, problem->score, error));
   TRY(add_rule(problem, RULE_MASK, given->mask, problem->mask, error));

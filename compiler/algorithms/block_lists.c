@@ -74,6 +74,7 @@ static Work begin_work(const Lists *lists, const char *name, const char *parts) 
                                   side_size(b, lists->op, QUERIES, -3), side_size(b, lists->op, QUERIES, -2))};
   Work work = {{b, lists->op}};
   begin_plain_pairs(&work.pairs, name, grid, 1);
+  ir_set(mlirBlockGetParentOperation(b->entry), "builds_lists", attr_flag(b, true));
   Val rest = t_work(b, 0);
   for (int axis = TILES; axis > SAMPLES; axis--) {
     Val count = t_param(b, b->i32, counts[axis]);

@@ -41,6 +41,7 @@ typedef struct {
   Val end;                                 /* keys from here on belong to no block, or to another */
   Val is_partial, sieve[MOST_SIEVE_WORDS]; /* from a list */
   Val first_bit; /* of the sieve: 0, but unknown to LLVM, which would else keep a register for each key's bit */
+  Staged score;
 } KeyBlock;
 
 /* Before the sweep, which then runs from 0 to `count`. `sample` and `tile` are those given to find_sequence. */
@@ -52,7 +53,8 @@ KeyBlock key_block(const KeyBlocks *blocks, Val index);
 /* A view for fetching the block, in which the keys that no query sees are zeros: 0 x NaN would be NaN. */
 Val seen_rows(const KeyBlocks *blocks, const KeyBlock *block, Val view);
 
-/* The score region, if there is one, on scores that are already scaled. */
+/* The score region, if there is one, on scores that are already scaled. Its reads start before the scores exist. */
+void begin_score_reads(const KeyBlocks *blocks, KeyBlock *block);
 Val change_scores(const KeyBlocks *blocks, const KeyBlock *block, Val scores);
 
 /* Whether a pair may be hidden. If so, hide_pairs gives each hidden one a score of minus infinity. */

@@ -75,12 +75,17 @@ static Val key_indices(const KeyBlocks *blocks, const KeyBlock *block) {
   return indices_from(blocks->pairs->b, block->first_key, 1, blocks->keys);
 }
 
+void begin_score_reads(const KeyBlocks *blocks, KeyBlock *block) {
+  block->score = blocks->score;
+  if (region_uses(blocks->pairs->op, SCORE_REGION, PAIR_KV_IDX))
+    block->score = read_region_ahead(blocks->pairs, &blocks->score, NO_TILE, key_indices(blocks, block));
+}
+
 Val change_scores(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
   Builder *b = blocks->pairs->b;
   if (!blocks->score.block.ptr)
     return scores;
-  Val kv_idx = region_uses(blocks->pairs->op, SCORE_REGION, PAIR_KV_IDX) ? key_indices(blocks, block) : NO_TILE;
-  Val changed = finish_region(blocks->pairs, &blocks->score, NO_TILE, kv_idx, scores);
+  Val changed = finish_region(blocks->pairs, &block->score, NO_TILE, NO_TILE, scores);
   if (is_tile(changed) && rows_of(changed) > 1 && columns_of(changed) > 1)
     return changed;
   return MAP(b, x[1], scores, t_as_tile(b, changed, 1, blocks->keys));
@@ -113,10 +118,11 @@ static Val hidden_unless(Builder *b, Val visible, Val score) {
 /* A mask that is the same for all queries is in the sieve already. */
 static Val apply_mask(const KeyBlocks *blocks, const KeyBlock *block, Val scores) {
   Builder *b = blocks->pairs->b;
-  Val visible = blocks->mask.block.ptr
-                    ? finish_region(blocks->pairs, &blocks->mask, NO_TILE, key_indices(blocks, block), NO_TILE)
-                    : MAP(b, ir_has_bit(b, block->sieve, sieve_words(blocks->keys), x[0]),
-                          indices_from(b, block->first_bit, 1, blocks->keys));
+  if (!blocks->mask.block.ptr) {
+    Val bit = indices_from(b, block->first_bit, 1, blocks->keys);
+    return MAP(b, hidden_unless(b, ir_has_bit(b, block->sieve, sieve_words(blocks->keys), x[1]), x[0]), scores, bit);
+  }
+  Val visible = finish_region(blocks->pairs, &blocks->mask, NO_TILE, key_indices(blocks, block), NO_TILE);
   return MAP(b, hidden_unless(b, x[1], x[0]), scores, t_as_tile(b, visible, 1, blocks->keys));
 }
 

@@ -112,6 +112,7 @@ Span span_of_tile(const Pairs *pairs, Val first_row, int rows);
 
 /* The mask or score region in two stages. Each index is a scalar, a tile, or null in the first stage. */
 Staged stage_region(const Pairs *pairs, int region, Val q_idx, Val kv_idx);
+Staged read_region_ahead(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx);
 Val finish_region(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score);
 void finish_region_into(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score, Val *yielded);
 

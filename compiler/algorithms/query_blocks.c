@@ -32,6 +32,7 @@ static void build_listing(const Backward *pass, Temporary survey, Temporary list
                         ir_format(b, "%s ? 0 : %s", reuses ? reuses : "0", lists.sizes[SAMPLE])};
   Pairs pairs = {b, pass->op};
   begin_plain_pairs(&pairs, "list_query_blocks", grid, 1);
+  ir_set(mlirBlockGetParentOperation(b->entry), "builds_lists", attr_flag(b, true));
   Val list[] = {t_work(b, 2), t_work(b, 1), t_work(b, 0)}, zero = ir_i32(b, 0), count = zero;
   Val first_key = find_sequence(&pairs, KEYS, keys, list[SAMPLE], list[TILE]);
   Val blocks = ir_select(b, has_pairs(&pairs, KEYS, first_key), block_count(&pairs, pass->queries), zero);

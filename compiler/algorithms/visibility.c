@@ -47,6 +47,10 @@ void finish_region_into(const Pairs *pairs, const Staged *staged, Val q_idx, Val
   t_finish(pairs->b, staged, ARGUMENTS(pairs, q_idx, kv_idx, score), yielded);
 }
 
+Staged read_region_ahead(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx) {
+  return t_read_ahead(pairs->b, staged, ARGUMENTS(pairs, q_idx, kv_idx, NO_TILE));
+}
+
 Val finish_region(const Pairs *pairs, const Staged *staged, Val q_idx, Val kv_idx, Val score) {
   Val yielded;
   finish_region_into(pairs, staged, q_idx, kv_idx, score, &yielded);

@@ -91,10 +91,57 @@ static Val join_factors(Evaluation *e, Op op) {
   return NO_TILE;
 }
 
+/* If a tile is a scalar plus each column's number, that scalar. */
+static Val first_of_columns(Val tile) {
+  Op map = tile.ptr ? definition(tile) : (Op){0};
+  if (!op_is(map, "tile.map") || operand_count(map) != 1 || !op_is(definition(operand(map, 0)), "tile.iota") ||
+      rows_of(tile) > 1)
+    return NO_TILE;
+  Op sum = definition(operand(terminator(map, 0), 0));
+  bool fits = op_is(sum, "arith.addi") && mlirBlockGetFirstOperation(body(map, 0)).ptr == sum.ptr &&
+              same(operand(sum, 1), argument(body(map, 0), 0)) && !same(operand(sum, 0), operand(sum, 1));
+  return fits ? operand(sum, 0) : NO_TILE;
+}
+
+/* Whether a value is a read that runs along the tensor's last axis as it runs along the columns. */
+static bool is_strip(Evaluation *e, Val value) {
+  Op op = definition(value);
+  int last = op_is(op, "attn.read") ? operand_count(op) - 1 : 0;
+  for (int i = 1; i < last; i++)
+    if (shape_of(e, operand(op, i)) & (HAS_COLUMNS | IS_LATE) || !is_integer(type_of(operand(op, i)), 32))
+      return false;
+  return last && first_of_columns(known(e, operand(op, last))).ptr;
+}
+
+/* The elements as they are stored. They are kept under the op itself, so that converting them can wait. */
+static Val load_strip(Evaluation *e, Op read) {
+  Val strip = {map_get(&e->staged->values, read.ptr)};
+  if (strip.ptr)
+    return strip;
+  int count = operand_count(read), rows = 1;
+  Val *in = NEW(e->b, Val, count);
+  for (int i = 0; i < count; i++) {
+    in[i] = compute(e, operand(read, i));
+    rows = is_tile(in[i]) && rows_of(in[i]) > 1 ? rows_of(in[i]) : rows;
+  }
+  Type type = t_tile_type(element_of(in[0]), rows, columns_of(in[count - 1]));
+  in[count - 1] = first_of_columns(in[count - 1]);
+  strip = VAL(e->b, "tile.strip", type, .in = in, .in_count = count);
+  map_put(e->b, &e->staged->values, read.ptr, strip.ptr);
+  return strip;
+}
+
+static Val convert_strip(Builder *b, Val strip) {
+  Type stored = element_of(strip);
+  if (mlirTypeIsAFloat(stored))
+    return t_widen(b, strip);
+  return bits_of(stored) == 8 ? MAP(b, ir_compare(b, x[0], CMP_NE, ir_int(b, stored, 0)), strip) : strip;
+}
+
 static void fuse(Evaluation *e, Fusion *fusion, Val value) {
   if (map_get(&fusion->members, value.ptr))
     return;
-  if (known(e, value).ptr || shape_of(e, value) != fusion->shape || is_tanh_of_pairs(e, value)) {
+  if (known(e, value).ptr || shape_of(e, value) != fusion->shape || is_tanh_of_pairs(e, value) || is_strip(e, value)) {
     Val computed = compute(e, value);
     map_value(e->b, &fusion->members, value, computed);
     if (is_tile(computed)) {
@@ -121,6 +168,8 @@ static Val compute(Evaluation *e, Val value) {
     for (int i = 0; i < operand_count(op); i++)
       compute(e, operand(op, i));
     computed = emit(b, op, &e->staged->values);
+  } else if (is_strip(e, value)) {
+    computed = convert_strip(b, load_strip(e, op));
   } else if (is_tanh_of_pairs(e, value)) {
     computed = tanh_of_tile(b, compute(e, operand(op, 0)));
   } else if (!(computed = join_factors(e, op)).ptr) {
@@ -154,6 +203,15 @@ Staged t_stage(Builder *b, MlirBlock block, const Val *arguments, const Map *out
       if ((!result_count(op) || shape_of(&e, result(op, 0)) & IS_LATE) && !(shape_of(&e, operand(op, i)) & IS_LATE))
         compute(&e, operand(op, i));
   return staged;
+}
+
+Staged t_read_ahead(Builder *b, const Staged *staged, const Val *arguments) {
+  Staged more = bind(b, staged->block, arguments, &staged->values);
+  Evaluation e = {b, &more};
+  FOR_EACH_OP(op, staged->block)
+    if (result_count(op) && !known(&e, result(op, 0)).ptr && is_strip(&e, result(op, 0)))
+      load_strip(&e, op);
+  return more;
 }
 
 void t_finish(Builder *b, const Staged *staged, const Val *arguments, Val *yielded) {

@@ -15,6 +15,9 @@ typedef struct {
 /* Computes what it can without the arguments that are null. `outer` maps what the region captures. */
 Staged t_stage(Builder *b, MlirBlock block, const Val *arguments, const Map *outer);
 
+/* Takes more of the arguments, and only starts the wide reads that they allow. */
+Staged t_read_ahead(Builder *b, const Staged *staged, const Val *arguments);
+
 /* Computes the rest, and may be called in several places. Only the arguments that were null are read. A result that
  * depends on no tile is a scalar. */
 void t_finish(Builder *b, const Staged *staged, const Val *arguments, Val *yielded);

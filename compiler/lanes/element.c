@@ -1,4 +1,4 @@
-/* Reading one element of a tensor. Clamping its indices needs no branch, and lets an axis of size 1 broadcast. */
+/* Reading elements of a tensor. Clamping their indices needs no branch, and lets an axis of size 1 broadcast. */
 #include "compiler/lanes/lowering.h"
 
 #include "mlir-c/Dialect/LLVM.h"
@@ -24,20 +24,102 @@ static Val stride_bytes(Lowering *l, Op tensor, int axis) {
               : ir_int(l->b, l->b->i64, fixed * bytes);
 }
 
+static Val start_of(Lowering *l, Op tensor) {
+  return kernel_param(l, mlirLLVMPointerTypeGet(l->b->context, GLOBAL_SPACE), text_attribute(tensor, "address"));
+}
+
+static Val step_along(Lowering *l, Op tensor, Val address, int axis, Val index) {
+  index = clamped_index(l, tensor, axis, index);
+  return ll_offset(l->b, address, ir_mul(l->b, index, stride_bytes(l, tensor, axis)));
+}
+
+static Val load_invariant(Builder *b, Type type, Val address, int alignment) {
+  return VAL(b, "llvm.load", type, IN(address),
+             ATTRS({"alignment", attr_i64(b, alignment)}, {"invariant", attr_flag(b, true)}));
+}
+
 void lower_element(Lowering *l, Op op) {
   Builder *b = l->b;
   Op tensor = definition(operand(op, 0));
   Type stored = element_of(operand(op, 0));
-  Val address = kernel_param(l, mlirLLVMPointerTypeGet(b->context, GLOBAL_SPACE), text_attribute(tensor, "address"));
-  for (int axis = 0; axis < operand_count(op) - 1; axis++) {
-    Val index = clamped_index(l, tensor, axis, scalar_of(l, operand(op, 1 + axis)));
-    address = ll_offset(b, address, ir_mul(b, index, stride_bytes(l, tensor, axis)));
-  }
-  Val value = VAL(b, "llvm.load", stored, IN(address),
-                  ATTRS({"alignment", attr_i64(b, bytes_of(stored))}, {"invariant", attr_flag(b, true)}));
+  Val address = start_of(l, tensor);
+  for (int axis = 0; axis < operand_count(op) - 1; axis++)
+    address = step_along(l, tensor, address, axis, scalar_of(l, operand(op, 1 + axis)));
+  Val value = load_invariant(b, stored, address, bytes_of(stored));
   if (bits_of(stored) == 8)
     value = ir_compare(b, value, CMP_NE, ir_int(b, stored, 0));
   else if (bits_of(stored) == 16)
     value = VAL(b, "llvm.fpext", b->f32, IN(value));
   set_scalar(l, result(op, 0), value);
+}
+
+/* ---- Strips ---- */
+
+static Val row_address(Lowering *l, Op op, Point point) {
+  Op tensor = definition(operand(op, 0));
+  Val address = start_of(l, tensor);
+  for (int axis = 0; axis < operand_count(op) - 2; axis++) {
+    Val old = operand(op, 1 + axis);
+    const Lanes *rows = is_tile(old) ? lanes_of(l, old) : NULL;
+    Val index = rows ? lanes_get(l, rows, digits_index(&rows->layout.reg, point)) : scalar_of(l, old);
+    address = step_along(l, tensor, address, axis, index);
+  }
+  return address;
+}
+
+/* Whether every `run` columns from `first` on are one aligned access inside the tensor. */
+static Val has_whole_runs(Lowering *l, Op op, Val first, int run) {
+  Builder *b = l->b;
+  Op tensor = definition(operand(op, 0));
+  int last = rank_of(operand(op, 0)) - 1, bytes = bytes_of(element_of(operand(op, 0)));
+  const char *suits = ir_format(b, "%s == 1 && (%s) %% %d == 0", list_text(tensor, "strides", last),
+                                text_attribute(tensor, "address"), run * bytes);
+  for (int axis = 0; axis < last; axis++)
+    suits = ir_format(b, "%s && %s %% %d == 0", suits, list_text(tensor, "strides", axis), run);
+  Val latest = kernel_param(
+      l, b->i32, ir_format(b, "%s ? %s - %d : -1", suits, list_text(tensor, "sizes", last), columns_of(result(op, 0))));
+  Val is_inside = ir_compare(b, first, CMP_LE, latest), stray = ir_and(b, first, ir_i32(b, INT32_MIN | (run - 1)));
+  return ir_and(b, is_inside, ir_compare(b, stray, CMP_EQ, ir_i32(b, 0)));
+}
+
+/* Two bytes fill half a word. */
+static Val as_words(Builder *b, Val packed, int bytes) {
+  return bytes < 4 ? VAL(b, "arith.extui", b->i32, IN(ll_bitcast(b, packed, b->i16))) : packed;
+}
+
+void lower_strip(Lowering *l, Op op) {
+  enum { WIDEST_ACCESS = 16 };
+  Builder *b = l->b;
+  Lanes *strip = lanes_for(l, result(op, 0));
+  const Layout *layout = &strip->layout;
+  int last = rank_of(operand(op, 0)) - 1, bytes = bytes_of(strip->type), run = WIDEST_ACCESS / bytes;
+  while (layout_run(layout) % run)
+    run /= 2;
+  int count = strip->count / run;
+  Type type = packed_type(l, strip, run);
+  Val first = scalar_of(l, operand(op, 1 + last)), *runs = NEW(b, Val, count);
+  Val is_whole = has_whole_runs(l, op, first, run), column = ir_add(b, first, thread_position(l, layout, COLUMN));
+  for (int i = 0; i < count; i++)
+    runs[i] = ll_poison(b, type);
+  IR_IF(b, ir_xor(b, is_whole, ir_bool(b, true)), ir_variables(b, runs, count), count) {
+    ir_set(branch.op, "rare", attr_flag(b, true));
+    for (int i = 0; i < strip->count; i++) {
+      Point point = digits_point(&layout->reg, i);
+      Val address = row_address(l, op, point);
+      address = step_along(l, definition(operand(op, 0)), address, last, ir_plus(b, column, point.at[COLUMN]));
+      lanes_set(strip, i, load_invariant(b, strip->type, address, bytes));
+    }
+    for (int i = 0; i < count; i++)
+      runs[i] = lanes_pack(l, strip, NULL, i * run, run);
+  }
+  IR_IF(b, is_whole, ir_variables(b, runs, count), count) {
+    Val offset = ir_times(b, VAL(b, "arith.extui", b->i64, IN(column)), bytes);
+    for (int i = 0; i < count; i++) {
+      Point point = digits_point(&layout->reg, i * run);
+      Val address = ll_offset(b, row_address(l, op, point), offset);
+      runs[i] = load_invariant(b, type, ll_offset(b, address, ir_i32(b, point.at[COLUMN] * bytes)), run * bytes);
+    }
+  }
+  for (int i = 0; i < count; i++)
+    lanes_unpack(strip, NULL, i * run, run, run > 1 ? as_words(b, runs[i], run * bytes) : runs[i]);
 }

@@ -196,6 +196,7 @@ static const OpLowering shared_lowerings[] = {
     {"tile.reduce", lower_reduce},
     {"tile.cast", lower_cast},
     {"tile.gather", lower_gather},
+    {"tile.strip", lower_strip},
     {"tile.scatter", lower_scatter},
     {"tile.accumulate", lower_accumulate},
     {"tile.swap", lower_swap},

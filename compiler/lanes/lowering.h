@@ -150,6 +150,7 @@ int accumulated_offset(const void *view, Point point);
 /* ---- element.c ---- */
 
 void lower_element(Lowering *l, Op op);
+void lower_strip(Lowering *l, Op op);
 
 /* ---- memory.c ---- */
 

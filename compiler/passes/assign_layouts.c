@@ -16,7 +16,8 @@ typedef struct {
 static bool is_open(Val value) { return is_tile(value) && !has_layout(value); }
 static bool is_laid_out(Val value) { return is_tile(value) && has_layout(value); }
 static bool is_elementwise(Op op) {
-  return op_is(op, "tile.map") || op_is(op, "tile.cast") || op_is(op, "tile.gather") || op_is(op, "tile.swap");
+  return op_is(op, "tile.map") || op_is(op, "tile.cast") || op_is(op, "tile.gather") || op_is(op, "tile.strip") ||
+         op_is(op, "tile.swap");
 }
 
 /* A loop's variable has one layout inside the loop and after it. */

@@ -16,6 +16,19 @@ static const struct {
     {"attn.delta_scan", build_gated_delta},
 };
 
+/* A launch for which the module's `attn.only_lists` holds starts only the kernels that build block lists. */
+static void guard_kernels(Builder *b, Op module) {
+  Ops kernels = ir_find(b, module, "tile.kernel");
+  for (int i = 0; i < kernels.count && has(module, "attn.only_lists"); i++) {
+    Op kernel = kernels.at[i];
+    const char *grid[] = {
+        list_text(kernel, "grid", 0), list_text(kernel, "grid", 1),
+        ir_format(b, "(%s ? 0 : %s)", text_attribute(module, "attn.only_lists"), list_text(kernel, "grid", 2))};
+    if (!has(kernel, "builds_lists"))
+      ir_set(kernel, "grid", attr_texts(b, grid, COUNT(grid)));
+  }
+}
+
 void attn_to_tile(Builder *b, Op module) {
   Ops graphs = ir_find(b, module, "attn.graph");
   for (int i = 0; i < graphs.count; i++) {
@@ -25,4 +38,5 @@ void attn_to_tile(Builder *b, Op module) {
           algorithms[j].build(b, module, op);
     mlirOperationDestroy(graphs.at[i]);
   }
+  guard_kernels(b, module);
 }

@@ -48,9 +48,23 @@ static attnc_status time_one_launch(Launcher *launcher, float *milliseconds, att
   return launched == ATTNC_OK ? stopped : launched;
 }
 
+/* The model runs only a sample of each kernel's workgroups, but block lists steer the kernels after them. */
+static attnc_status build_block_lists(Launcher *launcher, attnc_error *error) {
+  if (!built_in_scalar(&launcher->workload->problem, "only_block_lists"))
+    return ATTNC_OK;
+  attnc_scalar only = {ATTNC_SIZE(attnc_scalar), true, "only_block_lists", .integer = 1};
+  attnc_args usual = launcher->args;
+  launcher->args.scalars = &only;
+  launcher->args.scalar_count = 1;
+  attnc_status status = launcher_enqueue(launcher, error);
+  launcher->args = usual;
+  return status;
+}
+
 static attnc_status model(Launcher *launcher, Timing *timing, attnc_error *error) {
   const Simulator *simulator;
   TRY(simulator_open(&simulator, error));
+  TRY(build_block_lists(launcher, error));
   simulator->reset();
   TRY(simulator_result(simulator->set_mode(ATTNC_SIM_MODEL_ONLY), ATTNC_DRIVER_FAILED, error));
   float milliseconds = 0;

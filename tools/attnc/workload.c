@@ -333,7 +333,7 @@ void workload_describe(const Workload *workload, Text *text) {
        scalar < workload->problem.scalars + workload->problem.scalar_count; scalar++)
     if (!strcmp(scalar->name, "dropout_seed") || !strcmp(scalar->name, "dropout_offset"))
       text_append(text, ", %s %llu", scalar->name, (unsigned long long)scalar->integer);
-    else if (strcmp(scalar->name, "scale") != 0 && strcmp(scalar->name, "reuse_block_lists") != 0)
+    else if (strcmp(scalar->name, "scale") != 0 && !strstr(scalar->name, "_block_lists"))
       text_append(text, ", %s %.10g", scalar->name, scalar->is_integer ? (double)scalar->integer : scalar->real);
   if (*workload->problem.score)
     text_append(text, ", score %s", workload->problem.score);
