@@ -17,7 +17,7 @@ def values_of(device, folder, expressions, rows, **tensors):
     return check_tensors(device, folder, inputs, score=score, no_hints=False)["lse"][0]
 
 
-def test_maths_functions(device, tmp_path):
+def test_maths_functions(any_chip, tmp_path):
     x = np.float32(np.concatenate([np.linspace(-9, 9, 73), [1e-6, -3e-3, 0.01, 40, -40, 2.5, 3.5]])).astype(float)
     size = np.abs(x) + 0.125
     wanted = {
@@ -38,12 +38,12 @@ def test_maths_functions(device, tmp_path):
         "min(X, 1) + max(X, 2) * clamp(X, -1, 0.5)": np.minimum(x, 1) + np.maximum(x, 2) * np.clip(x, -1, 0.5),
         "floor(q_idx / 7.0) + 1 / (X + 9.3)": np.arange(len(x)) // 7 + 1 / (x + np.float32(9.3)),
     }
-    got = values_of(device, tmp_path, [text.replace("X", "x[q_idx]") for text in wanted], len(x), x=(x, "f32"))
+    got = values_of(any_chip, tmp_path, [text.replace("X", "x[q_idx]") for text in wanted], len(x), x=(x, "f32"))
     for text, row in zip(wanted, got, strict=True):
         np.testing.assert_allclose(row, wanted[text], rtol=3e-5, atol=1e-6, err_msg=text)
 
 
-def test_integers_have_a_value_for_every_operand(device, tmp_path):
+def test_integers_have_a_value_for_every_operand(any_chip, tmp_path):
     low = -(2**31)
     m, n = [7, -7, 7, low, 5, -8], [2, 2, 0, -1, 33, -3]
     reals = [2.9, -2.9, 1e30, -1e30, np.nan, 0]
@@ -61,16 +61,16 @@ def test_integers_have_a_value_for_every_operand(device, tmp_path):
     tensors = {"m": (m, "i32"), "n": (n, "i32"), "x": (reals, "f32")}
     tensors["wide"] = ([3 * 2**32 + 1, -(2**32), 1, 0, 0, 0], "i64")
     expressions = [text.replace("M", "m[q_idx]").replace("N", "n[q_idx]") for text in wanted]
-    for text, row in zip(wanted, values_of(device, tmp_path, expressions, 6, **tensors), strict=True):
+    for text, row in zip(wanted, values_of(any_chip, tmp_path, expressions, 6, **tensors), strict=True):
         assert list(row) == wanted[text], text
 
 
-def test_an_index_out_of_range_reads_the_nearest_element(device, tmp_path):
+def test_an_index_out_of_range_reads_the_nearest_element(any_chip, tmp_path):
     table = np.arange(12).reshape(3, 4)
     index = np.array([-(2**62), -1, 0, 2, 3, 2**32, 2**62])
     tensors = {"table": (table, "fp16"), "index": (index, "i64"), "flag": ([False, True], "bool"), "one": (2.5, "bf16")}
     got = values_of(
-        device, tmp_path, ["table[index[q_idx]][q_idx - 2]", "flag[q_idx * 9999999 - 1] * one"], 7, **tensors
+        any_chip, tmp_path, ["table[index[q_idx]][q_idx - 2]", "flag[q_idx * 9999999 - 1] * one"], 7, **tensors
     )
     assert list(got[0]) == [0, 0, 0, 9, 10, 11, 11] and list(got[1]) == [0] + [2.5] * 6
 
@@ -85,27 +85,27 @@ def test_an_index_out_of_range_reads_the_nearest_element(device, tmp_path):
         "q_idx % 2",
     ],
 )
-def test_masks_with_and_without_a_span(device, mask):
-    check_each(device, [{}, {"seq_q": 300, "seq_k": 130}], **SMALL, heads=2, mask=mask)
+def test_masks_with_and_without_a_span(any_chip, mask):
+    check_each(any_chip, [{}, {"seq_q": 300, "seq_k": 130}], **SMALL, heads=2, mask=mask)
 
 
-def test_scalars_never_recompile_and_bounds_never_wrap(device):
+def test_scalars_never_recompile_and_bounds_never_wrap(any_chip):
     counts = [0, 1, 77, 2**31 - 1, -5]
     variants = [{"scalar": [f"n:i32={count}", f"gain={count % 3 - 0.5}"]} for count in counts]
-    _, *rest = check_each(device, variants, **SMALL, mask="kv_idx <= n || kv_idx == n", score="score * gain")
+    _, *rest = check_each(any_chip, variants, **SMALL, mask="kv_idx <= n || kv_idx == n", score="score * gain")
     assert all(found["plan"]["from_cache"] for found in rest)
 
 
-def test_a_score_of_minus_infinity_hides_its_pair(device, tmp_path):
+def test_a_score_of_minus_infinity_hides_its_pair(any_chip, tmp_path):
     tensors = normal_qkv(70, 70, head_dim=64)
-    outputs = check_tensors(device, tmp_path, tensors, score="kv_idx < q_idx ? score : -inf")
+    outputs = check_tensors(any_chip, tmp_path, tensors, score="kv_idx < q_idx ? score : -inf")
     assert np.all(outputs["out"][:, 0] == 0) and outputs["lse"][0, 0, 0] == -np.inf
 
 
-def test_the_callers_names_win(device, tmp_path):
+def test_the_callers_names_win(any_chip, tmp_path):
     own = {"bias": ([1.0, -2.0], "f32"), "seq_q": (3, "i32"), "pi": (0.5, "f32")}
     outputs = check_tensors(
-        device, tmp_path, normal_qkv(2, 1, head_dim=64) | own, scalar="seq_q", score="bias[q_idx] * seq_q + pi"
+        any_chip, tmp_path, normal_qkv(2, 1, head_dim=64) | own, scalar="seq_q", score="bias[q_idx] * seq_q + pi"
     )
     assert list(outputs["lse"][0, 0]) == [3.5, -5.5]
 
@@ -119,5 +119,5 @@ RECIPES = {
 
 
 @pytest.mark.parametrize("name", RECIPES)
-def test_recipes(device, name):
-    check(device, file=EXAMPLES / f"{name}.attn", **RECIPES[name] if device.startswith("sim:") else {})
+def test_recipes(any_chip, name):
+    check(any_chip, file=EXAMPLES / f"{name}.attn", **RECIPES[name])

@@ -105,6 +105,11 @@ def test_broadcast_on_each_axis(device, tmp_path, name):
         check_tensors(device, tmp_path, tensors | {name: given})
 
 
+@pytest.mark.parametrize("bias", ["bias", "bias:f32"])
+def test_aligned_rows_read_in_strips_up_to_a_ragged_end(device, bias):
+    check_each(device, [{"seq_k": 256}, {"seq_k": 272}], head_dim=64, seq_q=140, operand=["mask", bias])
+
+
 def test_masks_of_lower_rank_and_other_strides(device):
     check(device, **SMALL, heads=2, operand=["mask:bool:2", "bias:f32:3"], layout="mask=sbhd,bias=offset", causal=True)
 

@@ -1,0 +1,67 @@
+"""What only a launch through the C API can do: reuse block lists, and pass values that the command would refuse."""
+
+import numpy as np
+import pytest
+
+import attnc
+
+TYPES = {"float16": "fp16", "int32": "i32", "bool": "bool"}
+
+
+def launch(plan, arrays, workspace=None, **scalars):
+    """Gives the output. The simulator faults at any access outside the arrays."""
+    arrays = arrays | {"out": np.full_like(arrays["q"], np.nan)}
+    tensors = [attnc.Tensor(name, TYPES[array.dtype.name], array.shape) for name, array in arrays.items()]
+    arguments = attnc.Arguments(tensors, scalars)
+    arguments.set_addresses([array.ctypes.data for array in arrays.values()])
+    memory = [*arrays.values()] + ([] if workspace is None else [workspace])
+    with plan.context.registered([range(array.ctypes.data, array.ctypes.data + array.nbytes) for array in memory]):
+        plan.launch(arguments, *(() if workspace is None else (workspace.ctypes.data, workspace.nbytes)))
+        plan.context.synchronize()
+    return arrays["out"]
+
+
+def uniform_attention(*shape):
+    """Each output is the mean index of the keys that its query sees."""
+    zeros = np.zeros((*shape, 1, 32), np.float16)
+    return {"q": zeros, "k": zeros.copy(), "v": zeros + np.arange(shape[-1], dtype=np.float16)[:, None, None]}
+
+
+@pytest.fixture(scope="module")
+def masked():
+    return attnc.Plan(attnc.Context("sim:gfx942"), attnc.Problem(dtype="fp16", head_dim=32, operand="key_mask"))
+
+
+@pytest.fixture
+def workspace():
+    memory = np.zeros(8192, np.uint8)
+    return memory[-memory.ctypes.data % 256 :][:4096]
+
+
+def test_lists_are_built_once_and_reused(masked, workspace):
+    keys = np.arange(200)[None]
+    first, second = (uniform_attention(1, 200) | {"key_mask": keys // 64 == block} for block in (1, 2))
+    assert np.isnan(launch(masked, first, workspace, only_block_lists=1)).all()
+    assert (launch(masked, first, workspace, reuse_block_lists=1) == 95.5).all()
+    assert (launch(masked, second, workspace, reuse_block_lists=1) == 95.5).all()
+    assert (launch(masked, second, workspace) == 159.5).all()
+
+
+@pytest.mark.parametrize("word", [0x7FFFFFFF, -1, 399])
+def test_a_workspace_without_lists_leads_nowhere_outside(masked, workspace, word):
+    workspace.view(np.int32)[:] = word
+    arrays = uniform_attention(1, 200) | {"key_mask": np.ones((1, 200), bool)}
+    assert np.isfinite(launch(masked, arrays, workspace, reuse_block_lists=1)).all()
+
+
+def test_senseless_offsets_and_scalars():
+    problem = attnc.Problem(dtype="fp16", head_dim=32, operand=["cu_seqlens_q", "seqlens_k"], window="-1,-1")
+    plan = attnc.Plan(attnc.Context("sim:gfx942"), problem)
+    arrays = uniform_attention(150) | {"seqlens_k": np.int32([2**31 - 1, -4, 9])}
+    for offsets in ([0, 140, 20, 150], [-(2**31), 5, 2**31 - 1, 7]):
+        out = launch(plan, arrays | {"cu_seqlens_q": np.int32(offsets), "cu_seqlens_k": np.int32(offsets[::-1])})
+        assert not np.isinf(out).any()
+    arrays |= {"cu_seqlens_q": np.int32([0, 150, 150, 150]), "cu_seqlens_k": np.int32([0, 150, 150, 150])}
+    assert (launch(plan, arrays, window_left=0, window_right=0) == arrays["v"]).all()
+    with pytest.raises(attnc.Error, match="window_left is -2"):
+        launch(plan, arrays, window_left=-2)
