@@ -13,9 +13,9 @@
 %q = "test.value"() : () -> tensor<?x?x?x64xbf16>
 %s = "test.value"() : () -> f32
 %x = "test.value"() : () -> tensor<?xi32>
-// expected-error @+1 {{both queries and keys}}
+// expected-error @+1 {{offsets for the queries if the keys have them}}
 %out, %lse = attn.attention %q, %q, %q scale %s with (%x : tensor<?xi32>)
-    attributes {group = 1 : i32, rounding = "nearest-even", roles = ["q_offsets"]}
+    attributes {group = 1 : i32, rounding = "nearest-even", roles = ["kv_offsets"]}
     : tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16>, tensor<?x?x?x64xbf16> -> tensor<?x?x?x64xbf16>, tensor<?x?x?xf32>
 
 // -----
