@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -92,6 +92,8 @@ _simulator_lock = threading.Lock()
 class _ThreadState(threading.local):
     def __init__(self) -> None:
         self.calls: dict[tuple[Any, ...], _Call] = {}
+        self.last: tuple[_Call, list[int], dict[str, float]]
+        self.shortcuts: dict[tuple[Any, ...], tuple[Any, ...]] = {}
 
 
 _thread = _ThreadState()
@@ -188,7 +190,20 @@ class _Call:
         self.arguments = Arguments(given + outputs, scalars)
         self.plans = {False: (plan, plan.workspace(self.arguments))}
 
-    def launch(self, tensors: dict[str, torch.Tensor], unaligned: bool) -> None:
+    def launch(self, tensors: Collection[torch.Tensor], scalars: dict[str, float]) -> None:
+        addresses = [tensor.data_ptr() for tensor in tensors]
+        self.arguments.set_addresses(addresses)
+        if scalars:
+            self.arguments.set_scalars(scalars)
+        _thread.last = self, addresses, scalars
+        try:
+            self._enqueue(tensors, False)
+        except Error as error:
+            if error.status != Status.MISALIGNED:
+                raise
+            self._enqueue(tensors, True)
+
+    def _enqueue(self, tensors: Collection[torch.Tensor], unaligned: bool) -> None:
         if unaligned not in self.plans:
             plan = plans.find(self.device_name, self.options | {"unaligned": True})
             self.plans[unaligned] = plan, plan.workspace(self.arguments)
@@ -201,7 +216,7 @@ class _Call:
             # The public torch.cuda.current_stream costs several microseconds more.
             plan.launch(self.arguments, address, size, torch._C._cuda_getCurrentRawStream(self.device.index))
             return
-        spans = [range(address, address + size), *map(_host_span, tensors.values())]
+        spans = [range(address, address + size), *map(_host_span, tensors)]
         with _simulator_lock, plan.context.registered(spans):
             plan.launch(self.arguments, address, size)
 
@@ -223,14 +238,32 @@ def launch(
         call = calls[key] = _Call(tensors, options, scalars, wanted)
     for name, shape, dtype in call.outputs:
         tensors[name] = torch.empty(shape, dtype=dtype, device=call.device)
-    call.arguments.set_addresses([tensor.data_ptr() for tensor in tensors.values()])
-    if scalars:
-        call.arguments.set_scalars(scalars)
-    try:
-        call.launch(tensors, False)
-    except Error as error:
-        if error.status != Status.MISALIGNED:
-            raise
-        call.launch(tensors, True)
+    call.launch(tensors.values(), scalars)
     for name in call.written:  # so that autograd notices if it had saved the old contents
         torch.autograd.graph.increment_version(tensors[name])
+
+
+def launch_through_views(
+    function: Callable[..., torch.Tensor], tensors: list[torch.Tensor], options: tuple[Any, ...]
+) -> torch.Tensor:
+    """Gives `function(*tensors, *options)`, which makes one launch and returns its only output.
+
+    If the function made nothing but views around the launch, later calls with the same layouts skip it, since each view
+    costs the host about a microsecond.
+    """
+    signature: list[Any] = [options, os.environ.get("ATTNC_DEVICE") if tensors[0].is_cpu else None]
+    for tensor in tensors:
+        signature += tensor.shape, tensor.stride(), tensor.dtype, tensor.device
+    shortcuts, key = _thread.shortcuts, tuple(signature)
+    if known := shortcuts.get(key):
+        call, scalars, shape, strides, dtype = known
+        out = torch.empty_strided(shape, strides, dtype=dtype, device=call.device)
+        call.launch([*tensors, out], scalars)
+        return out
+    out = function(*tensors, *options)
+    call, addresses, scalars = _thread.last
+    if addresses == [tensor.data_ptr() for tensor in (*tensors, out)]:
+        if len(shortcuts) >= _MAX_CALLS:
+            shortcuts.clear()
+        shortcuts[key] = call, scalars, out.shape, out.stride(), out.dtype
+    return out

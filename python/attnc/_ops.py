@@ -5,6 +5,7 @@ An op's `call` is the text of a Python tuple: the names of its tensors and scala
 
 import ast
 import functools
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import torch
@@ -106,12 +107,12 @@ def needs_gradient(tensors: dict[str, Tensor]) -> str | None:
     return None
 
 
-def _is_watched(tensors: dict[str, Tensor]) -> bool:
+def is_watched(tensors: Iterable[Tensor]) -> bool:
     """Whether any part of PyTorch must see the call. If none does, the dispatcher would only cost time."""
     if torch.compiler.is_compiling():
         return True
     records = torch.is_grad_enabled()
-    for tensor in tensors.values():
+    for tensor in tensors:
         if type(tensor) not in _PLAIN_TYPES or tensor.is_meta or (records and tensor.requires_grad):
             return True
     private = torch._C
@@ -128,7 +129,7 @@ def apply(
     written: list[str],
 ) -> list[Tensor]:
     """Returns new tensors of the names and types in `results`, and changes those of `tensors` that are `written`."""
-    if not _is_watched(tensors):
+    if not is_watched(tensors.values()):
         return _launch_results(tensors, options, scalars, results)
     if not written:
         call = repr((tuple(tensors), tuple(scalars), options, results))

@@ -2,13 +2,15 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from ._core import Error, Status
 from ._functions import append, attention, gated_delta_rule, merge, run
-from ._launch import plans
+from ._launch import launch_through_views, plans
+from ._ops import is_watched
 from ._peers import dropout_options, mask_tensors, refuse, top_left_attention
 from ._ring import ring_attention
 
@@ -41,19 +43,16 @@ def _four_axes(tensor: Tensor, batch: tuple[int, ...], heads: int | None = None)
     return tensor.expand(*batch, heads or tensor.shape[-3], -1, -1).flatten(0, -4)
 
 
-def scaled_dot_product_attention(
+def _masked(
     query: Tensor,
     key: Tensor,
     value: Tensor,
-    attn_mask: Tensor | None = None,
-    dropout_p: float = 0.0,
-    is_causal: bool = False,
-    scale: float | None = None,
-    enable_gqa: bool = False,
+    attn_mask: Tensor | None,
+    dropout_p: float,
+    is_causal: bool,
+    scale: float | None,
+    enable_gqa: bool,
 ) -> Tensor:
-    """torch.nn.functional.scaled_dot_product_attention, for bf16 or fp16 of [..., heads, length, head size]."""
-    if query.is_nested or key.is_nested or value.is_nested:
-        refuse("a nested tensor", "pass packed sequences to attnc.torch.attention, with cu_seqlens_q and cu_seqlens_k")
     if attn_mask is not None and is_causal:
         raise Error(Status.INVALID, "attn_mask must be None when is_causal is set")
     more = dropout_options("dropout_p", dropout_p)
@@ -80,3 +79,28 @@ def scaled_dot_product_attention(
     query, key, value = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
     out = top_left_attention(query, key, value, mask_tensors(attn_mask), is_causal, scale, **more).transpose(1, 2)
     return out if shape is None else out.reshape(shape)
+
+
+def _unmasked(query: Tensor, key: Tensor, value: Tensor, *options: Any) -> Tensor:
+    return _masked(query, key, value, None, *options)
+
+
+def scaled_dot_product_attention(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> Tensor:
+    """torch.nn.functional.scaled_dot_product_attention, for bf16 or fp16 of [..., heads, length, head size]."""
+    if query.is_nested or key.is_nested or value.is_nested:
+        refuse("a nested tensor", "pass packed sequences to attnc.torch.attention, with cu_seqlens_q and cu_seqlens_k")
+    tensors = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
+    function: Any = _unmasked if attn_mask is None else _masked
+    options = dropout_p, is_causal, scale, enable_gqa
+    if dropout_p or is_watched(tensors) or torch._C._is_any_autocast_enabled():
+        return function(*tensors, *options)
+    return launch_through_views(function, tensors, options)

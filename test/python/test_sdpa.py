@@ -10,9 +10,10 @@ from attnc.torch import scaled_dot_product_attention as ours
 
 
 def compare(q_shape=(2, 2, 20), k_shape=(2, 2, 70), mask=None, **options):
-    q, k, v = normal(*q_shape, 32), normal(*k_shape, 32, seed=1), normal(*k_shape, 16)
     exact = mask.double() if mask is not None and mask.is_floating_point() else mask
-    assert_close(ours(q, k, v, mask, **options), theirs(q.double(), k.double(), v.double(), exact, **options))
+    for seed in (0, 1):  # the second call of a layout takes a shortcut
+        q, k, v = normal(*q_shape, 32, seed=seed), normal(*k_shape, 32, seed=2), normal(*k_shape, 16, seed=seed)
+        assert_close(ours(q, k, v, mask, **options), theirs(q.double(), k.double(), v.double(), exact, **options))
 
 
 @pytest.mark.parametrize("seq_k", [7, 20, 70])
@@ -65,7 +66,8 @@ def test_causal_bias_objects(bias, diagonal):
 
 def test_any_last_stride():
     q, k, v = normal(2, 2, 32, 20).mT, normal(2, 2, 70, 32), normal(2, 2, 70, 32)[..., ::2]
-    assert_close(ours(q, k, v), theirs(q.double(), k.double(), v.double()))
+    for _ in range(2):
+        assert_close(ours(q, k, v), theirs(q.double(), k.double(), v.double()))
 
 
 def test_mixed_types_need_autocast():
