@@ -30,7 +30,7 @@ def _split(tensors: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _autocast(tensors: dict[str, Tensor], names: tuple[str, ...]) -> None:
+def autocast(tensors: dict[str, Tensor], names: tuple[str, ...] = ("q", "k", "v")) -> None:
     if not torch._C._is_any_autocast_enabled():
         return
     device = tensors[names[0]].device.type
@@ -78,6 +78,7 @@ def attention(
     sink_tokens: int = 0,
     softcap: float = 0.0,
     norm_prefix: int | None = None,
+    dropout: float = 0.0,
     tensors: dict[str, Tensor] | None = None,
     scalars: dict[str, float] | None = None,
     out_dtype: torch.dtype | None = None,
@@ -114,7 +115,12 @@ def attention(
         options["softcap"], numbers["softcap"] = 1, softcap
     if norm_prefix is not None:
         options["norm_prefix"], numbers["norm_prefix"] = 1, norm_prefix
-    _autocast(named, ("q", "k", "v"))
+    if dropout:
+        options["dropout"], numbers["dropout"] = 0.5, dropout
+        if "dropout_state" not in named and "dropout_seed" not in options:
+            # Drawn on the device, so that seeds, checkpointing and replayed graphs act as on PyTorch's own dropout.
+            named["dropout_state"] = torch.randint(2**62, (2,), device=q.device)
+    autocast(named)
     usual = torch.bfloat16 if named["q"].element_size() == 1 else named["q"].dtype
     types = {"out": out_dtype, "lse": None} if return_lse else {"out": out_dtype}
     results = _results(named, options, numbers, types, usual)
@@ -140,7 +146,7 @@ def gated_delta_rule(
     """
     named = {"q": q, "k": k, "v": v, "g": g, "beta": beta}
     options = _split(named, more) | {"op": "gated-delta"}
-    _autocast(named, ("q", "k", "v"))
+    autocast(named)
     types = {"out": out_dtype, "final_state": None} if return_state else {"out": out_dtype}
     results = _results(named, options, {} if scale is None else {"scale": scale}, types, named["v"].dtype)
     return tuple(results) if return_state else results[0]

@@ -33,7 +33,8 @@ _IMPLIED: dict[str, dict[str, tuple[str | None, ...]]] = {
     "quantise": {"x": _QUERY},
     "append": {"k_new": ("head_dim", "kv_heads"), "v_new": ("v_head_dim",)},
 }
-_HINTS = ("batch", "seq_q", "seq_k")
+_HINTS = ("batch", "seq_q", "seq_k", "page_size")
+_MAX_HINT = 2**30 - 1
 _WORKSPACE_ALIGNMENT = 256
 _MAX_CALLS = 1024
 
@@ -134,6 +135,12 @@ def _implied_options(op: str, tensors: dict[str, torch.Tensor]) -> dict[str, Any
         if name in tensors and hint in options:
             options["batch"] = max(tensors[name].numel() - 1, 1)
             options[hint] = -(-options[hint] // options["batch"])
+    if "block_table" in tensors and tensors["block_table"].dim() and "seq_k" in options:
+        options["page_size"] = options["seq_k"]
+        options["seq_k"] = min(options["seq_k"] * tensors["block_table"].shape[-1], _MAX_HINT)
+    elif "kv_page_indices" in tensors and "seq_k" in options:
+        options["page_size"], pages = options["seq_k"], tensors["kv_page_indices"].numel()
+        options["seq_k"] = min(options["seq_k"] * pages // max(options.get("batch", 1), 1), _MAX_HINT)
     if "rotary_cos" in tensors and tensors["rotary_cos"].dim():
         options["rotary_dim"] = 2 * tensors["rotary_cos"].shape[-1]
     return options

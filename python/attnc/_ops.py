@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from ._core import Error, Status
-from ._launch import DTYPES, common_device, launch
+from ._launch import DTYPES, common_device, dtype_name, launch
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
@@ -29,8 +29,25 @@ def _parse(call: str) -> Call:
     return Call(*ast.literal_eval(call))
 
 
+def whole_rows(tensor: Tensor) -> Tensor:
+    """A copy, if the last stride is not 1."""
+    return tensor if tensor.dim() == 0 or tensor.stride(-1) == 1 else tensor.contiguous()
+
+
+def _bias_gradient_shape(tensors: dict[str, Tensor], options: dict[str, Any]) -> tuple[int, ...]:
+    """The kernel sums over a bias's missing axes with atomic additions, unless it must be deterministic."""
+    q, k, bias = tensors["q"].shape, tensors["k"].shape, tensors["bias"].shape
+    if options.get("deterministic") and len(q) == 4:
+        return q[0], q[2], q[1], k[1]
+    return (1,) * (4 - len(bias)) + tuple(bias)
+
+
 def _result_shape(name: str, tensors: dict[str, Tensor], options: dict[str, Any]) -> tuple[int, ...]:
     """The C API gives these too, but not for symbolic sizes. Tensors of a wrong rank are left for it to refuse."""
+    if name == "dbias":
+        return _bias_gradient_shape(tensors, options)
+    if options.get("backward"):
+        return tuple(tensors[name.removeprefix("d")].shape)
     q, v = (tensors["out_a"].shape,) * 2 if options.get("op") == "merge" else (tensors["q"].shape, tensors["v"].shape)
     if name == "lse":
         return (*q[:-3], *q[-2:-1], *q[-3:-2])
@@ -52,7 +69,7 @@ def _allocate(tensors: dict[str, Tensor], options: dict[str, Any], results: dict
 def _launch_results(
     tensors: dict[str, Tensor], options: dict[str, Any], scalars: dict[str, Any], results: dict[str, str]
 ) -> list[Tensor]:
-    tensors = tensors.copy()
+    tensors = tensors | _allocate(tensors, options, results) if options.get("backward") else tensors.copy()
     launch(tensors, options, scalars, tuple(f"{name}:{dtype}" for name, dtype in results.items()))
     return [tensors[name] for name in results]
 
@@ -86,13 +103,43 @@ def update(inputs: list[Tensor], written: list[Tensor], call: str, scalars: list
     _launch_call([*inputs, *written], call, scalars)
 
 
+def attention_gradients(
+    tensors: dict[str, Tensor], options: dict[str, Any], scalars: dict[str, Any], types: dict[str, torch.dtype]
+) -> list[Tensor]:
+    """The gradients of the tensors in `types`, among them q, k and v, from a call's tensors, out, lse and dout."""
+    dout = whole_rows(tensors["dout"].to(tensors["v"].dtype))
+    options = options | {"backward": True}
+    if torch.are_deterministic_algorithms_enabled():
+        options["deterministic"] = True
+    results = {f"d{name}": dtype_name(name, dtype) for name, dtype in types.items()}
+    return apply(tensors | {"dout": dout}, options, scalars, results, [])
+
+
 def _save(ctx: Any, inputs: tuple[list[Tensor], str, list[Any]], output: list[Tensor]) -> None:
-    ctx.call = _parse(inputs[1])
+    ctx.call, ctx.scalars = _parse(inputs[1]), inputs[2]
+    ctx.wanted = [tensor.requires_grad for tensor in inputs[0]]
+    ctx.save_for_backward(*inputs[0], *output)
+    ctx.set_materialize_grads(False)
 
 
-def _differentiate(ctx: Any, gradients: list[Tensor]) -> tuple[list[Tensor | None], None, None]:
-    op = ctx.call.options.get("op", "attention")
-    raise Error(Status.UNSUPPORTED, f"attnc has no backward pass for the op {op}: call it under torch.no_grad()")
+def _differentiate(ctx: Any, incoming: list[Tensor | None]) -> tuple[list[Tensor | None], None, Any]:
+    names, scalar_names, options, results = ctx.call
+    if "op" in options or options.get("backward"):
+        what = "the gradients of attention" if options.get("backward") else f"the op {options['op']}"
+        raise Error(Status.UNSUPPORTED, f"attnc has no backward pass for {what}")
+    tensors = dict(zip((*names, *results), ctx.saved_tensors, strict=True))
+    dout, dlse = incoming
+    tensors["dout"] = torch.zeros_like(tensors["out"]) if dout is None else dout
+    if dlse is not None:
+        tensors["dlse"] = dlse
+    wanted = [name for name, needed in zip(names, ctx.wanted, strict=True) if needed]
+    types = {name: torch.float32 if name == "bias" else tensors[name].dtype for name in ("q", "k", "v", *wanted)}
+    scalars = dict(zip(scalar_names, ctx.scalars, strict=True))
+    found = dict(zip(types, attention_gradients(tensors, options, scalars, types), strict=True))
+    if "bias" in found:
+        found["bias"] = found["bias"].sum_to_size(tensors["bias"].shape).to(tensors["bias"].dtype)
+    # PyTorch takes an empty list of scalars for a list of tensors, and wants one back.
+    return [found[name] if name in wanted else None for name in names], None, None if scalars else []
 
 
 compute.register_autograd(_differentiate, setup_context=_save)
@@ -132,8 +179,9 @@ def apply(
     if not is_watched(tensors.values()):
         return _launch_results(tensors, options, scalars, results)
     if not written:
-        call = repr((tuple(tensors), tuple(scalars), options, results))
-        return torch.ops.attnc.compute.default(list(tensors.values()), call, list(scalars.values()))
+        saved = {"lse": "f32"} if "op" not in options and "out" in results and needs_gradient(tensors) else {}
+        call = repr((tuple(tensors), tuple(scalars), options, results | saved))
+        return torch.ops.attnc.compute.default(list(tensors.values()), call, list(scalars.values()))[: len(results)]
     if name := needs_gradient(tensors):
         raise Error(Status.UNSUPPORTED, f"{name} requires a gradient, but {written[0]} is written in place")
     made = _allocate(tensors, options, results)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ._core import Error, Status
 from ._functions import attention
+from ._ops import whole_rows
 
 
 def refuse(name: str, reason: str) -> NoReturn:
@@ -20,21 +21,24 @@ def refuse_given(reason: str, **arguments: Any) -> None:
             refuse(name, reason)
 
 
-def dropout_options(name: str, probability: float) -> dict[str, Any]:
-    if probability != 0:
-        refuse(name, f"it is {probability}, but attnc has no dropout")
-    return {}
-
-
-def whole_rows(tensor: Tensor) -> Tensor:
-    """Peers take any strides, by copying. attnc needs a copy only if the last is not 1."""
-    return tensor if tensor.dim() == 0 or tensor.stride(-1) == 1 else tensor.contiguous()
+def no_probabilities(q: Tensor, dropout_p: float) -> Tensor:
+    """What FlashAttention gives for the attention weights, which it returns only with dropout."""
+    if dropout_p:
+        refuse("return_attn_probs with dropout_p", "attnc never forms the attention weights")
+    return q.new_empty(0)
 
 
 def window_of(window_size: Sequence[int], causal: bool) -> tuple[int, int] | None:
     """FlashAttention's window_size, where any negative side is no bound."""
     left, right = max(window_size[0], -1), max(window_size[1], -1)
     return None if left < 0 and (causal or right < 0) else (left, right)
+
+
+def key_offsets(cu_seqlens_k: Tensor, block_table: Tensor | None) -> dict[str, Any]:
+    """With a block table, the peers' offsets only tell lengths."""
+    if block_table is None:
+        return {"cu_seqlens_k": cu_seqlens_k}
+    return {"block_table": block_table, "cache_seqlens": cu_seqlens_k.diff()}
 
 
 def mask_tensors(mask: Tensor | None) -> dict[str, Tensor]:

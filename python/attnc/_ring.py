@@ -8,8 +8,8 @@ import torch.distributed as dist
 from torch import Tensor
 
 from ._core import Error, Status
-from ._functions import attention, merge
-from ._peers import refuse
+from ._functions import attention, autocast, merge
+from ._ops import attention_gradients
 
 
 class _Transfer:
@@ -57,11 +57,31 @@ class _Ring(torch.autograd.Function):
             if shard:
                 part = attention(q, **shard, scale=scale, out_dtype=torch.float32, return_lse=True)
                 total = merge(total[0], total[1], *part) if total else part
-        return total[0].to(q.dtype), total[1]
+        out, lse = total[0].to(q.dtype), total[1]
+        ctx.save_for_backward(q, k, v, key_mask, out, lse)
+        ctx.settings = causal, {} if scale is None else {"scale": scale}, group
+        return out, lse
 
     @staticmethod
-    def backward(ctx: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
-        refuse("the gradient of ring_attention", "attnc has no backward pass")
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, dout: Tensor, dlse: Tensor) -> tuple[Tensor | None, ...]:
+        """With the whole output and LSE, each shard gives its share. dk and dv follow their shard round the ring."""
+        q, k, v, key_mask, out, lse = ctx.saved_tensors
+        causal, scalars, group = ctx.settings
+        own, types = {"q": q, "out": out, "lse": lse, "dout": dout, "dlse": dlse}, dict.fromkeys("qkv", torch.float32)
+        dq, *sums = (torch.zeros_like(tensor, dtype=torch.float32) for tensor in (q, k, v))
+        transfer = None
+        for shard in _shards(k, v, key_mask, causal, group):
+            if shard:
+                options = {"causal": shard.pop("causal")}
+                shares = attention_gradients(own | shard, options, scalars, types)
+            sums = transfer.wait() if transfer else sums
+            if shard:
+                for total, share in zip((dq, *sums), shares, strict=True):
+                    total += share
+            transfer = _Transfer(sums, group) if dist.get_world_size(group) > 1 else None
+        dk, dv = transfer.wait() if transfer else sums
+        return dq.to(q.dtype), dk.to(k.dtype), dv.to(v.dtype), None, None, None, None
 
 
 def ring_attention(
@@ -81,5 +101,7 @@ def ring_attention(
     """
     if causal and q.shape[1:2] != k.shape[1:2]:
         raise Error(Status.INVALID, f"causal needs as many queries as keys, but q is {q.shape} and k is {k.shape}")
-    out, lse = _Ring.apply(q, k, v, key_mask, causal, scale, dist.group.WORLD if group is None else group)
+    named = {"q": q, "k": k, "v": v}
+    autocast(named)
+    out, lse = _Ring.apply(*named.values(), key_mask, causal, scale, dist.group.WORLD if group is None else group)
     return (out, lse) if return_lse else out

@@ -12,9 +12,17 @@ from torch import Tensor
 
 from ._core import Error, Status
 from ._functions import attention
-from ._peers import dropout_options, refuse_given, whole_rows, window_of
+from ._ops import whole_rows
+from ._peers import key_offsets, no_probabilities, refuse, refuse_given, window_of
 
-__all__ = ["flash_attn_func", "flash_attn_varlen_func"]
+__all__ = [
+    "flash_attn_fp8_pertensor_func",
+    "flash_attn_func",
+    "flash_attn_varlen_fp8_pertensor_func",
+    "flash_attn_varlen_func",
+    "mha_batch_prefill_func",
+    "unified_attention",
+]
 
 _ROUNDINGS = ("nearest-even", "nearest-away", "truncate")
 
@@ -49,12 +57,13 @@ def _attention(
         softcap=max(logits_soft_cap, 0.0),
         round_on_gfx942=_ROUNDINGS[how_v3_bf16_cvt] if q.dtype == torch.bfloat16 else None,
         return_lse=return_lse,
-        **dropout_options("dropout_p", dropout_p),
+        dropout=dropout_p,
+        deterministic=deterministic or None,
         **more,
     )
     if not return_attn_probs:
         return result
-    return (*result, q.new_empty(0)) if return_lse else (result, q.new_empty(0))
+    return (*(result if return_lse else (result,)), no_probabilities(q, dropout_p))
 
 
 def _lengths(offsets: Tensor | None) -> Tensor | None:
@@ -128,9 +137,13 @@ def flash_attn_varlen_func(
     cu_seqlens_k_padded: Tensor | None = None,
     sink_ptr: Tensor | None = None,
 ) -> Any:
-    """q is [total, H, D]; k and v are [total, Hk, D]. `bias` is [total, max_seqlen_k]."""
-    refuse_given("attnc has no paged caches", block_table=block_table)
-    more = _packed("q", cu_seqlens_q, cu_seqlens_q_padded) | _packed("k", cu_seqlens_k, cu_seqlens_k_padded)
+    """q is [total, H, D]; k and v are [total, Hk, D] or paged. `bias` is [total, max_seqlen_k]."""
+    more = _packed("q", cu_seqlens_q, cu_seqlens_q_padded)
+    if block_table is None:
+        more |= _packed("k", cu_seqlens_k, cu_seqlens_k_padded)
+    else:
+        refuse_given("it does not go with a block_table", cu_seqlens_k_padded=cu_seqlens_k_padded)
+        more |= key_offsets(cu_seqlens_k, block_table)
     if bias is not None:
         more["score"] = "score + row_bias[first_row[b] + q_idx, kv_idx]"
         more["tensors"] = {"row_bias": bias, "first_row": more["cu_seqlens_q"]}
@@ -147,3 +160,176 @@ def flash_attn_varlen_func(
         sinks=sink_ptr,
         **more,
     )
+
+
+def _descales(**descales: Tensor | None) -> dict[str, Any]:
+    return {f"{name}_descale": x[None] if x.dim() == 0 else x for name, x in descales.items() if x is not None}
+
+
+def flash_attn_fp8_pertensor_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_descale: Tensor,
+    k_descale: Tensor,
+    v_descale: Tensor,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1, 0),
+    softmax_scale: float | None = None,
+    sink_ptr: Tensor | None = None,
+) -> Tensor:
+    """`flash_attn_func` in the GPU's own FP8, with f32 descales of [1] or [B, Hk]. The output is bf16."""
+    descales = _descales(q=q_descale, k=k_descale, v=v_descale)
+    return _attention(q, k, v, softmax_scale, causal, window_size, sinks=sink_ptr, **descales)
+
+
+def flash_attn_varlen_fp8_pertensor_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    q_descale: Tensor,
+    k_descale: Tensor,
+    v_descale: Tensor,
+    cu_seqlens_q: Tensor,
+    cu_seqlens_k: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    min_seqlen_q: int = 0,
+    logits_soft_cap: float = 0.0,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1, 0),
+    softmax_scale: float | None = None,
+    sink_ptr: Tensor | None = None,
+) -> Tensor:
+    """`flash_attn_varlen_func` in the GPU's own FP8, with f32 descales of [1] or [B, Hk]. The output is bf16."""
+    return _attention(
+        *(q, k, v, softmax_scale, causal, window_size),
+        logits_soft_cap=logits_soft_cap,
+        cu_seqlens_q=cu_seqlens_q,
+        cu_seqlens_k=cu_seqlens_k,
+        sinks=sink_ptr,
+        **_descales(q=q_descale, k=k_descale, v=v_descale),
+    )
+
+
+def mha_batch_prefill_func(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    cu_seqlens_q: Tensor,
+    kv_indptr: Tensor,
+    kv_page_indices: Tensor,
+    max_seqlen_q: int,
+    max_seqlen_k: int,
+    dropout_p: float = 0.0,
+    softmax_scale: float | None = None,
+    logits_soft_cap: float = 0.0,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    alibi_slopes: Tensor | None = None,
+    deterministic: bool = False,
+    return_lse: bool = False,
+    return_attn_probs: bool = False,
+    out: Tensor | None = None,
+    kv_last_page_lens: Tensor | None = None,
+    block_table: Tensor | None = None,
+    seqlen_k: Tensor | None = None,
+    q_descale: Tensor | None = None,
+    k_descale: Tensor | None = None,
+    v_descale: Tensor | None = None,
+    kv_block_descale: Tensor | None = None,
+    sink_ptr: Tensor | None = None,
+    sink_size: int = 0,
+) -> Any:
+    """q is [total, H, D]; k and v are [pages, page, Hk, D], or [pages, Hk, D] for pages of one token.
+
+    `block_table` and `seqlen_k` take the place of `kv_indptr`, `kv_page_indices` and `kv_last_page_lens`.
+    """
+    if k.dim() == 5:
+        refuse("the vectorised layout of k and v", "they must be [pages, page, Hk, D]")
+    if k.dim() == 3:
+        k, v = k[:, None], v[:, None]
+    more = _descales(q=q_descale, k=k_descale, v=v_descale)
+    if kv_block_descale is not None:
+        more["k_page_descale"], more["v_page_descale"] = kv_block_descale.unbind(-1)
+    if block_table is None:
+        refuse_given("it needs a block_table", seqlen_k=seqlen_k)
+        more |= {"kv_indptr": kv_indptr, "kv_page_indices": kv_page_indices, "kv_last_page_lens": kv_last_page_lens}
+    elif seqlen_k is None:
+        raise Error(Status.INVALID, "block_table needs seqlen_k")
+    else:
+        more |= {"block_table": block_table, "cache_seqlens": seqlen_k}
+    return _attention(
+        *(q, k, v, softmax_scale, causal, (*window_size[:2], sink_size)),
+        dropout_p=dropout_p,
+        logits_soft_cap=logits_soft_cap,
+        return_lse=return_lse,
+        return_attn_probs=return_attn_probs,
+        cu_seqlens_q=cu_seqlens_q,
+        alibi_slopes=alibi_slopes,
+        out=out,
+        sinks=sink_ptr,
+        **more,
+    )
+
+
+def unified_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    out: Tensor,
+    cu_seqlens_q: Tensor,
+    max_seqlen_q: int,
+    seqused_k: Tensor,
+    max_seqlen_k: int,
+    softmax_scale: float,
+    causal: bool,
+    window_size: Sequence[int],
+    block_table: Tensor,
+    softcap: float,
+    q_descale: Tensor | None,
+    k_descale: Tensor | None,
+    v_descale: Tensor | None,
+    q_scales: Tensor | None = None,
+    alibi_slopes: Tensor | None = None,
+    output_scale: Tensor | None = None,
+    qq_bias: Tensor | None = None,
+    sinks: Tensor | None = None,
+    shuffled_kv_cache: bool = False,
+    skip_reduce: bool = False,
+) -> Tensor:
+    """Prefill and decode, q [total, H, D], over a paged cache [pages, page, Hk, D]. Fills and returns `out`."""
+    refuse_given("attnc has no FP4", q_scales=q_scales)
+    refuse_given("k and v must be [pages, page, Hk, D]", shuffled_kv_cache=shuffled_kv_cache)
+    refuse_given("attnc merges its own splits", skip_reduce=skip_reduce)
+    if alibi_slopes is not None and sinks is not None:
+        refuse("alibi_slopes with sinks", "AITER measures distance from another origin, which changes a sink's share")
+    descales = {"q": q_descale, "k": k_descale, "v": v_descale, "out": output_scale}
+    # vLLM also passes descales for 16-bit tensors, of which AITER applies the first element.
+    factors = {}
+    for name, tensor in (("q", q), ("k", k), ("v", v), ("out", out)):
+        if tensor.element_size() > 1 and (descale := descales.pop(name)) is not None:
+            factors[name] = descale[(0,) * descale.dim()]
+    if out.element_size() == 1 and "v" in factors:
+        descales["out"] = (1 if output_scale is None else output_scale) / factors.pop("v")
+    for name in ("q", "k"):
+        q = q * factors[name] if name in factors else q
+    more = _descales(**descales)
+    if qq_bias is not None:
+        own, size = "kv_idx - (kv_len - q_len)", "own_tokens"
+        more["score"] = f"{own} >= 0 && {own} < {size} ? score + qq_bias[q_idx, {own}] : score"
+        more |= {"tensors": {"qq_bias": qq_bias}, "scalars": {size: qq_bias.shape[-1]}}
+    _attention(
+        *(q, k, v, softmax_scale, causal, window_size[:2]),
+        logits_soft_cap=softcap,
+        cu_seqlens_q=cu_seqlens_q,
+        cache_seqlens=seqused_k,
+        block_table=block_table,
+        alibi_slopes=alibi_slopes,
+        sinks=sinks,
+        out=out,
+        **more,
+    )
+    if "v" in factors:
+        out.mul_(factors["v"])
+    return out.div_(factors["out"]) if "out" in factors else out

@@ -2,28 +2,16 @@
 
 from typing import Any
 
+import torch
 from diffusers.models import attention_dispatch as dispatch
 from torch import Tensor
 
-from ._peers import dropout_options, mask_tensors, refuse, top_left_attention
+from ._functions import autocast
+from ._ops import attention_gradients, whole_rows
+from ._peers import mask_tensors, refuse, refuse_given, top_left_attention
 from ._ring import ring_attention
 
 __all__ = ["register"]
-
-
-def _local(
-    q: Tensor,
-    k: Tensor,
-    v: Tensor,
-    mask: Tensor | None,
-    dropout_p: float,
-    is_causal: bool,
-    scale: float | None,
-    **more: Any,
-) -> Any:
-    return top_left_attention(
-        q, k, v, mask_tensors(mask), is_causal, scale, **dropout_options("dropout_p", dropout_p), **more
-    )
 
 
 def _parallel_forward(
@@ -41,12 +29,19 @@ def _parallel_forward(
     _parallel_config: Any = None,
 ) -> Any:
     """One rank's share, between the exchanges that diffusers makes."""
-    out, lse = _local(query, key, value, attn_mask, dropout_p, is_causal, scale, return_lse=True)
+    out, lse = top_left_attention(query, key, value, mask_tensors(attn_mask), False, scale, return_lse=True)
+    if _save_ctx:
+        ctx.save_for_backward(query, key, value, out, lse.transpose(1, 2), attn_mask)
+        ctx.scalars = {} if scale is None else {"scale": scale}
     return (out, lse.transpose(1, 2)) if return_lse else out
 
 
-def _parallel_backward(ctx: Any, grad_out: Tensor, **shard: Tensor) -> Any:
-    refuse("the gradient of attention", "attnc has no backward pass")
+def _parallel_backward(ctx: Any, grad_out: Tensor, **shard: Tensor) -> list[Tensor]:
+    """A ring passes each shard's keys and values, with the output and LSE over all of them."""
+    *saved, mask = ctx.saved_tensors
+    q, k, v, out, lse = (dict(zip(("query", "key", "value", "out", "lse"), saved, strict=True)) | shard).values()
+    tensors = {"q": q, "k": k, "v": v, "out": out, "lse": lse.float().transpose(1, 2), "dout": grad_out}
+    return attention_gradients(tensors | mask_tensors(mask), {}, ctx.scalars, dict.fromkeys("qkv", q.dtype))
 
 
 def _masked_ring(q: Tensor, k: Tensor, v: Tensor, mask: Tensor, config: Any, **more: Any) -> Any:
@@ -75,11 +70,17 @@ def _attention(
     if attn_mask is not None and attn_mask.shape == (query.shape[0], key.shape[1]):
         attn_mask = attn_mask[:, None, None]
     if _parallel_config is None:
-        return _local(query, key, value, attn_mask, dropout_p, is_causal, scale, return_lse=return_lse)
+        more = {"dropout": dropout_p, "return_lse": return_lse}
+        return top_left_attention(query, key, value, mask_tensors(attn_mask), is_causal, scale, **more)
+
+    refuse_given("context parallelism is on", dropout_p=dropout_p != 0, is_causal=is_causal)
+    if attn_mask is not None and attn_mask.requires_grad and torch.is_grad_enabled():
+        refuse("the gradient of attn_mask", "context parallelism is on")
+    named = {"q": query, "k": key, "v": value}
+    autocast(named)
+    query, key, value = map(whole_rows, named.values())
     config = _parallel_config.context_parallel_config
     if attn_mask is not None and config.ring_degree > 1:
-        if dropout_p or is_causal:
-            refuse("dropout_p" if dropout_p else "is_causal", "it cannot join attn_mask with ring_degree above 1")
         out, lse = _masked_ring(query, key, value, attn_mask, config, scale=scale)
         return (out, lse.transpose(1, 2)) if return_lse else out
     return dispatch._templated_context_parallel_attention(

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ._core import Error, Status
 from ._functions import gated_delta_rule
-from ._peers import refuse_given, whole_rows
+from ._ops import whole_rows
+from ._peers import refuse_given
 
 __all__ = ["chunk_gated_delta_rule", "fused_recurrent_gated_delta_rule"]
 

@@ -7,10 +7,13 @@ result, and attnc needs neither: it reads lengths on the device and picks its ow
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch import Tensor
 
-from ._functions import attention
-from ._peers import dropout_options, refuse_given, whole_rows, window_of
+from ._core import Error, Status
+from ._functions import append, attention
+from ._ops import whole_rows
+from ._peers import key_offsets, no_probabilities, window_of
 
 __all__ = [
     "flash_attn_func",
@@ -19,6 +22,7 @@ __all__ = [
     "flash_attn_varlen_func",
     "flash_attn_varlen_kvpacked_func",
     "flash_attn_varlen_qkvpacked_func",
+    "flash_attn_with_kvcache",
 ]
 
 
@@ -45,10 +49,11 @@ def _attention(
         softcap=max(softcap, 0.0),
         alibi_slopes=alibi_slopes,
         return_lse=return_attn_probs,
-        **dropout_options("dropout_p", dropout_p),
+        dropout=dropout_p,
+        deterministic=deterministic or None,
         **more,
     )
-    return (*result, q.new_empty(0)) if return_attn_probs else result
+    return (*result, no_probabilities(q, dropout_p)) if return_attn_probs else result
 
 
 def flash_attn_func(
@@ -121,9 +126,8 @@ def flash_attn_varlen_func(
     block_table: Tensor | None = None,
 ) -> Any:
     """q is [total, H, D]; k and v are [total, Hk, D], or [pages, page, Hk, D] with a block_table."""
-    refuse_given("attnc has no paged caches", block_table=block_table)
     options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs
-    return _attention((q, k, v), *options, cu_seqlens_q=cu_seqlens_q, cu_seqlens_k=cu_seqlens_k)
+    return _attention((q, k, v), *options, cu_seqlens_q=cu_seqlens_q, **key_offsets(cu_seqlens_k, block_table))
 
 
 def flash_attn_varlen_kvpacked_func(
@@ -163,3 +167,88 @@ def flash_attn_varlen_qkvpacked_func(
     """qkv is [total, 3, H, D]."""
     options = dropout_p, softmax_scale, causal, window_size, softcap, alibi_slopes, deterministic, return_attn_probs
     return _attention(qkv.unbind(1), *options, cu_seqlens_q=cu_seqlens, cu_seqlens_k=cu_seqlens)
+
+
+def _slots(positions: Tensor, cache: Tensor, block_table: Tensor | None, cache_batch_idx: Tensor | None) -> Tensor:
+    """Where tokens at positions [B, S] go. One beyond its sequence's room gets -1, and not another sequence's slot."""
+    if block_table is None:  # each row of the cache is one page
+        rows = torch.arange(len(positions), device=cache.device) if cache_batch_idx is None else cache_batch_idx
+        block_table = rows[:, None]
+    page_size, page_count = cache.shape[1], block_table.shape[1]
+    pages = block_table.gather(1, (positions // page_size).clamp(0, page_count - 1)).long()
+    fits = (positions >= 0) & (positions < page_count * page_size)
+    return (pages * page_size + positions % page_size).where(fits, -1)
+
+
+def flash_attn_with_kvcache(
+    q: Tensor,
+    k_cache: Tensor,
+    v_cache: Tensor,
+    k: Tensor | None = None,
+    v: Tensor | None = None,
+    rotary_cos: Tensor | None = None,
+    rotary_sin: Tensor | None = None,
+    cache_seqlens: int | Tensor | None = None,
+    cache_batch_idx: Tensor | None = None,
+    cache_leftpad: Tensor | None = None,
+    block_table: Tensor | None = None,
+    softmax_scale: float | None = None,
+    causal: bool = False,
+    window_size: Sequence[int] = (-1, -1),
+    softcap: float = 0.0,
+    rotary_interleaved: bool = True,
+    alibi_slopes: Tensor | None = None,
+    num_splits: int = 0,
+    return_softmax_lse: bool = False,
+) -> Any:
+    """Writes k and v [B, S, Hk, D] to the caches at `cache_seqlens`, and then attends. There is no backward pass.
+
+    The caches are [B, Smax, Hk, D], or [pages, page, Hk, D] with a `block_table`.
+    """
+    if (k is None) != (v is None) or (k is not None and cache_seqlens is None):
+        raise Error(Status.INVALID, "k and v must be given together, and with cache_seqlens")
+    if (rotary_cos is None) != (rotary_sin is None) or (rotary_cos is not None and k is None):
+        raise Error(Status.INVALID, "rotary_cos and rotary_sin must be given together, and with k and v")
+    if block_table is not None and cache_batch_idx is not None:
+        raise Error(Status.INVALID, "cache_batch_idx does not go with a block_table")
+    room = k_cache.shape[1] * (1 if block_table is None else block_table.shape[1])
+    lengths = room if cache_seqlens is None else cache_seqlens
+    if not isinstance(lengths, Tensor):
+        if not 0 <= lengths <= room - (0 if k is None else k.shape[1]):
+            raise Error(Status.INVALID, f"cache_seqlens is {lengths}, which with k does not fit {room} tokens")
+        lengths = torch.full(q.shape[:1], lengths, dtype=torch.int32, device=q.device)
+
+    window = window_of(window_size, causal)
+    more: dict[str, Any] = {}
+    if k is not None and v is not None:
+        start = lengths[:, None]
+        positions = start + torch.arange(k.shape[1], device=q.device)
+        if rotary_cos is not None:
+            pairing = "interleaved" if rotary_interleaved else "halves"
+            more = {"rotary": pairing, "rotary_cos": rotary_cos, "rotary_sin": rotary_sin}
+        new = [whole_rows(tensor).flatten(0, 1) for tensor in (k, v)]
+        slots = _slots(positions, k_cache, block_table, cache_batch_idx).flatten()
+        append(k_cache, v_cache, new[0], new[1], slots, k_positions=positions.flatten() if more else None, **more)
+        if more:
+            steps = torch.arange(q.shape[1], device=q.device)
+            more["q_positions"] = start + steps if causal or window else start.expand(-1, q.shape[1])
+        lengths = lengths + k.shape[1]
+    if cache_leftpad is not None:
+        more["key_mask"] = torch.arange(room, device=q.device) >= cache_leftpad[:, None]
+    if block_table is None and cache_batch_idx is None:
+        k_cache, v_cache = k_cache[: q.shape[0]], v_cache[: q.shape[0]]
+    return attention(
+        whole_rows(q),
+        k_cache,
+        v_cache,
+        causal=causal,
+        scale=softmax_scale,
+        window=window,
+        softcap=max(softcap, 0.0),
+        alibi_slopes=alibi_slopes,
+        cache_seqlens=lengths,
+        cache_batch_idx=cache_batch_idx,
+        block_table=block_table,
+        return_lse=return_softmax_lse,
+        **more,
+    )

@@ -11,7 +11,7 @@ from ._core import Error, Status
 from ._functions import append, attention, gated_delta_rule, merge, run
 from ._launch import launch_through_views, plans
 from ._ops import is_watched
-from ._peers import dropout_options, mask_tensors, refuse, top_left_attention
+from ._peers import mask_tensors, refuse, top_left_attention
 from ._ring import ring_attention
 
 __all__ = [
@@ -55,7 +55,7 @@ def _masked(
 ) -> Tensor:
     if attn_mask is not None and is_causal:
         raise Error(Status.INVALID, "attn_mask must be None when is_causal is set")
-    more = dropout_options("dropout_p", dropout_p)
+    more: dict[str, Any] = {"dropout": dropout_p}
     if hasattr(attn_mask, "variant"):  # torch.nn.attention.bias.CausalBias, a tensor with no data
         is_causal = attn_mask.variant.name == "UPPER_LEFT"  # type: ignore[union-attr,unused-ignore]
         attn_mask, more = None, more if is_causal else more | {"window": (-1, 0)}

@@ -9,7 +9,7 @@ from transformers import AttentionInterface, AttentionMaskInterface
 from transformers.masking_utils import sdpa_mask
 
 from ._core import Error, Status
-from ._peers import dropout_options, mask_tensors, refuse, refuse_given, top_left_attention
+from ._peers import mask_tensors, refuse, refuse_given, top_left_attention
 from .fla import fused_recurrent_gated_delta_rule
 
 __all__ = ["register", "use_gated_delta_rule"]
@@ -48,7 +48,7 @@ def _attention(
     causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
     causal = bool(query.shape[2] > 1 and attention_mask is None and causal)
     q, k, v = query.transpose(1, 2), key.transpose(1, 2), value.transpose(1, 2)
-    more = dropout_options("dropout", dropout) | {"sinks": rest.get("sinks") if s_aux is None else s_aux}
+    more = {"dropout": dropout, "sinks": rest.get("sinks") if s_aux is None else s_aux}
     return top_left_attention(q, k, v, masks, causal, scaling, softcap=softcap or 0.0, **more), None
 
 

@@ -8,6 +8,7 @@ torch = pytest.importorskip("torch")
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 LIMITS = {torch.bfloat16: 6e-3, torch.float16: 1e-3}
+GRADIENT_LIMIT = 1.2e-2
 
 
 def normal(*shape, dtype=torch.bfloat16, seed=0):
@@ -17,6 +18,10 @@ def normal(*shape, dtype=torch.bfloat16, seed=0):
 
 def inputs(seq_q=50, seq_k=90, dtype=torch.bfloat16):
     return normal(2, seq_q, 4, 64, dtype=dtype), *normal(2, 2, seq_k, 2, 64, dtype=dtype)
+
+
+def leaves(*tensors):
+    return [tensor.detach().requires_grad_() for tensor in tensors]
 
 
 def integers(*values):
@@ -76,3 +81,16 @@ def expected_delta(q, k, v, g, beta, state=None, scale=None):
         state = state + k[:, t, :, :, None] * change[:, :, None]
         outs.append(torch.einsum("bhkv,bhk->bhv", state, q[:, t]))
     return torch.stack(outs, 1) * (scale or q.shape[3] ** -0.5), state
+
+
+class Recorder(torch.utils._python_dispatch.TorchDispatchMode):
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        if function.namespace == "attnc":
+            self.call = function, arguments
+        return function(*arguments, **(keywords or {}))
+
+
+def assert_opcheck(function, *arguments):
+    with Recorder() as recorder:
+        function(*arguments)
+    assert set(torch.library.opcheck(*recorder.call).values()) == {"SUCCESS"}

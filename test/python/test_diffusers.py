@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import re
 
 import pytest
 from oracle import DEVICE, assert_close, assert_lse, error, expected, normal, torch
@@ -43,19 +44,22 @@ def qwen_image():
     return sharpened(model), common() | {"encoder_hidden_states_mask": mask, "img_shapes": [[(1, 4, 4)]] * 2}
 
 
-def forward(model, arguments, backend):
+def step(model, arguments, backend):
+    """The output, and the gradients of the weights that make q, k and v."""
     model.set_attention_backend(backend)
     dtype = next(model.parameters()).dtype
     cast = {name: x.to(dtype) if getattr(x, "dtype", None) == torch.bfloat16 else x for name, x in arguments.items()}
-    return model(**cast, return_dict=False)[0]
+    (out,) = model(**cast, return_dict=False)
+    weights = [weight for name, weight in model.named_parameters() if re.search(r"to_[qkv]\.weight", name)]
+    return out, torch.cat(torch.autograd.grad(out, weights, normal(*out.shape).to(dtype))).double()
 
 
 @pytest.mark.parametrize("make", [flux, qwen_image])
-def test_forward(make):
+def test_forward_and_backward(make):
     model, arguments = make()
-    exact = forward(copy.deepcopy(model).float(), arguments, "native")
-    theirs, ours = (error(forward(model, arguments, backend), exact) for backend in ("native", "attnc"))
-    assert ours <= MARGIN * theirs and ours != theirs
+    exact = step(copy.deepcopy(model).float(), arguments, "native")
+    theirs, ours = (list(map(error, step(model, arguments, backend), exact)) for backend in ("native", "attnc"))
+    assert all(mine <= MARGIN * native and mine != native for mine, native in zip(ours, theirs, strict=True))
 
 
 def test_the_context_manager_a_flat_key_mask_and_the_lse():

@@ -6,7 +6,7 @@ import subprocess
 import sys
 
 import pytest
-from oracle import assert_close, assert_lse, expected, normal, torch
+from oracle import GRADIENT_LIMIT, assert_close, assert_lse, expected, leaves, normal, torch
 
 import attnc.torch
 
@@ -23,23 +23,32 @@ def check_ring():
     key_mask[1, 40:] = False  # one rank has no key for this sample
     for causal, mask in [(False, None), (True, None), (False, key_mask)]:
         options = {"causal": causal, "scale": 0.2, "key_mask": None if mask is None else shard(mask)}
-        out, lse = attnc.torch.ring_attention(shard(q), shard(k), shard(v), return_lse=True, **options)
-        want = expected(q, k, v, causal, 0.2, keep=True if mask is None else mask[:, None, None])
+        ours, exact = leaves(*map(shard, (q, k, v))), leaves(q.double(), k.double(), v.double())
+        out, lse = attnc.torch.ring_attention(*ours, return_lse=True, **options)
+        want = expected(*exact, causal, 0.2, keep=True if mask is None else mask[:, None, None])
         assert_close(out, shard(want[0]))
         assert_lse(lse, shard(want[1], 2))
+        dout, dlse = normal(*q.shape, seed=1), normal(2, 2, 80).float()
+        torch.autograd.backward((out, lse), (shard(dout), shard(dlse, 2)))
+        torch.autograd.backward(want, (dout.double(), dlse.double()))
+        for mine, whole in zip(ours, exact, strict=True):
+            assert_close(mine.grad, shard(whole.grad), GRADIENT_LIMIT)
 
 
 def check_diffusers():
     from diffusers import ContextParallelConfig
-    from test_diffusers import flux, forward, qwen_image
+    from test_diffusers import flux, qwen_image, step
 
     torch.accelerator.device_count = lambda: 1  # diffusers divides by it, even for a mesh of CPUs
     for make in (flux, qwen_image):
         for degree in ("ring_degree", "ulysses_degree"):
             model, arguments = make()
-            alone = forward(model, arguments, "attnc")
+            alone = step(model, arguments, "attnc")
             model.enable_parallelism(config=ContextParallelConfig(**{degree: RANKS}))
-            assert_close(forward(model, arguments, "attnc"), alone.double())
+            out, gradients = step(model, arguments, "attnc")
+            torch.distributed.all_reduce(gradients)
+            assert_close(out, alone[0].double())
+            assert_close(gradients, alone[1], 2 * GRADIENT_LIMIT)  # both sides round
 
 
 @pytest.mark.parametrize("check", ["check_ring", "check_diffusers"])

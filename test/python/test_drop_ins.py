@@ -14,6 +14,8 @@ OPTIONS = (
     " deterministic=False return_attn_probs=False"
 )
 PACKED = "cu_seqlens_q cu_seqlens_k max_seqlen_q max_seqlen_k"
+DESCALES = "q_descale k_descale v_descale"
+FP8_OPTIONS = "causal=False window_size=(-1,-1,0) softmax_scale=None sink_ptr=None"
 SIGNATURES = {
     flash_attn.flash_attn_func: f"q k v {OPTIONS}",
     flash_attn.flash_attn_kvpacked_func: f"q kv {OPTIONS}",
@@ -21,6 +23,19 @@ SIGNATURES = {
     flash_attn.flash_attn_varlen_func: f"q k v {PACKED} {OPTIONS} block_table=None",
     flash_attn.flash_attn_varlen_kvpacked_func: f"q kv {PACKED} {OPTIONS}",
     flash_attn.flash_attn_varlen_qkvpacked_func: f"qkv cu_seqlens max_seqlen {OPTIONS}",
+    flash_attn.flash_attn_with_kvcache: "q k_cache v_cache k=None v=None rotary_cos=None rotary_sin=None"
+    " cache_seqlens=None cache_batch_idx=None cache_leftpad=None block_table=None softmax_scale=None causal=False"
+    " window_size=(-1,-1) softcap=0.0 rotary_interleaved=True alibi_slopes=None num_splits=0 return_softmax_lse=False",
+    aiter.flash_attn_fp8_pertensor_func: f"q k v {DESCALES} {FP8_OPTIONS}",
+    aiter.flash_attn_varlen_fp8_pertensor_func: f"q k v {DESCALES} {PACKED} min_seqlen_q=0 logits_soft_cap=0.0"
+    f" {FP8_OPTIONS}",
+    aiter.mha_batch_prefill_func: "q k v cu_seqlens_q kv_indptr kv_page_indices max_seqlen_q max_seqlen_k dropout_p=0.0"
+    " softmax_scale=None logits_soft_cap=0.0 causal=False window_size=(-1,-1) alibi_slopes=None deterministic=False"
+    " return_lse=False return_attn_probs=False out=None kv_last_page_lens=None block_table=None seqlen_k=None"
+    " q_descale=None k_descale=None v_descale=None kv_block_descale=None sink_ptr=None sink_size=0",
+    aiter.unified_attention: "q k v out cu_seqlens_q max_seqlen_q seqused_k max_seqlen_k softmax_scale causal"
+    f" window_size block_table softcap {DESCALES} q_scales=None alibi_slopes=None output_scale=None qq_bias=None"
+    " sinks=None shuffled_kv_cache=False skip_reduce=False",
     aiter.flash_attn_func: "q k v dropout_p=0.0 softmax_scale=None causal=False window_size=(-1,-1,0) bias=None"
     " alibi_slopes=None deterministic=True return_lse=False return_attn_probs=False how_v3_bf16_cvt=1"
     " cu_seqlens_q=None cu_seqlens_kv=None sink_ptr=None num_splits=0",

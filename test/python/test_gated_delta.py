@@ -1,8 +1,7 @@
 """attnc.torch.gated_delta_rule and attnc.fla against the recurrence in fp64."""
 
 import pytest
-from oracle import assert_close, expected_delta, integers, normal, spans, torch
-from test_ops import assert_opcheck
+from oracle import assert_close, assert_opcheck, expected_delta, integers, normal, spans, torch
 from torch.nn.functional import normalize, softplus
 
 import attnc

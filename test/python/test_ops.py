@@ -5,8 +5,18 @@ import subprocess
 import sys
 
 import pytest
-from oracle import DEVICE, assert_close, assert_lse, expected, expected_packed, inputs, integers, normal, torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from oracle import (
+    DEVICE,
+    assert_close,
+    assert_lse,
+    assert_opcheck,
+    expected,
+    expected_packed,
+    inputs,
+    integers,
+    normal,
+    torch,
+)
 
 import attnc
 import attnc.torch as ours
@@ -42,19 +52,6 @@ def packed(q, k, v):
 
 def in_place(q, k, v):
     return ours.attention(q, k, v, out=torch.zeros_like(q), return_lse=True)
-
-
-class Recorder(TorchDispatchMode):
-    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
-        if function.namespace == "attnc":
-            self.call = function, arguments
-        return function(*arguments, **(keywords or {}))
-
-
-def assert_opcheck(function, *arguments):
-    with Recorder() as recorder:
-        function(*arguments)
-    assert set(torch.library.opcheck(*recorder.call).values()) == {"SUCCESS"}
 
 
 @pytest.mark.parametrize("function", [packed, in_place, lambda *qkv: with_documents(*qkv, documents(), 0.5, 20)])

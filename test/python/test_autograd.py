@@ -1,0 +1,104 @@
+"""Gradients through attnc.torch against PyTorch's autograd of the fp64 formula."""
+
+import pytest
+from oracle import (
+    DEVICE,
+    GRADIENT_LIMIT,
+    assert_close,
+    assert_opcheck,
+    expected,
+    expected_packed,
+    inputs,
+    integers,
+    leaves,
+    normal,
+    torch,
+)
+from torch.utils.checkpoint import checkpoint
+
+import attnc
+from attnc.flash_attn import flash_attn_varlen_func
+from attnc.torch import attention, scaled_dot_product_attention
+
+
+def compare(ours, exact, *tensors):
+    """Each function gives a tuple of results, all of which get a gradient."""
+    mine, theirs = leaves(*tensors), leaves(*(tensor.double() for tensor in tensors))
+    for function, arguments in ((ours, mine), (exact, theirs)):
+        results = function(*arguments)
+        torch.autograd.backward(results, [normal(*result.shape, seed=1).to(result.dtype) for result in results])
+    for leaf, want in zip(mine, theirs, strict=True):
+        assert_close(leaf.grad, want.grad, GRADIENT_LIMIT)
+
+
+@pytest.mark.parametrize("picked", [slice(0, 1), slice(1, 2), slice(0, 2)], ids=["out", "lse", "both"])
+def test_gradients_of_the_output_and_the_lse(picked):
+    q, k, v = inputs()
+    options = {"causal": True, "scale": 0.1, "window": (30, 0), "softcap": 6.0}
+    compare(
+        lambda q, k: attention(q, k, v, return_lse=True, **options)[picked],
+        lambda q, k: expected(q, k, v, **options)[picked],
+        *(q, k),
+    )
+
+
+@pytest.mark.parametrize("deterministic", [False, True])
+def test_a_broadcast_bias_and_sinks_learn(deterministic):
+    compare(
+        lambda q, k, v, bias, sinks: [attention(q, k, v, bias=bias, sinks=sinks, deterministic=deterministic)],
+        lambda q, k, v, bias, sinks: expected(q, k, v, bias=bias, sinks=sinks)[:1],
+        *(*inputs(), normal(4, 1, 90), normal(4).float() + 3),
+    )
+
+
+def test_packed_sequences_through_a_drop_in():
+    offsets = integers(0, 0, 30, 50), integers(0, 5, 45, 90)
+    compare(
+        lambda *qkv: [flash_attn_varlen_func(*qkv, *offsets, 30, 45, causal=True, deterministic=True)],
+        lambda *qkv: expected_packed(*qkv, *offsets, causal=True)[:1],
+        *(tensor[0] for tensor in inputs()),
+    )
+
+
+def test_a_compiled_graph_with_mixed_types_under_autocast():
+    q, k, v = (tensor.transpose(1, 2) for tensor in inputs())
+    keep = normal(2, 1, 1, 90) > -1
+
+    @torch.compile(fullgraph=True, backend="inductor" if DEVICE == "cuda" else "aot_eager")
+    def ours(q, k, v):
+        with torch.autocast(DEVICE, torch.bfloat16):
+            return [scaled_dot_product_attention(q, k, v, keep, enable_gqa=True)]
+
+    theirs = torch.nn.functional.scaled_dot_product_attention
+    compare(ours, lambda *qkv: [theirs(*qkv, keep, enable_gqa=True)], q.float(), k.float(), v)
+
+
+def test_opcheck():
+    q, k, v, bias = leaves(*inputs(9, 20), normal(9, 20))
+    assert_opcheck(lambda: attention(q, k, v, bias=bias, scale=0.1, deterministic=True))
+
+
+def test_dropout_follows_the_seed_and_survives_checkpointing():
+    """With the identity for values, the output is the weights, so it shows the pattern that dv must use."""
+    q, k, _ = inputs(50, 64)
+    (v,) = leaves(torch.eye(64, device=DEVICE).bfloat16()[:, None].repeat(2, 1, 2, 1))
+    torch.manual_seed(1)
+    first, second = (attention(q, k, v, dropout=0.25) for _ in range(2))
+    torch.manual_seed(1)
+    weights = checkpoint(attention, q, k, v, dropout=0.25, use_reentrant=False)
+    assert torch.equal(weights, first) and not torch.equal(weights, second)
+    assert 0.23 < (weights == 0).float().mean() < 0.27
+    assert_close(weights, expected(q, k, v)[0] * (weights != 0) / 0.75)
+    weights.sum().backward()
+    assert_close(v.grad[..., 0], weights.double().sum(1).unflatten(1, (2, 2)).sum(2).mT, GRADIENT_LIMIT)
+
+
+def test_gradients_that_are_not_offered_are_named():
+    q, k, v, slopes, table = leaves(*inputs(9, 20), normal(4).float(), normal(20).float())
+    with pytest.raises(attnc.Error, match="alibi_slopes has no gradient"):
+        attention(q, k, v, alibi_slopes=slopes).sum().backward()
+    with pytest.raises(attnc.Error, match="dtable is not offered"):
+        attention(q, k, v, score="score + table[kv_idx]", tensors={"table": table}).sum().backward()
+    (dq,) = torch.autograd.grad(attention(q, k, v).sum(), q, create_graph=True)
+    with pytest.raises(attnc.Error, match="no backward pass for the gradients of attention"):
+        dq.sum().backward()
