@@ -20,7 +20,7 @@ static const struct {
     KEY(spread, 0, 64),     /* KV heads that consecutive workgroups take turns on */
     KEY(buffers, 0, 8),     /* slots of each ring, unless the order's syncs decide that */
     KEY(direct, 0, 1),      /* copy to shared memory without passing through registers, where possible */
-    KEY(shared_q, 0, 1),    /* keep the queries in shared memory */
+    KEY(shared_q, 0, 2),    /* keep the queries in shared memory; in backward, that many of the two held matrices */
     KEY(lookahead, 0, 32),  /* matrix instructions between a shared-memory read and its use */
     KEY(keep_pace, 0, 1),   /* a wave lowers its priority as it nears the next sync, so that all arrive together */
     KEY(stagger, 0, 1),     /* half of the waves run one sync behind the others */

@@ -17,8 +17,10 @@ def Attn_AttentionGradOp : VerifiedOp<Attn_Dialect, "attention_grad", [Pure]> {
     It has that op's operands, attributes and regions. The further roles are `out`, `lse`, `dout` and perhaps `dlse`.
     `score` yields the new score, its derivative by the old one and, for dbias, its derivative by the bias.
 
-    The results are the gradients of q, k and v, and then those that `also` names: `bias` and `sinks`. That of the
-    bias is summed over each axis of [B,H,Sq,Sk] that it lacks or has only one of.
+    With the role `out_gate`, `out` and `dout` are those after that gate.
+
+    The results are the gradients of q, k and v, and then those that `also` names: `bias`, `sinks` and `out_gate`. That
+    of the bias is [B,H,Sq,Sk], and is summed over each axis of size 1.
 
     `schedule` is for the kernel that holds keys. If its order lacks the step `dv`, a second such kernel computes dV.
     If it lacks `dq`, or the op is `deterministic`, a kernel that holds queries computes dQ by `dq_schedule`.
@@ -35,4 +37,15 @@ def Attn_AttentionGradOp : VerifiedOp<Attn_Dialect, "attention_grad", [Pure]> {
     (`mask` $mask^)? (`span` $span^)? (`score` $score^)? attr-dict-with-keyword
     `:` type($q) `,` type($k) `,` type($v) `->` type($results)
   }];
+}
+
+def Attn_RowsGradOp : VerifiedOp<Attn_Dialect, "rows_grad", [Pure]> {
+  let summary = "Stores the gradient of an attn.attention_grad's q or k, after the steps that take it back";
+  let description = [{
+    With `normed`, it first goes back through the attn.rms_norm that gave that value. The further results are the
+    gradients of the weights that `also` names: `weight` and `prefix`.
+  }];
+  let arguments = (ins AnyRankedTensor:$gradient, Optional<AnyRankedTensor>:$normed, OptionalAttr<StrArrayAttr>:$also);
+  let results = (outs Variadic<AnyRankedTensor>:$results);
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }

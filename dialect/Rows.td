@@ -23,10 +23,12 @@ def Attn_RmsNormOp : Attn_Step<"rms_norm", "rows / sqrt(mean of squares + epsilo
 }
 
 def Attn_RotaryOp : Attn_Step<"rotary", "Turns pairs of columns by the angles of the row's position",
-    (ins AnyRankedTensor:$cos, AnyRankedTensor:$sin, Optional<AnyRankedTensor>:$positions, UnitAttr:$interleaved)> {
+    (ins AnyRankedTensor:$cos, AnyRankedTensor:$sin, Optional<AnyRankedTensor>:$positions, UnitAttr:$interleaved,
+         UnitAttr:$backwards)> {
   let description = [{
     The tables are [positions, pairs]. Pair i is columns i and i + pairs, or if `interleaved` 2i and 2i + 1. The position
     is the row's place unless `positions` has one for each token. A row whose position the tables lack stays as it is.
+    `backwards` negates the sines, which takes a gradient back through the step.
   }];
 }
 

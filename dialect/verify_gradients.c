@@ -1,4 +1,5 @@
 #include "dialect/dialects.h"
+#include "dialect/rows.h"
 #include "dialect/verify.h"
 
 static bool same_sizes(Val a, Val b) {
@@ -23,7 +24,7 @@ const char *verify_attn_attention_grad(Op op) {
   REQUIRE(!fault, fault);
   Val out = extra_operand(op, "out"), lse = extra_operand(op, "lse"), dout = extra_operand(op, "dout");
   REQUIRE(out.ptr && lse.ptr && dout.ptr, "needs the roles out, lse and dout");
-  REQUIRE(same_sizes(out, dout) && same_element(dout, operand(op, 2)), "needs dout in the output's shape and v's type");
+  REQUIRE(same_sizes(out, dout), "needs dout in the output's shape");
   REQUIRE(result_count(op) == 3 + (has(op, "also") ? list_length(op, "also") : 0),
           "needs a result for q, k, v and each name in `also`");
   for (int i = 0; i < 3; i++)
@@ -34,5 +35,16 @@ const char *verify_attn_attention_grad(Op op) {
           "needs a mask and a span like attn.attention's");
   REQUIRE(is_pair_region(op, SCORE_REGION, scores, scores, 0) && (scores == 2 || body(op, SCORE_REGION).ptr),
           "needs a score that yields its value, its derivative, and with dbias another");
+  return NULL;
+}
+
+const char *verify_attn_rows_grad(Op op) {
+  Val source = before_steps(operand(op, 0));
+  REQUIRE(op_is(definition(source), "attn.attention_grad") && mlirOpResultGetResultNumber(source) < 2,
+          "needs the gradient of an attn.attention_grad's q or k");
+  REQUIRE(result_count(op) == 1 + (has(op, "also") ? list_length(op, "also") : 0) && same_sizes(source, result(op, 0)),
+          "needs a result in that shape, and one for each name in `also`");
+  REQUIRE(operand_count(op) == 1 ? result_count(op) == 1 : op_is(definition(operand(op, 1)), "attn.rms_norm"),
+          "goes back only through an attn.rms_norm");
   return NULL;
 }

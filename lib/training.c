@@ -2,7 +2,6 @@
 
 #include "lib/error.h"
 #include "lib/kv_cache.h"
-#include "lib/steps.h"
 
 #include <string.h>
 
@@ -16,7 +15,7 @@ typedef struct {
   unsigned flags;
 } Gradient;
 
-/* Each has its tensor's shape, and by default its type. */
+/* Each has its tensor's shape, and by default its type. A problem without that tensor has no gradient of it. */
 static const Gradient gradients[] = {
     {"dout", FLOATS},
     {"dlse", F32_TYPE, TENSOR_WHEN_NAMED},
@@ -25,6 +24,11 @@ static const Gradient gradients[] = {
     {"dv", FLOATS, TENSOR_OUTPUT},
     {"dbias", F32_TYPE, TENSOR_OUTPUT | TENSOR_WHEN_NAMED},
     {"dsinks", FLOATS, TENSOR_OUTPUT | TENSOR_WHEN_NAMED},
+    {"dout_gate", FLOATS, TENSOR_OUTPUT},
+    {"dq_norm_weight", FLOATS, TENSOR_OUTPUT},
+    {"dk_norm_weight", FLOATS, TENSOR_OUTPUT},
+    {"dq_prefix_weight", FLOATS, TENSOR_OUTPUT},
+    {"dk_prefix_weight", FLOATS, TENSOR_OUTPUT},
 };
 
 bool is_gradient(const char *name) {
@@ -134,10 +138,6 @@ static attnc_status add_gradients(const Request *request, Problem *problem, attn
   }
   for (size_t i = 0; i < COUNT_OF(gradients); i++)
     TRY(add_gradient(request, &gradients[i], problem, error));
-  if (problem_tensor(problem, "dout")->dtype != problem_tensor(problem, "v")->dtype)
-    return fail(error, ATTNC_UNSUPPORTED, "dout must have the dtype of v");
-  if (has_norm_or_rotary(problem) || problem->narrow_dtype || built_in_tensor(problem, "out_gate"))
-    return fail(error, ATTNC_UNSUPPORTED, "backward is not offered with a norm, rotary, a gate or f32 inputs");
   return ATTNC_OK;
 }
 

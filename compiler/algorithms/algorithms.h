@@ -7,6 +7,7 @@
 void build_forward(Builder *b, Op module, Op attention);
 void build_gated_delta(Builder *b, Op module, Op op); /* the rule, or its scan alone */
 void build_backward(Builder *b, Op module, Op op);
+void build_rows_grad(Builder *b, Op module, Op op);
 
 /* ---- What they share ---- */
 

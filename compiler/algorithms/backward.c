@@ -109,19 +109,19 @@ static Val rows_view(const Pairs *pairs, Val tensor, Side side, Val head) {
   return sequence_view(pairs, tensor, side, head, NO_TILE, pairs->sides[side].length);
 }
 
-static Val hold_rows(const Sweeper *s, Val value, Val head, bool in_slot) {
-  Builder *b = s->pass->b;
-  Val view = rows_view(&s->pairs, tensor_of(b, value), s->side, head);
-  return (in_slot ? t_fetch : t_load)(b, view, s->first_row, s->rows, padded_width(value));
+static Val hold_rows(const Sweeper *s, Val tensor, Val head, bool in_slot) {
+  Val view = rows_view(&s->pairs, tensor, s->side, head);
+  return (in_slot ? t_fetch : t_load)(s->pass->b, view, s->first_row, s->rows, tile_width(tensor));
 }
 
 /* A key that no query sees may hold anything, and 0 x NaN would spoil dQ. One that is seen has spoilt the LSE. */
 static Val hold_finite_keys(const Sweeper *s) {
   Builder *b = s->pass->b;
   Op op = s->pass->op;
+  Val keys = tensor_of(b, operand(op, 1));
   if (!s->gives[DQ] || !(has_region(op, MASK_REGION) || has_region(op, SPAN_REGION)))
-    return hold_rows(s, operand(op, 1), s->kv_head, s->schedule.shared_q);
-  Val k = t_widen(b, hold_rows(s, operand(op, 1), s->kv_head, false)), infinity = ir_f32(b, INFINITY);
+    return hold_rows(s, keys, s->kv_head, s->schedule.shared_q);
+  Val k = t_widen(b, hold_rows(s, keys, s->kv_head, false)), infinity = ir_f32(b, INFINITY);
   k = MAP(b, ir_select(b, ir_compare(b, ir_abs(b, x[0]), CMP_LT, infinity), x[0], ir_f32(b, 0)), k);
   k = t_cast(b, k, element_of(operand(op, 1)), "truncate", true);
   return s->schedule.shared_q ? t_stash(b, k) : k;
@@ -136,7 +136,7 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
   QueryBlocks blocks =
       plan_query_blocks(pass, &s->pairs, s->lists, (Val[]){s->sample, s->kv_head, s->tile}, s->first_row, s->rows);
   Staged score = stage_region(&blocks.pairs, SCORE_REGION, NO_TILE, blocks.kv_idx);
-  Val all_q = tensor_of(b, operand(pass->op, 0)), all_dout = tensor_of(b, extra_operand(pass->op, "dout"));
+  Val all_q = q_factor(pass), all_dout = dout_factor(pass);
   Val first_block = first_tile_of(&s->pairs, QUERIES, queries);
   int count = s->gives[DK] + s->gives[DV];
   IR_SCOPE(b, sweep,
@@ -148,8 +148,8 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
     t_step(b, "a");
     Val q = t_fetch(b, rows_view(pairs, all_q, QUERIES, pairs->head), block.first_query, queries, columns_of(k));
     t_step(b, "b");
-    Val dout = t_fetch(b, rows_view(pairs, all_dout, QUERIES, pairs->head), block.first_query, queries,
-                       padded_width(all_dout));
+    Val dout =
+        t_fetch(b, rows_view(pairs, all_dout, QUERIES, pairs->head), block.first_query, queries, tile_width(all_dout));
     t_step(b, "lse");
     Val view = head_view(b, pass->statistics, s->sample, pairs->head);
     for (int which = SHIFTS; which <= (s->gives[DK] ? DELTAS : SHIFTS); which++)
@@ -178,8 +178,10 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
     if (s->gives[DK])
       sums[DK] = t_mma(b, ds, q, sums[DK]);
     if (s->gives[DQ]) { /* transposed, so that neighbouring lanes add to neighbouring addresses */
+      t_step(b, "stash");
+      Val shared_ds = t_stash(b, ds);
       t_step(b, "dq");
-      Val dq = t_transposed_mma(b, k, ds, NO_TILE);
+      Val dq = t_transposed_mma(b, k, shared_ds, NO_TILE);
       t_step(b, "add");
       t_accumulate(b, head_view(b, pass->sums, s->sample, pairs->head), ir_times(b, number, queries),
                    t_transpose(b, dq));
@@ -191,10 +193,10 @@ static void hold_keys(const Sweeper *s) {
   Builder *b = s->pass->b;
   Op op = s->pass->op;
   Val k = hold_finite_keys(s), sums[3];
-  Val v = s->gives[DK] ? hold_rows(s, operand(op, 2), s->kv_head, s->schedule.shared_q) : NO_TILE;
+  Val v = s->gives[DK] ? hold_rows(s, tensor_of(b, operand(op, 2)), s->kv_head, s->schedule.shared_q > 1) : NO_TILE;
   int first = DV - s->gives[DK], count = s->gives[DK] + s->gives[DV];
   for (int which = first; which < first + count; which++)
-    sums[which] = t_fill(b, ir_f32(b, 0), s->rows, padded_width(operand(op, which)));
+    sums[which] = t_fill(b, ir_f32(b, 0), s->rows, tile_width(operand(op, which)));
   IR_IF(b, has_pairs(&s->pairs, KEYS, s->first_row), ir_variables(b, sums + first, count), count)
     sweep_queries(s, k, v, sums);
   for (int which = first; which < first + count; which++)
@@ -250,8 +252,8 @@ static Val sweep_keys(const Sweeper *s, Val q, Val dout, Val q_idx, Val dq) {
 static void hold_queries(const Sweeper *s) {
   const Pairs *pairs = &s->pairs;
   Builder *b = pairs->b;
-  Val q = hold_rows(s, operand(pairs->op, 0), pairs->head, s->schedule.shared_q), zero = ir_f32(b, 0);
-  Val dout = hold_rows(s, extra_operand(pairs->op, "dout"), pairs->head, s->schedule.shared_q);
+  Val q = hold_rows(s, q_factor(s->pass), pairs->head, s->schedule.shared_q), zero = ir_f32(b, 0);
+  Val dout = hold_rows(s, dout_factor(s->pass), pairs->head, s->schedule.shared_q > 1);
   Val dq = t_fill(b, zero, s->rows, columns_of(q)), q_idx = indices_from(b, s->first_row, s->rows, 1);
   IR_IF(b, has_pairs(pairs, QUERIES, s->first_row), CHANGING(&dq))
     dq = sweep_keys(s, q, dout, q_idx, dq);
@@ -297,10 +299,12 @@ void build_backward(Builder *b, Op module, Op op) {
   bool joins_dv = schedule_find(&schedule, "dv") >= 0;
   Val dbias = further_gradient(op, "bias"), dsinks = further_gradient(op, "sinks");
   Backward pass = {b, module, op, schedule.rows};
+  if (reserve_unnamed(b, module, op))
+    ir_set(op, "aligned", attr_flag(b, true));
   Temporary lists = build_query_lists(&pass, schedule.keys);
   pass.statistics = add_temporary(&pass, STATISTICS, pass.queries);
   if (adds_dq)
-    pass.sums = add_temporary(&pass, pass.queries, padded_width(operand(op, 0)));
+    pass.sums = add_temporary(&pass, pass.queries, tile_width(operand(op, 0)));
   build_statistics(&pass);
   if (dsinks.ptr)
     build_dsinks(&pass, dsinks);

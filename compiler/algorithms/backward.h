@@ -3,6 +3,7 @@
 #define ATTNC_COMPILER_ALGORITHMS_BACKWARD_H
 
 #include "compiler/algorithms/blocks.h"
+#include "compiler/algorithms/rows.h"
 
 enum { DQ, DK, DV }; /* the op's results */
 
@@ -14,12 +15,13 @@ typedef struct {
   int queries;          /* of a block */
   Temporary statistics; /* [samples, heads, blocks x 2, queries]: a block's shifts, then its deltas */
   Temporary sums;       /* [samples, heads, blocks x queries, padded head size] if dQ is added up atomically */
+  Temporary q, dout;    /* as the products take them, if the op's own are not that yet */
 } Backward;
 
 enum { SHIFTS, DELTAS, STATISTICS };
 
 /* Tiles are wider than an odd head size, and their spare columns are zeros. */
-static inline int padded_width(Val rows) { return (columns_of(rows) + 31) / 32 * 32; }
+static inline int tile_width(Val rows) { return (columns_of(rows) + 31) / 32 * 32; }
 
 /* ---- backward_rows.c: the kernels that multiply nothing ---- */
 
@@ -29,11 +31,20 @@ Val head_view(Builder *b, Temporary temporary, Val sample, Val head);
 /* Stores the room's rows of the gradient of q, k or v, from f32. */
 void store_gradient(const Pairs *pairs, int which, Val head, Val first_row, Val tile);
 
-/* Fills the statistics, and clears the sums. */
-void build_statistics(const Backward *pass);
+/* The tile.tensors that the products take. */
+Val q_factor(const Backward *pass);
+Val dout_factor(const Backward *pass);
+
+/* Fills the statistics and the pass's `q` and `dout`, clears the sums, and stores the gate's gradient. */
+void build_statistics(Backward *pass);
 void build_dq_rounding(const Backward *pass);
 void build_dsinks(const Backward *pass, Val dsinks);
 void build_clearing(const Backward *pass, Val value);
+
+/* ---- backward_steps.c ---- */
+
+/* `count` rows of one side from `first` on, as far as the sequence has `length` of them. */
+RowSet side_rows_from(const Pairs *pairs, Side side, Val length, Val first, int count, int columns);
 
 /* ---- query_blocks.c: the blocks of queries that a tile of keys sweeps, each once for every head of its group ---- */
 

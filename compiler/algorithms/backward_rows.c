@@ -46,7 +46,7 @@ static Val load_rows(const Backward *pass, const Block *block, const char *role)
   const Pairs *pairs = &block->pairs;
   Val tensor = tensor_of(pass->b, extra_operand(pass->op, role));
   Val view = sequence_view(pairs, tensor, QUERIES, pairs->head, NO_TILE, pairs->sides[QUERIES].length);
-  return t_widen(pass->b, t_load(pass->b, view, block->first_row, pass->queries, padded_width(tensor)));
+  return t_widen(pass->b, t_load(pass->b, view, block->first_row, pass->queries, tile_width(tensor)));
 }
 
 static Val load_statistic(const Backward *pass, const Block *block, const char *role) {
@@ -68,12 +68,67 @@ static Val sees_keys(Builder *b, Val lse, Val q_idx, Val q_len) {
   return ir_and(b, is_finite, ir_compare(b, q_idx, CMP_LT, q_len));
 }
 
-void build_statistics(const Backward *pass) {
+/* ---- The products' factors ---- */
+
+static Temporary add_factor(const Backward *pass, Val like) {
   Builder *b = pass->b;
+  int last = rank_of(like) - 1;
+  const char **sizes = NEW(b, const char *, last + 1);
+  for (int axis = 0; axis < last; axis++)
+    sizes[axis] = ir_format(b, "%s.size%d", tensor_name(b, like), axis);
+  sizes[last] = ir_format(b, "%d", columns_of(like));
+  return t_temporary(b, pass->module, element_of(operand(pass->op, 0)), sizes, last + 1);
+}
+
+Val q_factor(const Backward *pass) {
+  return pass->q.address ? t_open(pass->b, pass->q) : tensor_of(pass->b, operand(pass->op, 0));
+}
+
+Val dout_factor(const Backward *pass) {
+  return pass->dout.address ? t_open(pass->b, pass->dout) : tensor_of(pass->b, extra_operand(pass->op, "dout"));
+}
+
+static void store_rows(const Block *block, Val tensor, Val tile) {
+  const Pairs *pairs = &block->pairs;
+  Val view = sequence_view(pairs, tensor, QUERIES, pairs->head, NO_TILE, pairs->sides[QUERIES].room);
+  t_store(pairs->b, view, block->first_row,
+          t_cast(pairs->b, tile, element_of(view), text_attribute(pairs->op, "rounding"), false));
+}
+
+static Val sigmoid_of(Builder *b, Val gate, double sign) {
+  Val one = ir_f32(b, 1);
+  return ir_div(b, one, ir_add(b, one, ir_exp2(b, ir_mul(b, gate, ir_f32(b, -sign * M_LOG2E)))));
+}
+
+/* A gate cancels in dout.out, so `products` serve for delta as they are. */
+static void store_factors(const Backward *pass, const Block *block, Val dout, Val products) {
+  Builder *b = pass->b;
+  if (extra_operand(pass->op, "out_gate").ptr) {
+    Val gate = load_rows(pass, block, "out_gate"), dgate = further_gradient(pass->op, "out_gate");
+    if (dgate.ptr)
+      store_rows(block, tensor_of(b, dgate), MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], -1)), products, gate));
+    dout = MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], 1)), dout, gate);
+  }
+  if (pass->dout.address)
+    store_rows(block, dout_factor(pass), dout);
+  if (!pass->q.address)
+    return;
+  Val q = operand(pass->op, 0), length = block->pairs.sides[QUERIES].length;
+  RowSet rows = side_rows_from(&block->pairs, QUERIES, length, block->first_row, pass->queries, tile_width(q));
+  store_rows(block, q_factor(pass), rows_read(&rows, q));
+}
+
+void build_statistics(Backward *pass) {
+  Builder *b = pass->b;
+  Val q = operand(pass->op, 0), seed = extra_operand(pass->op, "dout");
+  if (is_step(definition(q)))
+    pass->q = add_factor(pass, q);
+  if (!same_type(element_of(seed), element_of(q)) || extra_operand(pass->op, "out_gate").ptr)
+    pass->dout = add_factor(pass, seed);
   Block block = begin_block(pass, "backward_statistics");
   Val out = load_rows(pass, &block, "out"), dout = load_rows(pass, &block, "dout"), zero = ir_f32(b, 0);
   Val lse = load_statistic(pass, &block, "lse"), q_idx = indices_from(b, block.first_row, pass->queries, 1);
-  Val deltas = t_reduce(b, "sum", MAP(b, ir_mul(b, x[0], x[1]), out, dout), 1, NO_TILE);
+  Val products = MAP(b, ir_mul(b, x[0], x[1]), out, dout), deltas = t_reduce(b, "sum", products, 1, NO_TILE);
   if (extra_operand(pass->op, "dlse").ptr)
     deltas = MAP(b, ir_sub(b, x[0], x[1]), deltas, load_statistic(pass, &block, "dlse"));
   Val q_len = block.pairs.sides[QUERIES].length, none = ir_f32(b, -INFINITY);
@@ -82,6 +137,7 @@ void build_statistics(const Backward *pass) {
                   MAP(b, ir_select(b, sees_keys(b, x[1], x[2], q_len), x[0], none), shifts, lse, q_idx));
   store_statistic(pass, &block, DELTAS,
                   MAP(b, ir_select(b, sees_keys(b, x[1], x[2], q_len), x[0], zero), deltas, lse, q_idx));
+  store_factors(pass, &block, dout, products);
   if (!pass->sums.address)
     return;
   Val sums = head_view(b, pass->sums, block.sample, block.pairs.head);

@@ -19,7 +19,8 @@ int rows_for(Builder *b, Op module, int waves, int share, int columns) {
 
 void begin_plain_kernel(Builder *b, Op op, const char *name, const char *const grid[3], int waves, Map *scalars) {
   Op graph = mlirOperationGetParentOperation(op);
-  if (has(mlirOperationGetParentOperation(graph), "attn.schedule") && !ir_find(b, graph, "attn.attention").count)
+  if (has(mlirOperationGetParentOperation(graph), "attn.schedule") && !ir_find(b, graph, "attn.attention").count &&
+      !ir_find(b, graph, "attn.attention_grad").count)
     ir_fail(b, "schedule: an op that only works on rows has no schedule to change");
   ir_set(op, "schedule", attr_text(b, ir_format(b, "rows=16 keys=16 waves=%d mma=16", waves)));
   begin_kernel(b, op, name, grid, scalars);

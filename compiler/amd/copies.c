@@ -86,7 +86,7 @@ void amd_lower_store(Lowering *l, Op op) {
          IN(lanes_pack(l, lanes, NULL, i, run), buffer.resource, buffer_offset(l, &buffer, i), zero, zero));
 }
 
-/* The rows' distance is a constant, so most of each offset fits the instruction. Copies add out of bounds. */
+/* The rows' distance is a constant, so one register serves all offsets. Copies add out of bounds. */
 void amd_lower_accumulate(Lowering *l, Op op) {
   Builder *b = l->b;
   const View *view = view_of(l, operand(op, 0));
@@ -99,8 +99,8 @@ void amd_lower_accumulate(Lowering *l, Op op) {
                         thread_sum(l, &lanes->layout, accumulated_offset, view), ir_i32(b, 1 << 30));
   for (int i = 0; i < lanes->count; i++)
     OP(b, "rocdl.raw.ptr.buffer.atomic.fadd",
-       IN(lanes_get(l, lanes, i), resource,
-          ir_plus(b, start, accumulated_offset(view, digits_point(&lanes->layout.reg, i))), zero, zero));
+       IN(lanes_get(l, lanes, i), resource, start,
+          ir_i32(b, accumulated_offset(view, digits_point(&lanes->layout.reg, i))), zero));
 }
 
 /* ---- The LDS ---- */

@@ -16,9 +16,12 @@ typedef struct {
   int row_waves, column_waves, spare_waves;
 } Split;
 
+/* A slot's offsets add up only over digits that are powers of two, so any other count of row tiles goes outermost. */
+static bool takes_turns(const Split *split) { return split->rows & (split->rows - 1); }
+
 static Digits wave_digits(const Split *split, Direction rows, Direction columns) {
   Digits digits = {0};
-  digits_add(&digits, split->row_waves, rows, split->rows);
+  digits_add(&digits, split->row_waves, rows, takes_turns(split) ? split->size : split->rows);
   digits_add(&digits, split->column_waves, columns, split->columns);
   digits_add(&digits, split->spare_waves, NOWHERE, 0);
   return digits;
@@ -34,7 +37,7 @@ static Digits registers_along(const Split *split, Direction axis, int size, int 
 /* Of the result, or of the left factor, which waves in the same rows share. */
 static Layout row_layout(const Split *split, int columns, int run, Direction column_waves) {
   Layout layout = {registers_along(split, COLUMN, columns, run), .wave = wave_digits(split, ROW, column_waves)};
-  digits_add(&layout.reg, split->rows / split->size, ROW, split->size);
+  digits_add(&layout.reg, split->rows / split->size, ROW, split->size * (takes_turns(split) ? split->row_waves : 1));
   digits_add(&layout.lane, split->size, ROW, 1);
   digits_add(&layout.lane, split->lanes, COLUMN, run);
   return layout;

@@ -34,8 +34,11 @@
 #define BACKWARD_BASE "rows=32 keys=128 waves=4 mma=32 spread=8 lookahead=6 resident=1 "
 #define DQ_BASE "rows=128 keys=32 waves=4 mma=32 spread=8 lookahead=6 "
 
-/* The backward steps `a` and `b` fetch the other side's two matrices. */
+/* The backward steps `a` and `b` fetch the other side's two matrices. With one slot for each, dS is stashed as they
+ * land, and one block's dQ covers the next one's softmax. With more slots, the first two products run a block ahead. */
 #define IN_TURN(products) "order=a.land,b.land,sync,a@1,b@1,lse,qk,dp,mask,exp,ds," products ",sync"
+#define DQ_BEHIND "order=stash,a.land@1,b.land@1,sync,a@2,b@2,lse@1,qk@1,dp@1,dq,add,mask@1,exp@1,ds@1,dv@1,dk@1,sync"
+#define SCORES_AHEAD "direct=1 order=lse@1,qk@1,dp@1,exp,ds,stash,dv,a.land@2,b.land@2,sync,a@3,b@3,dk,dq,add,mask@1"
 
 const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=32 " ONE_SLOT},
@@ -51,7 +54,8 @@ const ScheduleRow cdna3_schedules[] = {
     {DELTA_RULE, 0, 0, "short", DELTA_DECODE},
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 129, 0, NULL, "shared_q=0 resident=1"},
-    {BACKWARD, 0, 0, NULL, BACKWARD_BASE IN_TURN("dv,dk,dq,add")},
+    {BACKWARD, 0, 0, NULL, BACKWARD_BASE DQ_BEHIND},
+    {BACKWARD, 0, 64, "aligned", "rows=64"},
     {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},
     {BACKWARD_DQ, 0, 0, NULL, DQ_BASE IN_TURN("dq")},
     {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16"},
@@ -76,9 +80,11 @@ const ScheduleRow cdna4_schedules[] = {
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 0, 128, "aligned", DELTA_DIRECT},
     {DELTA_SCAN, 129, 0, NULL, "resident=1"},
-    {BACKWARD, 0, 0, NULL, BACKWARD_BASE IN_TURN("dv,dk,dq,add")},
+    {BACKWARD, 0, 0, NULL, BACKWARD_BASE DQ_BEHIND},
+    {BACKWARD, 0, 128, "aligned", SCORES_AHEAD},
+    {BACKWARD, 0, 64, "aligned", "rows=64"},
     {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},
-    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE IN_TURN("dq")},
+    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE "direct=1 order=a.land,b.land,sync,a@1,b@1,qk,dp,mask,exp,ds,dq"},
     {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16"},
     {0},
 };

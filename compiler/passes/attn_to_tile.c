@@ -8,6 +8,7 @@ static const struct {
 } algorithms[] = {
     {"attn.attention", build_forward},
     {"attn.attention_grad", build_backward},
+    {"attn.rows_grad", build_rows_grad},
     {"attn.materialise", build_materialise},
     {"attn.append", build_append},
     {"attn.merge", build_merge},

@@ -2,6 +2,7 @@
 #include "compiler/ir/derivative.h"
 #include "compiler/passes/passes.h"
 #include "dialect/dialects.h"
+#include "dialect/rows.h"
 
 enum { MOST_OPERANDS = 24 };
 
@@ -12,10 +13,33 @@ typedef struct {
   Map wanted; /* input -> the request's result */
 } Derivation;
 
-static void answer(const Derivation *d, Val input, Val gradient) {
+typedef struct {
+  Val values[MOST_OPERANDS];
+  const char *names[MOST_OPERANDS];
+  int count;
+} Named;
+
+/* Passes over a null value. */
+static void add_named(Named *list, const char *name, Val value) {
+  list->names[list->count] = name;
+  list->values[list->count] = value;
+  list->count += value.ptr != NULL;
+}
+
+static void add_if_wanted(const Derivation *d, Named *list, const char *name, Val input) {
+  if (input.ptr && map_get(&d->wanted, input.ptr))
+    add_named(list, name, input);
+}
+
+static MlirAttribute names_from(Builder *b, const Named *list, int first) {
+  return list->count > first ? attr_texts(b, list->names + first, list->count - first) : (MlirAttribute){0};
+}
+
+/* The request's result for an input. */
+static Val promised(const Derivation *d, Val input) {
   if (!map_get(&d->wanted, input.ptr))
     ir_fail(d->b, "attention gives the gradients of q, k and v together");
-  mlirValueReplaceAllUsesOfWith(mapped(&d->wanted, input), gradient);
+  return mapped(&d->wanted, input);
 }
 
 /* Turns the attn.output of a forward value into an input. */
@@ -30,6 +54,46 @@ static Val read_back(Builder *b, Val value) {
     return input;
   }
   ir_fail(b, "the way back needs attention's output and LSE, but the graph does not store both");
+}
+
+/* ---- Steps ---- */
+
+/* A cast passes a gradient on as it is. */
+static bool is_embedded(Val factor) {
+  return find_step(factor, "attn.rms_norm").ptr || find_step(factor, "attn.rotary").ptr;
+}
+
+static Type in_f32(Builder *b, Val rows) {
+  int64_t *shape = NEW(b, int64_t, rank_of(rows));
+  for (int axis = 0; axis < rank_of(rows); axis++)
+    shape[axis] = mlirShapedTypeGetDimSize(type_of(rows), axis);
+  return mlirRankedTensorTypeGet(rank_of(rows), shape, b->f32, (MlirAttribute){0});
+}
+
+static void differentiate_steps(const Derivation *d, Val factor, Val gradient) {
+  Builder *b = d->b;
+  Op rotary = find_step(factor, "attn.rotary"), norm = find_step(factor, "attn.rms_norm");
+  if (rotary.ptr) {
+    Op back = ir_clone(b, rotary, &(Map){0});
+    ir_set(back, "backwards", attr_flag(b, true));
+    mlirOperationSetOperand(back, 0, gradient);
+    mlirValueSetType(result(back, 0), type_of(gradient));
+    gradient = result(back, 0);
+  }
+  Named of = {0};
+  add_named(&of, NULL, before_steps(factor));
+  if (norm.ptr) {
+    add_if_wanted(d, &of, "weight", operand(norm, 1));
+    add_if_wanted(d, &of, "prefix", operand_count(norm) > 4 ? operand(norm, 4) : (Val){0});
+  }
+  Type types[3];
+  for (int i = 0; i < of.count; i++)
+    types[i] = type_of(promised(d, of.values[i]));
+  Op grad =
+      OP(b, "attn.rows_grad", .in = (Val[]){gradient, norm.ptr ? result(norm, 0) : gradient},
+         .in_count = norm.ptr ? 2 : 1, .out = types, .out_count = of.count, ATTRS({"also", names_from(b, &of, 1)}));
+  for (int i = 0; i < of.count; i++)
+    mlirValueReplaceAllUsesOfWith(promised(d, of.values[i]), result(grad, i));
 }
 
 /* ---- Attention ---- */
@@ -54,45 +118,34 @@ static void differentiate_score(Builder *b, MlirBlock score, Op bias) {
   b->place = outside;
 }
 
-typedef struct {
-  Val values[MOST_OPERANDS];
-  const char *names[MOST_OPERANDS];
-  int count;
-} Named;
-
-static void add_named(Named *list, const char *name, Val value) {
-  list->names[list->count] = name;
-  list->values[list->count] = value;
-  list->count += value.ptr != NULL;
-}
-
-static void differentiate_attention(const Derivation *d, Op attention) {
+/* `out` is attention's output, or that behind a gate. */
+static void differentiate_attention(const Derivation *d, Op attention, Val out) {
   Builder *b = d->b;
   Named in = {0}, of = {0};
+  Val gate = same(out, result(attention, 0)) ? (Val){0} : operand(definition(out), 1);
   for (int i = 0; i < operand_count(attention); i++)
     add_named(&in, i < 4 ? NULL : list_text(attention, "roles", i - 4), operand(attention, i));
-  add_named(&in, "out", read_back(b, result(attention, 0)));
+  add_named(&in, "out", read_back(b, out));
   add_named(&in, "lse", read_back(b, result(attention, 1)));
-  add_named(&in, "dout", (Val){map_get(&d->seeds, result(attention, 0).ptr)});
+  add_named(&in, "dout", mapped(&d->seeds, out));
   add_named(&in, "dlse", (Val){map_get(&d->seeds, result(attention, 1).ptr)});
+  add_named(&in, "out_gate", gate);
 
   Op bias = find_bias(d, attention);
-  Val sinks = extra_operand(attention, "sinks");
   for (int i = 0; i < 3; i++)
-    add_named(&of, NULL, operand(attention, i));
-  if (bias.ptr)
-    add_named(&of, "bias", operand(bias, 0));
-  if (sinks.ptr && map_get(&d->wanted, sinks.ptr))
-    add_named(&of, "sinks", sinks);
+    add_named(&of, NULL, before_steps(operand(attention, i)));
+  add_named(&of, "bias", bias.ptr ? operand(bias, 0) : (Val){0});
+  add_if_wanted(d, &of, "sinks", extra_operand(attention, "sinks"));
+  add_if_wanted(d, &of, "out_gate", gate);
   Type types[MOST_OPERANDS];
   for (int i = 0; i < of.count; i++)
-    types[i] = type_of(mapped(&d->wanted, of.values[i]));
+    types[i] =
+        i < 3 && is_embedded(operand(attention, i)) ? in_f32(b, of.values[i]) : type_of(promised(d, of.values[i]));
 
   Op grad =
       OP(b, "attn.attention_grad", .in = in.values, .in_count = in.count, .out = types, .out_count = of.count,
          .regions = region_count(attention),
-         ATTRS({"roles", attr_texts(b, in.names + 4, in.count - 4)},
-               {"also", of.count > 3 ? attr_texts(b, of.names + 3, of.count - 3) : (MlirAttribute){0}},
+         ATTRS({"roles", names_from(b, &in, 4)}, {"also", names_from(b, &of, 3)},
                {"deterministic", attribute(d->request, "deterministic")}, {"group", attribute(attention, "group")},
                {"rounding", attribute(attention, "rounding")}, {"dropout", attribute(attention, "dropout")},
                {"reuse_lists", attribute(attention, "reuse_lists")}));
@@ -100,8 +153,12 @@ static void differentiate_attention(const Derivation *d, Op attention) {
     mlirRegionTakeBody(mlirOperationGetRegion(grad, i), mlirOperationGetRegion(attention, i));
   if (body(grad, SCORE_REGION).ptr)
     differentiate_score(b, body(grad, SCORE_REGION), bias);
-  for (int i = 0; i < of.count; i++)
-    answer(d, of.values[i], result(grad, i));
+  for (int i = 0; i < of.count; i++) {
+    if (i < 3 && is_embedded(operand(attention, i)))
+      differentiate_steps(d, operand(attention, i), result(grad, i));
+    else
+      mlirValueReplaceAllUsesOfWith(promised(d, of.values[i]), result(grad, i));
+  }
 }
 
 /* ---- The pass ---- */
@@ -113,16 +170,20 @@ static void differentiate(Builder *b, Op request) {
     map_value(b, &d.seeds, operand(request, i), operand(request, i + 1));
   for (int i = 0; i < result_count(request); i++)
     map_value(b, &d.wanted, operand(request, seeded + i), result(request, i));
-  Op attention = definition(operand(request, 0));
+  Val out = operand(request, 0);
+  Op gate = op_is(definition(out), "attn.gate") ? definition(out) : (Op){0};
+  Op attention = definition(gate.ptr ? operand(gate, 0) : out);
   if (!op_is(attention, "attn.attention"))
     ir_fail(b, "only attention has gradients");
   ir_enter(b, mlirOperationGetBlock(request));
   ir_before(b, request);
-  differentiate_attention(&d, attention);
+  differentiate_attention(&d, attention, out);
   for (int i = 0; i < result_count(request); i++)
     if (is_used(result(request, i)))
       ir_fail(b, "the gradient of %s is not offered", text_attribute(definition(operand(request, seeded + i)), "name"));
   mlirOperationDestroy(request);
+  if (gate.ptr)
+    mlirOperationDestroy(gate);
   mlirOperationDestroy(attention);
 }
 

@@ -49,10 +49,10 @@ void fuse_graphs(Builder *b, Op module) {
   Ops ops = ir_find(b, module, NULL);
   for (int i = 0; i < ops.count; i++) {
     Op op = ops.at[i];
-    if (op_is(op, "attn.attention")) {
+    if (op_starts(op, "attn.attention")) {
       fuse_steps(b, operand(op, 0), "query");
       materialise(b, op, 1, 2);
-    } else if (op_is(op, "attn.append") || op_is(op, "attn.find_descale")) {
+    } else if (op_is(op, "attn.append") || op_is(op, "attn.find_descale") || op_is(op, "attn.rows_grad")) {
       for (int j = 0; j < operand_count(op); j++)
         fuse_steps(b, operand(op, j), "rows");
     } else if (op_is(op, "attn.output")) {

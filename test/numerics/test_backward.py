@@ -136,7 +136,7 @@ def test_sinks_of_a_packed_batch(any_chip):
 @pytest.mark.parametrize(
     "score",
     [
-        "3 * sigmoid(40 * score - 200) + 2 * erf(score / 3) - sin(score) + cos(score / 2) - score / (9 + score * score)",
+        "3 * sigmoid(40 * score - 200) + 2 * erf(score / 3) - sin(score) + cos(score / 2) - score / (9 + abs(score))",
         "log(1 + exp(score)) + log2(2 + exp2(-score)) + sqrt(max(score, 0)) * min(abs(score), 1)",
         "(score > 0 ? pow(score, 1.3) : -pow(1.2, score)) + rsqrt(1 + pow(score, 2)) + 0 * floor(score)"
         " + clamp(score, -1, 1) * log(1 + q_pos - kv_idx)",
@@ -176,3 +176,28 @@ def test_deterministic_mode_repeats_its_bits(device):
 @pytest.mark.parametrize("name", ["flux-bwd", "llama-bwd"])
 def test_workloads(gpu, name):
     check(gpu, EXAMPLES / f"{name}.attn")
+
+
+# ---- Steps ----
+
+
+@pytest.mark.parametrize(("pairing", "deterministic"), [("halves", False), ("interleaved", True)])
+def test_the_way_back_through_every_step(any_chip, pairing, deterministic):
+    steps = {"qk_rmsnorm": True, "norm_prefix": 120, "norm_offset": 1, "rotary": pairing, "rotary_dim": 48}
+    operands = ["cu_seqlens_q", "cu_seqlens_k"] if deterministic else ["seqlens_q", "seqlens_k"]
+    shared = GROUPED | steps | {"batch": 2, "causal": True, "out_gate": True, "deterministic": deterministic}
+    found = check(any_chip, **shared, operand=operands)
+    assert {"dout_gate", "dq_norm_weight", "dk_norm_weight", "dq_prefix_weight"} <= found["check"].keys()
+
+
+def test_nan_in_hidden_keys_stays_out_of_the_norm(any_chip, tmp_path):
+    key_mask = np.arange(140)[None] % 5 != 0
+    tensors = spoil(with_dout(normal_qkv(40, 140, head_dim=40)), "kv", ~key_mask)
+    tensors |= {"key_mask": (key_mask, "bool"), "k_norm_weight": (np.linspace(0.5, 1.5, 40), "f32")}
+    assert check_tensors(any_chip, tmp_path, tensors)["dk_norm_weight"].all()
+
+
+def test_mixed_types(any_chip):
+    """https://github.com/huggingface/diffusers/issues/14104"""
+    found = check(any_chip, **SMALL, operand=["q:f32", "k:f32", "out:f32"])
+    assert "dout f32" in found["problem"]

@@ -233,8 +233,7 @@ attnc_status attention_reference(const Problem *problem, const TensorSet *tensor
   if (status == ATTNC_OK)
     status = compute(&operands, rows, expectation, error);
   operands_free(&operands);
-  return status == ATTNC_OK && problem->backward ? gradient_reference(problem, tensors, rows, expectation, error)
-                                                 : status;
+  return status;
 }
 
 attnc_status attention_check(const Problem *problem, const TensorSet *tensors, attnc_error *error) {

@@ -4,7 +4,7 @@
 
 #include "tools/reference/tensor.h"
 
-enum { MAX_OUTPUTS = 12 };
+enum { MAX_OUTPUTS = 16 };
 
 typedef enum {
   MEASURE_ROWS, /* ‖result − reference‖ / ‖reference‖, over the whole tensor and for each row */

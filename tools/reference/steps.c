@@ -43,14 +43,18 @@ static void normalise(const Problem *problem, const HostTensor *weight, double *
     values[d] *= (element_of(weight, d) + offset) / root;
 }
 
-static void rotate(const Problem *problem, const TensorSet *tensors, double position, double *values) {
+void rotate_row(const Problem *problem, const TensorSet *tensors, char side, int64_t token, int64_t place,
+                int direction, double *values) {
+  const HostTensor *positions = side_tensor(problem, tensors, side, "_positions");
+  double position = positions ? element_of(positions, token) : (double)place;
   const HostTensor *cos_table = tensors_find(tensors, "rotary_cos"), *sin_table = tensors_find(tensors, "rotary_sin");
   int pairs = problem->rotary_dim / 2;
   bool interleaved = problem->rotary == ATTNC_ROTARY_INTERLEAVED;
   for (int i = 0; position >= 0 && position < (double)cos_table->shape[0] && i < pairs; i++) {
     int first = interleaved ? 2 * i : i, second = interleaved ? first + 1 : first + pairs;
     int64_t at = (int64_t)position * pairs + i;
-    double c = element_of(cos_table, at), s = element_of(sin_table, at), x = values[first], y = values[second];
+    double c = element_of(cos_table, at), s = direction * element_of(sin_table, at), x = values[first],
+           y = values[second];
     values[first] = x * c - y * s;
     values[second] = y * c + x * s;
   }
@@ -68,8 +72,7 @@ void embed_row(const Problem *problem, const TensorSet *tensors, char side, cons
     round_values(source->dtype, values, width);
   }
   if (problem->rotary && side != 'v') {
-    const HostTensor *positions = side_tensor(problem, tensors, side, "_positions");
-    rotate(problem, tensors, positions ? element_of(positions, token) : (double)place, values);
+    rotate_row(problem, tensors, side, token, place, 1, values);
     round_values(source->dtype, values, width);
   }
 }
@@ -142,14 +145,16 @@ attnc_status fused_attention_reference(const Problem *problem, const TensorSet *
   int caches = expectation->count;
   if (status == ATTNC_OK)
     status = attention_reference(problem, &embedded, rows, expectation, error);
-  for (int i = 0; i < embedded.count; i++)
-    if (embedded.items[i].data != tensors->items[i].data)
-      free(embedded.items[i].data);
   for (Expected *expected = expectation->outputs + caches;
        status == ATTNC_OK && expected < expectation->outputs + expectation->count; expected++) {
     expected->limit *= has_norm_or_rotary(problem) ? 2 : 1;
     if (!strcmp(expected->name, "out") && built_in_tensor(problem, "out_gate"))
       apply_gate(tensors_find(tensors, "out_gate"), expected);
   }
+  if (status == ATTNC_OK && problem->backward)
+    status = fused_gradient_reference(problem, tensors, &embedded, rows, expectation, error);
+  for (int i = 0; i < embedded.count; i++)
+    if (embedded.items[i].data != tensors->items[i].data)
+      free(embedded.items[i].data);
   return status;
 }

@@ -11,6 +11,10 @@ double element_of(const HostTensor *tensor, int64_t index);
 int64_t width_of(const HostTensor *tensor);
 void round_values(attnc_dtype dtype, double *values, int64_t count);
 
+/* A `direction` of -1 turns the other way. */
+void rotate_row(const Problem *problem, const TensorSet *tensors, char side, int64_t token, int64_t place,
+                int direction, double *values);
+
 /* Row `row` of `source`, after the norm and rotary of side q or k. `place` is its token's in its sequence. */
 void embed_row(const Problem *problem, const TensorSet *tensors, char side, const HostTensor *source, int64_t row,
                int64_t place, double *values);
@@ -18,6 +22,12 @@ void embed_row(const Problem *problem, const TensorSet *tensors, char side, cons
 /* Attention with all that the problem puts around it. */
 attnc_status fused_attention_reference(const Problem *problem, const TensorSet *tensors, int64_t rows,
                                        Expectation *expectation, attnc_error *error);
+
+/* ---- step_gradients.c ---- */
+
+/* Adds the gradients to an expectation that starts with `out`. `embedded` has the factors in place of q, k and v. */
+attnc_status fused_gradient_reference(const Problem *problem, const TensorSet *tensors, const TensorSet *embedded,
+                                      int64_t rows, Expectation *expectation, attnc_error *error);
 
 /* ---- row_ops.c ---- */
 
