@@ -25,7 +25,6 @@ typedef struct Ring Ring;
 typedef struct {
   Op op;
   Lanes *lanes;
-  bool is_overlapped; /* by work on an earlier product's result */
   bool reads_stash;
   int groups; /* committed: a product that adds to a running one takes its place */
   int release_count;
@@ -141,9 +140,6 @@ void hopper_lower_issue(Lowering *l, Op op);
 void hopper_lower_await(Lowering *l, Op op);
 void hopper_lower_release(Lowering *l, Op op);
 void hopper_lower_flush(Lowering *l, Op op);
-
-/* Waits for the oldest awaited slot again. That takes no time, but ptxas moves nothing across it. */
-void recheck_slot(Lowering *l, const Ring *ring);
 void release_slot(Lowering *l, Ring *ring);
 
 /* ---- copies.c ---- */

@@ -167,6 +167,7 @@ void hopper_lower_kernel(Lowering *l, Op kernel) {
   hopper->group = ir_shift_right(b, l->wave, 2);
   l->shared = declare_shared(l, kernel);
   l->rounds_bf16 = true;
+  l->splits_maxima = true;
   const char *grid = hopper->has_roles ? lower_with_roles(l, kernel, thread) : lower_without_roles(l, kernel);
   l->launch = ir_format(b, "block %d\nshared %d\n%s; 1; 1\n", thread_count(l), l->shared_bytes, grid);
   set_attributes(l);

@@ -182,11 +182,6 @@ static void finish_oldest(Lowering *l, int count) {
   Builder *b = l->b;
   Hopper *hopper = hopper_of(l);
   pass_turn(l);
-  /* Left alone, ptxas would move the wait ahead of the work that is meant to overlap the product. Three warpgroups
-   * overlap each other well enough, and gain from its freer hand. */
-  const Product *newest = &hopper->products[count - 1];
-  if (newest->is_overlapped && newest->release_count && group_count(l) < 3)
-    recheck_slot(l, newest->releases[0]);
   int later_groups = 0;
   for (int i = count; i < hopper->product_count; i++)
     later_groups += hopper->products[i].groups;
@@ -201,8 +196,6 @@ static void finish_oldest(Lowering *l, int count) {
       release_slot(l, product->releases[i]);
   }
   memmove(hopper->products, hopper->products + count, sizeof(Product) * (size_t)hopper->product_count);
-  for (int i = 0; i < hopper->product_count; i++)
-    hopper->products[i].is_overlapped = true;
 }
 
 /* What is running must be the same on every path, so no product outlives its block or enters another's. */

@@ -187,11 +187,6 @@ void hopper_lower_await(Lowering *l, Op op) {
   set_scalar(l, result(op, 0), at.start);
 }
 
-void recheck_slot(Lowering *l, const Ring *ring) {
-  Position at = advance(l->b, ring, (Val[]){ring->oldest});
-  wait_for_phase(l->b, barrier_at(l, ring->full, at.slot), at.phase);
-}
-
 void release_slot(Lowering *l, Ring *ring) {
   Builder *b = l->b;
   Val empty = barrier_at(l, ring->empty, advance(b, ring, &ring->oldest).slot);

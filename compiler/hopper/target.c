@@ -21,8 +21,9 @@ static const Vendor nvidia = {
 
 #define FORWARD "attn.attention"
 
-/* Both products start together, and the next block's softmax runs while the second one does. */
-#define OVERLAPPED "order=k@1,v,qk@1,pv,mask@1,max@1,shift@1,exp@1,sum@1,rescale@1,round@1"
+/* Both products start together, and the next block's maxima are found while the second one runs. What follows the
+ * rescaling has no branch, so ptxas hides its other instructions between the exponentials. */
+#define OVERLAPPED "order=k@1,v,qk@1,pv,mask@1,max@1,rescale@1,shift@1,exp@1,sum@1,round@1"
 
 #define DELTA_RULE "attn.gated_delta"
 #define DELTA_SCAN "attn.delta_scan"

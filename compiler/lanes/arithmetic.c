@@ -93,11 +93,18 @@ void lower_reduce(Lowering *l, Op op) {
   Lanes *reduced = lanes_for(l, result(op, 0));
   for (int i = 0; start && is_partial && i < reduced->count; i++)
     lanes_set(reduced, i, lanes_get(l, start, i));
+  /* A maximum's last columns may form a second chain, so that no instruction waits for the one before it. */
+  int second_half = l->splits_maxima && join == ir_max ? (columns_of(operand(op, 0)) + 1) / 2 : INT32_MAX;
+  Element *second = NEW(b, Element, reduced->count);
   for (int i = 0; i < tile->count; i++) {
-    Element *into = &reduced->at[digits_index(&reduced->layout.reg, digits_point(&tile->layout.reg, i))];
+    Point point = digits_point(&tile->layout.reg, i);
+    Element *into = &(point.at[COLUMN] < second_half ? reduced->at : second)[digits_index(&reduced->layout.reg, point)];
     Val element = lanes_get(l, tile, i);
     into->base = into->base.ptr ? join(b, into->base, element) : element;
   }
+  for (int i = 0; i < reduced->count; i++)
+    if (second[i].base.ptr)
+      lanes_set(reduced, i, join(b, reduced->at[i].base, second[i].base));
   for (int i = 0; !is_partial && i < reduced->count; i++) {
     Val value = reduced->at[i].base;
     for (int distance = 1; distance < digits_size(lane); distance *= 2)

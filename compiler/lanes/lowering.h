@@ -49,6 +49,7 @@ struct Lowering {
   Val shared;            /* the start of shared memory */
   int accumulator_width; /* how many of a product's elements should stay in one vector across loops and branches */
   bool rounds_bf16;      /* the chip converts to bf16, to nearest even */
+  bool splits_maxima;    /* a row's maximum is taken in two independent chains */
   const char *launch;    /* the recipe's lines from `block` to `grid` */
   void (*mark_access)(Lowering *, Op); /* if set, sees each load and store of shared memory */
   void (*before_op)(Lowering *, Op);   /* if set, sees each old op before it is lowered */
