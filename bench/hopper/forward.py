@@ -4,6 +4,7 @@ FLOPs count only visible query-key pairs. A result that fails its check stops th
 """
 
 import argparse
+import functools
 import math
 import statistics
 from collections.abc import Callable
@@ -16,6 +17,8 @@ from torch.nn.attention.flex_attention import create_block_mask, flex_attention
 
 import attnc.torch
 
+TEXT_TOKENS = 512
+
 
 @dataclass(frozen=True)
 class Case:
@@ -25,12 +28,28 @@ class Case:
     length: int
     head_dim: int
     causal: bool = False
+    window: int = 0  # how many keys a query sees, with its own
+    softcap: float = 0
+    text_lengths: tuple[int, ...] = ()  # of each sample's first TEXT_TOKENS keys, the rest of which are padding
+
+    @functools.cached_property
+    def key_mask(self) -> torch.Tensor | None:
+        if not self.text_lengths:
+            return None
+        key = torch.arange(self.length, device="cuda")
+        return (key < torch.tensor(self.text_lengths, device="cuda")[:, None]) | (key >= TEXT_TOKENS)
+
+    def cap(self, scores: torch.Tensor) -> torch.Tensor:
+        return self.softcap * torch.tanh(scores / self.softcap) if self.softcap else scores
 
     def visible(self, sample: torch.Tensor | int, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
-        return key <= query if self.causal else (key >= 0) & (query >= 0)
+        seen = key <= query if self.causal else (key >= 0) & (query >= 0)
+        if self.window:
+            seen = seen & (query - key < self.window)
+        return seen if self.key_mask is None else seen & self.key_mask[sample, key]
 
     def rule(self, scores: torch.Tensor, sample: int, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
-        return scores.where(self.visible(sample, query, key), -math.inf)
+        return self.cap(scores).where(self.visible(sample, query, key), -math.inf)
 
     def flops(self) -> int:
         index = torch.arange(self.length, device="cuda")
@@ -48,6 +67,9 @@ CASES = {
     "d256-causal": Case(4, 8, 8, 4096, 256, causal=True),
     "s1024": Case(16, 16, 16, 1024, 128),
     "s1024-causal": Case(16, 16, 16, 1024, 128, causal=True),
+    "window": Case(1, 64, 8, 8192, 64, causal=True, window=128),
+    "softcap": Case(1, 16, 8, 8192, 256, causal=True, window=4096, softcap=50),
+    "padded": Case(4, 24, 24, 4608, 128, text_lengths=(40, 120, 300, 512)),
 }
 OTHER_SHAPES = [name for name in CASES if name.startswith(("d64", "d256", "s1024"))]
 
@@ -55,17 +77,21 @@ Contender = Callable[[Case, torch.Tensor, torch.Tensor, torch.Tensor], Run]
 
 
 def ours(case: Case, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Run:
-    return lambda: attnc.torch.attention(q, k, v, causal=case.causal)
+    window = (case.window - 1, 0) if case.window else None
+    return lambda: attnc.torch.attention(
+        q, k, v, causal=case.causal, window=window, softcap=case.softcap or None, key_mask=case.key_mask
+    )
 
 
 def sdpa(backend: SDPBackend) -> Contender:
     def prepare(case: Case, *qkv: torch.Tensor) -> Run:
         heads_first = [tensor.transpose(1, 2) for tensor in qkv]
+        mask = None if case.key_mask is None else case.key_mask[:, None, None, :]
 
         def run() -> torch.Tensor:
             with sdpa_kernel(backend):
                 out = torch.nn.functional.scaled_dot_product_attention(
-                    *heads_first, is_causal=case.causal, enable_gqa=case.heads != case.kv_heads
+                    *heads_first, attn_mask=mask, is_causal=case.causal, enable_gqa=case.heads != case.kv_heads
                 )
             return out.transpose(1, 2)
 
@@ -77,11 +103,12 @@ def sdpa(backend: SDPBackend) -> Contender:
 def flex(case: Case, *qkv: torch.Tensor) -> Run:
     heads_first = [tensor.transpose(1, 2) for tensor in qkv]
     blocks = None
-    if case.causal:
+    if case.key_mask is not None or case.causal:
         blocks = create_block_mask(lambda b, h, i, j: case.visible(b, i, j), case.batch, None, case.length, case.length)
     torch._dynamo.reset()
     compiled = torch.compile(flex_attention, dynamic=False)
-    return lambda: compiled(*heads_first, block_mask=blocks, enable_gqa=True).transpose(1, 2)
+    score = (lambda scores, b, h, i, j: case.cap(scores)) if case.softcap else None
+    return lambda: compiled(*heads_first, score_mod=score, block_mask=blocks, enable_gqa=True).transpose(1, 2)
 
 
 CONTENDERS: dict[str, Contender] = {
@@ -90,6 +117,13 @@ CONTENDERS: dict[str, Contender] = {
     "flash2": sdpa(SDPBackend.FLASH_ATTENTION),
     "flex": flex,
 }
+
+
+def usual_peers(case: Case) -> list[str]:
+    """PyTorch's fastest kernels that can compute the case."""
+    if case.window or case.softcap:
+        return ["flex"]
+    return ["cudnn", "flex"] if case.text_lengths else ["cudnn"]
 
 
 def inputs(case: Case) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -115,11 +149,11 @@ def measure(name: str, peers: list[str], rounds: int) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--peers", nargs="+", choices=list(CONTENDERS)[1:], default=["cudnn"])
+    parser.add_argument("--peers", nargs="+", choices=list(CONTENDERS)[1:], help="default: the fastest for each case")
     parser.add_argument("--rounds", type=int, default=6)
     options = parser.parse_args()
     print(f"Measured on {describe_machine()}")
-    ratios = {name: measure(name, options.peers, options.rounds) for name in options.cases}
+    ratios = {name: measure(name, options.peers or usual_peers(CASES[name]), options.rounds) for name in options.cases}
     if ratios.keys() >= set(OTHER_SHAPES):
         mean = statistics.geometric_mean(ratios[name] for name in OTHER_SHAPES)
         print(f"Head sizes 64 and 256 and length 1024: {mean:.3f} x in the geometric mean")
