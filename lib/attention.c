@@ -79,9 +79,10 @@ static attnc_status check_types(const Problem *problem, attnc_error *error) {
 }
 
 /* Decode: the queries of a KV head fit a small tile or two.
- * Short: even the smallest tiles give each compute unit at most one, or larger ones would be half empty. */
-static SizeClass size_class(const Problem *problem, int units) {
-  enum { TILE_ROWS = 64, DECODE_TOKENS = 16 };
+ * Short: even the smallest tiles give each compute unit at most one, or larger ones would be half empty.
+ * Medium: Hopper's largest tiles would waste rows at the end of each head, or SMs in their last round. */
+static SizeClass size_class(const Problem *problem, const char *target, int units) {
+  enum { TILE_ROWS = 64, DECODE_TOKENS = 16, LONG_ROWS = 4096, LONG_ROUNDS = 12 };
   if (!problem->seq_q)
     return SIZE_LONG;
   if (problem->seq_q <= DECODE_TOKENS &&
@@ -89,7 +90,10 @@ static SizeClass size_class(const Problem *problem, int units) {
     return SIZE_DECODE;
   int64_t tiles_per_head = (problem->seq_q + TILE_ROWS - 1) / TILE_ROWS;
   double tiles = (double)tiles_per_head * problem->heads * (double)(problem->batch ? problem->batch : 1);
-  return tiles <= units || problem->seq_q <= TILE_ROWS ? SIZE_SHORT : SIZE_LONG;
+  if (tiles <= units || problem->seq_q <= TILE_ROWS)
+    return SIZE_SHORT;
+  bool is_long = problem->seq_q >= LONG_ROWS && tiles >= LONG_ROUNDS * units;
+  return is_long || strcmp(target, "sm_90") != 0 ? SIZE_LONG : SIZE_MEDIUM;
 }
 
 static attnc_status add_checked(Problem *problem, ScalarSpec scalar, attnc_error *error) {
@@ -160,7 +164,7 @@ static attnc_status resolve_forward(const Request *request, Problem *problem, at
   TRY(add_rule(problem, RULE_SCORE, given->score, problem->score, error));
   TRY(add_rule(problem, RULE_MASK, given->mask, problem->mask, error));
   problem->causal = given->causal;
-  problem->size_class = size_class(problem, request->target_units);
+  problem->size_class = size_class(problem, request->target, request->target_units);
   return ATTNC_OK;
 }
 

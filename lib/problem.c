@@ -23,7 +23,7 @@ static const Op *const ops[] = {
     [ATTNC_OP_QUANTISE] = &quantise_op,       [ATTNC_OP_APPEND] = &append_op,
     [ATTNC_OP_GATED_DELTA] = &gated_delta_op, [ATTNC_OP_GATED_DELTA_SCAN] = &gated_delta_scan_op};
 
-const char *const size_class_names[] = {"long", "short", "decode"};
+const char *const size_class_names[] = {"long", "short", "decode", "medium"};
 const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
 
 const char *const target_names[] = {"gfx90a", "gfx942", "gfx950", "sm_90", NULL};

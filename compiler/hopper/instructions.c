@@ -73,7 +73,7 @@ static void lower_transcendental(Lowering *l, Op op) {
   set_scalar(l, result(op, 0), NVVM(l->b, name, l->b->f32, scalar_of(l, operand(op, 0))));
 }
 
-/* An exact division would be a call, and ptxas serialises the products of a kernel that makes one. */
+/* An exact division would be a call. */
 static void lower_division(Lowering *l, Op op) {
   Val inverse = NVVM(l->b, "rcp.approx.ftz.f", l->b->f32, scalar_of(l, operand(op, 1)));
   set_scalar(l, result(op, 0), ir_mul(l->b, scalar_of(l, operand(op, 0)), inverse));

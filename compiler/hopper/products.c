@@ -226,7 +226,7 @@ void settle_products(Lowering *l, Op op) {
     count--;
   if (count)
     finish_oldest(l, count);
-  else if (region_count(op))
+  else if (region_count(op) || op_is(op, "tile.sync"))
     pass_turn(l);
 }
 

@@ -39,7 +39,7 @@ static void release_early(Builder *b, Op release) {
   if (!op_is(sweep, "scf.if") || op_after(sweep).ptr != release.ptr || size_of(ring, 0) != 1)
     return;
   ir_before(b, op_after(last_reader(b, body(sweep, 0), ring)));
-  OP(b, "tile.release", IN(ring));
+  release_early(b, OP(b, "tile.release", IN(ring)));
   ir_before(b, release);
   IR_IF(b, ir_xor(b, operand(sweep, 0), ir_bool(b, true)), NULL, 0)
     OP(b, "tile.release", IN(ring));

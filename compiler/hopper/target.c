@@ -25,6 +25,10 @@ static const Vendor nvidia = {
  * rescaling has no branch, so ptxas hides its other instructions between the exponentials. */
 #define OVERLAPPED "order=k@1,v,qk@1,pv,mask@1,max@1,rescale@1,shift@1,exp@1,sum@1,round@1"
 
+/* A third warpgroup keeps the tensor cores busier, but leaves each thread 160 registers instead of 240. */
+#define TWO_GROUPS "rows=128 waves=8 shared_q=0 turns=0 "
+#define THREE_GROUPS "rows=192 waves=12 shared_q=1 turns=1 "
+
 #define DELTA_RULE "attn.gated_delta"
 #define DELTA_SCAN "attn.delta_scan"
 
@@ -40,15 +44,17 @@ static const Vendor nvidia = {
 #define BACKWARD_ORDER(products) "order=a@1,b@1,lse,qk,dp,mask,exp," products
 
 const ScheduleRow hopper_schedules[] = {
-    {FORWARD, 0, 0, NULL, "rows=128 keys=128 waves=8 mma=64 lazy=8 buffers=2 direct=1 cluster=2 " OVERLAPPED},
+    {FORWARD, 0, 0, NULL, TWO_GROUPS "keys=128 mma=64 lazy=8 buffers=2 direct=1 " OVERLAPPED},
     {FORWARD, 0, 0, "masked", "balance=3"},
-    {FORWARD, 0, 64, "aligned", "rows=192 waves=12 shared_q=1 turns=1"},
+    {FORWARD, 0, 64, "aligned", THREE_GROUPS},
+    {FORWARD, 65, 128, "aligned long plain", THREE_GROUPS "keys=80 cluster=2"},
+    {FORWARD, 0, 64, "aligned windowed", "rows=64 waves=4 shared_q=0 keys=64 resident=3 balance=0"},
+    {FORWARD, 0, 0, "scored", "turns=1"},
+    {FORWARD, 0, 0, "biased", TWO_GROUPS "keys=64 shared_q=1 resident=1"},
     {FORWARD, 129, 0, NULL, "keys=64 shared_q=1 turns=1"},
-    {FORWARD, 0, 0, "short", "rows=64 waves=4 cluster=1"},
-    {FORWARD, 0, 0, "decode", "rows=64 waves=4 keys=64 turns=0 cluster=1 balance=0 pack=1 split=2"},
-    {FORWARD, 0, 0, "paged", "cluster=1"},
-    {FORWARD, 257, 0, NULL, "rows=64 waves=4 keys=32 turns=0 cluster=1"},
-    {FORWARD, 0, 0, "unaligned", "cluster=1"},
+    {FORWARD, 0, 0, "short", "rows=64 waves=4"},
+    {FORWARD, 0, 0, "decode", "rows=64 waves=4 keys=64 turns=0 balance=0 pack=1 split=2"},
+    {FORWARD, 257, 0, NULL, "rows=64 waves=4 keys=32"},
     {DELTA_RULE, 0, 0, NULL, DELTA_AHEAD},
     {DELTA_RULE, 129, 0, NULL, DELTA_WIDE},
     {DELTA_RULE, 0, 0, "short", "rows=16 waves=1"},
@@ -65,7 +71,16 @@ const ScheduleRow hopper_schedules[] = {
 };
 
 const char *const hopper_variations[] = {
-    "keys=64", "keys=80", "keys=128", "keys=176 shared_q=1", "shared_q=1", "turns=0", "turns=1", "cluster=1", NULL,
+    "keys=64",
+    "turns=0",
+    "turns=1",
+    "cluster=0",
+    "cluster=2",
+    TWO_GROUPS "keys=128",
+    TWO_GROUPS "keys=176 shared_q=1",
+    THREE_GROUPS "keys=80",
+    "rows=64 waves=4 keys=64 resident=2",
+    NULL,
 };
 
 const Target sm_90_target = {"sm_90",   "sm_90a",         "+ptx80",          &nvidia,   NULL,

@@ -1,7 +1,9 @@
 /* Gives each op that lacks one a schedule: the target's rows that fit it, then the module's `attn.schedule`. */
 #include "compiler/algorithms/pairs.h"
+#include "compiler/ir/scalar.h"
 #include "compiler/passes/passes.h"
 #include "compiler/target.h"
+#include "dialect/dialects.h"
 #include "dialect/gated_delta.h"
 
 static bool describes(Builder *b, const char *when, const char *traits) {
@@ -11,6 +13,28 @@ static bool describes(Builder *b, const char *when, const char *traits) {
   return true;
 }
 
+static bool reaches_a_read(Val value) {
+  for (MlirOpOperand use = mlirValueGetFirstUse(value); use.ptr; use = mlirOpOperandGetNextUse(use)) {
+    Op user = mlirOpOperandGetOwner(use);
+    if (op_is(user, "attn.read") || (result_count(user) && reaches_a_read(result(user, 0))))
+      return true;
+  }
+  return false;
+}
+
+/* "windowed" has keys that a span leaves behind; "scored" changes scores, and "biased" reads a tensor for each key to
+ * do so. "plain" is full or causal attention on whole samples, and nothing more. */
+static const char *variant_of(Builder *b, Op attention) {
+  MlirBlock score = body(attention, SCORE_REGION);
+  int64_t begin = 0;
+  bool windowed =
+      body(attention, SPAN_REGION).ptr && (!ir_known(operand(terminator(attention, SPAN_REGION), 0), &begin) || begin);
+  bool plain = !windowed && !score.ptr && !body(attention, MASK_REGION).ptr && !has(attention, "roles") &&
+               bits_of(element_of(operand(attention, 1))) > 8;
+  return ir_format(b, "%s%s%s%s", plain ? " plain" : "", windowed ? " windowed" : "", score.ptr ? " scored" : "",
+                   score.ptr && reaches_a_read(argument(score, PAIR_KV_IDX)) ? " biased" : "");
+}
+
 static const char *traits_of(Builder *b, Op module, Op op) {
   const char *size_class = text_attribute(module, "attn.size_class");
   const char *traits =
@@ -18,12 +42,12 @@ static const char *traits_of(Builder *b, Op module, Op op) {
                 has(definition(operand(op, 1)), "aligned") ? "aligned" : "unaligned");
   if (!region_count(op))
     return traits;
-  return ir_format(b, "%s%s %s %s ", traits,
+  return ir_format(b, "%s%s %s %s%s ", traits,
                    has_region(op, MASK_REGION) || has_region(op, SPAN_REGION) ? "masked" : "full",
                    bits_of(element_of(operand(op, 0))) == 8   ? "fp8"
                    : bits_of(element_of(operand(op, 1))) == 8 ? "fp8-cache"
                                                               : "",
-                   has_pages(op) ? "paged" : "");
+                   has_pages(op) ? "paged" : "", variant_of(b, op));
 }
 
 /* From the rows for `name`. */

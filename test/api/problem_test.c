@@ -110,7 +110,9 @@ TEST(launch_arguments_stay_out_of_the_key) {
 TEST(the_size_class_follows_the_chip) {
   const attnc_problem *tiles_192 = PROBLEM(.heads = 24, .head_dim = 128, .batch = 2, .seq_q = 256);
   assert_contains(key_of(tiles_192, "gfx942"), " short");
-  assert_null(strstr(key_of(tiles_192, "sm_90"), " short"));
+  assert_contains(key_of(tiles_192, "sm_90"), " medium");
+  assert_null(strstr(key_of(tiles_192, "gfx90a"), " medium"));
+  assert_null(strstr(key_of(PROBLEM(.heads = 24, .head_dim = 128, .seq_q = 4608), "sm_90"), " medium"));
   assert_contains(key_of(PROBLEM(.heads = 64, .head_dim = 128, .batch = 512, .seq_q = 60), "sm_90"), " short");
   assert_null(
       strstr(key_of(PROBLEM(.heads = MAX_EXTENT, .head_dim = 64, .batch = MAX_EXTENT, .seq_q = MAX_EXTENT), "sm_90"),
