@@ -46,7 +46,7 @@ def replayed(run: Run) -> Run:
         out = run()
     out.fill_(math.nan)
 
-    def replay() -> torch.Tensor:
+    def replay(_owner_of_its_inputs: Run = run) -> torch.Tensor:
         graph.replay()
         return out
 
