@@ -99,8 +99,6 @@ static attnc_status check_fp8(const Request *request, const Problem *problem, at
   bool turns_queries = problem->rotary || built_in_tensor(problem, "q_norm_weight");
   if ((turns_keys && is_fp8(problem, "k")) || (turns_queries && is_fp8(problem, "q")))
     return fail(error, ATTNC_UNSUPPORTED, "a norm or rotary step cannot take FP8: apply it before quantising");
-  if (is_fp8(problem, "q") && !strcmp(request->target, "sm_90"))
-    return fail(error, ATTNC_UNSUPPORTED, "q is FP8, which sm_90 does not offer yet: give it as bf16 or fp16");
   return ATTNC_OK;
 }
 

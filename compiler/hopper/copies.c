@@ -5,7 +5,7 @@
 
 #include <stdlib.h>
 
-enum { CHUNK_BYTES = 16, MOST_AXES = 5 };
+enum { MOST_AXES = 5 };
 enum { SYSTEM_BYTES = 1024 }; /* of shared memory, which CUDA takes for each workgroup */
 
 /* ---- TMA ---- */
@@ -84,89 +84,6 @@ static void store_by_tma(Lowering *l, const View *view, Val row, int column, con
   *end++ = ir_bool(b, false);
   nvvm_call(b, ir_format(b, "cp.async.bulk.tensor.s2g.tile.%dd", view->rank), (Type){0}, arguments,
             (int)(end - arguments));
-}
-
-/* ---- Copies by threads ---- */
-
-static void store_chunk(Builder *b, Val chunk, Val address) {
-  OP(b, "llvm.store", IN(chunk, address), ATTRS({"alignment", attr_i64(b, CHUNK_BYTES)}));
-}
-
-static Scope begin_strided_loop(Builder *b, Val first, Val last, int step) {
-  Scope loop = ir_for_begin(b, first, last, NULL, 0);
-  mlirOperationSetOperand(loop.op, 2, ir_i32(b, step));
-  return loop;
-}
-
-/* A swizzle keeps each chunk in its row, and a panel's rows follow each other. */
-void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_row) {
-  Builder *b = l->b;
-  int panel_bytes = digits_size_along(&slot->order, ROW) * slot->swizzle;
-  Val first = ir_times(b, first_row, slot->swizzle);
-  first = ir_add(b, first, ir_times(b, l->lane, CHUNK_BYTES));
-  IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, panel_bytes), WARP_SIZE * CHUNK_BYTES))
-  for (int panel = 0; panel < slot_bytes(slot); panel += panel_bytes) {
-    Val address = shared_at(l, ir_plus(b, ir_add(b, start, loop.index), panel));
-    store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), address);
-  }
-}
-
-void zero_sieved_rows(Lowering *l, const View *view, const SlotLayout *slot, Val start) {
-  Builder *b = l->b;
-  int panel_bytes = digits_size_along(&slot->order, ROW) * slot->swizzle;
-  Val first = ir_times(b, l->lane, CHUNK_BYTES);
-  IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, panel_bytes), WARP_SIZE * CHUNK_BYTES)) {
-    Val kept = view_keeps(l, view, ir_div(b, loop.index, ir_i32(b, slot->swizzle)));
-    IR_IF(b, ir_xor(b, kept, ir_bool(b, true)), NULL, 0)
-      for (int panel = 0; panel < slot_bytes(slot); panel += panel_bytes) {
-        Val address = shared_at(l, ir_plus(b, ir_add(b, start, loop.index), panel));
-        store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), address);
-      }
-  }
-}
-
-static void copy_elements(Lowering *l, const View *view, Val column, Val source, Val destination) {
-  Builder *b = l->b;
-  int bytes = view->element_bytes, count = CHUNK_BYTES / bytes;
-  Type type = mlirIntegerTypeGet(b->context, 8 * (unsigned)bytes);
-  Val elements[CHUNK_BYTES];
-  for (int i = 0; i < count; i++) {
-    elements[i] = ir_int(b, type, 0);
-    Val inside = view->columns % count ? ir_compare(b, column, CMP_LT, ir_i32(b, view->columns - i)) : ir_bool(b, true);
-    IR_IF(b, inside, CHANGING(&elements[i]))
-      elements[i] = VAL(b, "llvm.load", type, IN(ll_offset(b, source, ir_i32(b, i * bytes))));
-  }
-  store_chunk(b, ll_vector(b, elements, count), destination);
-}
-
-/* Each chunk goes by cp.async if its address allows that, and else element by element. */
-void load_by_threads(Lowering *l, const View *view, Val first_row, const SlotLayout *slot, Val start) {
-  Builder *b = l->b;
-  int rows = digits_size_along(&slot->order, ROW), per_chunk = CHUNK_BYTES / view->element_bytes;
-  Val first = ir_times(b, hopper_of(l)->thread, CHUNK_BYTES), width = ir_i32(b, slot->swizzle);
-  IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, slot_bytes(slot)), GROUP_SIZE * CHUNK_BYTES)) {
-    Val line = ir_div(b, loop.index, width), row = ir_add(b, first_row, ir_rem(b, line, ir_i32(b, rows)));
-    Val column = ir_times(b, ir_div(b, line, ir_i32(b, rows)), slot->swizzle);
-    column = ir_div(b, ir_add(b, column, ir_rem(b, loop.index, width)), ir_i32(b, view->element_bytes));
-    Val twist = ir_and(b, ir_shift_right(b, loop.index, 3), ir_i32(b, slot->swizzle - CHUNK_BYTES));
-    Val destination = shared_at(l, ir_add(b, start, ir_xor(b, loop.index, twist)));
-    Val source = view_address(l, view, row);
-    source = ll_offset(b, source, ir_times(b, column, view->element_bytes));
-
-    Val inside = ir_compare(b, row, CMP_LT, view->rows);
-    if (view->sieve_words)
-      inside = ir_and(b, inside, view_keeps(l, view, ir_sub(b, row, first_row)));
-    inside = ir_and(b, inside, ir_compare(b, column, CMP_LT, ir_i32(b, view->columns)));
-    Val excess = ir_and(b, VAL(b, "llvm.ptrtoint", b->i32, IN(source)), ir_i32(b, CHUNK_BYTES - 1));
-    Val whole = view->columns % per_chunk ? ir_bool(b, false) : ir_compare(b, excess, CMP_EQ, ir_i32(b, 0));
-    IR_IF(b, ir_xor(b, inside, ir_bool(b, true)), NULL, 0)
-      store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), destination);
-    IR_IF(b, ir_and(b, inside, whole), NULL, 0)
-      NVVM_DO(b, "cp.async.cg.shared.global.16", destination, source);
-    IR_IF(b, ir_and(b, inside, ir_xor(b, whole, ir_bool(b, true))), NULL, 0)
-      copy_elements(l, view, column, source, destination);
-  }
-  nvvm_do(b, "cp.async.wait.all");
 }
 
 /* ---- Fragments ---- */

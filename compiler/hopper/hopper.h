@@ -14,6 +14,8 @@ enum {
   WARP_ROWS = 16,        /* that each warp holds of one wgmma */
   SWIZZLE_PERIOD = 1024, /* bytes; slots start at multiples of it */
   CLUSTER_SPACE = 7,
+  CHUNK_BYTES = 16,      /* that a lane moves at once */
+  TRANSPOSING_WARPS = 3, /* the producer's last */
 };
 
 /* Named barriers. */
@@ -34,12 +36,11 @@ typedef struct {
 typedef struct {
   bool has_roles; /* a kernel without rings needs none */
   bool producing; /* which role is being lowered */
-  Val thread;     /* within its warpgroup */
   Val group;      /* the warpgroup's number */
   int cluster;    /* workgroups in one */
   Val rank;       /* of the workgroup in its cluster */
   Val work[3];
-  bool copies_by_thread;      /* some ring needs the producer's whole warpgroup */
+  bool copies_by_thread, transposes; /* what some ring needs of the producer */
   int staging, staging_bytes; /* where TMA stores start from, and each warp's share; zero bytes for no such stores */
   MlirBlock unfenced;         /* the outermost that has stashed a factor since its last sync */
   bool has_turn;
@@ -51,6 +52,14 @@ static inline Hopper *hopper_of(const Lowering *l) { return l->vendor_data; }
 static inline int cluster_size(const Lowering *l) { return hopper_of(l)->cluster; }
 
 static inline int residents(const Lowering *l) { return l->schedule.resident ? l->schedule.resident : 1; }
+
+static inline bool needs_whole_producer(const Lowering *l) {
+  return hopper_of(l)->copies_by_thread || hopper_of(l)->transposes;
+}
+static inline int copying_warps(const Lowering *l) {
+  return GROUP_WARPS - (hopper_of(l)->transposes ? TRANSPOSING_WARPS : 0);
+}
+static inline Val producer_warp(Lowering *l) { return ir_plus(l->b, l->wave, -l->schedule.waves); }
 
 extern const ScheduleRow hopper_schedules[];
 extern const char *const hopper_variations[];
@@ -67,6 +76,7 @@ Val special_register(Builder *b, const char *name);
 Type struct_of(Builder *b, Type member, int count);
 Val struct_member(Builder *b, Val aggregate, Type member, int index);
 Val shared_at(Lowering *l, Val offset);
+Val read_lane(Builder *b, Val word, Val lane);
 void sync_warp(Builder *b);
 void sync_consumers(Lowering *l);
 
@@ -89,6 +99,9 @@ static inline int panel_columns(const SlotLayout *slot) { return slot->swizzle /
 /* Whether a tile of 16-bit elements is held as wgmma holds its results, which ldmatrix and stmatrix also do. */
 bool is_fragment(const Lowering *l, Val tile);
 bool is_transposed_fragment(const Lowering *l, Val tile);
+
+/* wgmma reads FP8 only along the depth, so such a right factor has to be transposed first. */
+bool needs_transposing(Op mma);
 
 /* Whether TMA can address a tile.view. */
 bool is_mappable(Val view);
@@ -150,15 +163,28 @@ Val overruns_view(Lowering *l, const View *view, Val end_row);
 /* From one thread. Each workgroup of `sharers` loads its part of the rows for all of them. */
 void load_by_tma(Lowering *l, const View *view, Val row, const SlotLayout *slot, Val start, Val barrier, int sharers);
 
+void hopper_lower_read(Lowering *l, Op op);
+void hopper_lower_stash(Lowering *l, Op op);
+void hopper_lower_store(Lowering *l, Op op);
+
+/* ---- thread_copies.c ---- */
+
 /* From a whole warp. */
 void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_row);
 void zero_sieved_rows(Lowering *l, const View *view, const SlotLayout *slot, Val start);
 
-/* From a whole warpgroup. It is complete when it returns. */
-void load_by_threads(Lowering *l, const View *view, Val row, const SlotLayout *slot, Val start);
+/* The copying warps share a slot's rows. Each lane finds the addresses of some, which are zero for a hidden row. */
+typedef struct {
+  Val first_row; /* of this warp, in the slot */
+  int rows;      /* of each warp */
+  Val addresses[8];
+} RowSources;
+RowSources find_sources(Lowering *l, const View *view, Val first_row, const SlotLayout *slot);
 
-void hopper_lower_read(Lowering *l, Op op);
-void hopper_lower_stash(Lowering *l, Op op);
-void hopper_lower_store(Lowering *l, Op op);
+/* Leaves its cp.async copies running. */
+void load_by_threads(Lowering *l, const View *view, const RowSources *sources, const SlotLayout *slot, Val start);
+
+/* From the transposing warps. Each 16 rows of FP8 become columns in the order in which a row's lanes hold them. */
+void transpose_slot(Lowering *l, const SlotLayout *slot, Val from, Val to);
 
 #endif

@@ -50,6 +50,10 @@ static void lower_sync(Lowering *l, Op op) {
 
 /* ---- Across lanes ---- */
 
+Val read_lane(Builder *b, Val word, Val lane) {
+  return NVVM(b, "shfl.sync.idx.i32", b->i32, all_lanes(b), word, lane, ir_i32(b, WARP_SIZE - 1));
+}
+
 Val hopper_join_lanes(Lowering *l, Val value, int distance, Val (*join)(Builder *, Val, Val)) {
   Builder *b = l->b;
   Val other = NVVM(b, "shfl.sync.bfly.i32", b->i32, all_lanes(b), ll_bitcast(b, value, b->i32), ir_i32(b, distance),

@@ -18,7 +18,7 @@ static void claim_registers(Lowering *l) {
   if (groups == 1 && residents(l) == 1)
     return;
   int all = REGISTER_FILE / residents(l) / thread_count(l) / REGISTER_STEP * REGISTER_STEP * (groups + 1);
-  int consumer = (all - (hopper->copies_by_thread ? 40 : 24)) / groups / REGISTER_STEP * REGISTER_STEP;
+  int consumer = (all - (needs_whole_producer(l) ? 32 : 24)) / groups / REGISTER_STEP * REGISTER_STEP;
   NVVM_DO(l->b, hopper->producing ? "setmaxnreg.dec.sync.aligned.u32" : "setmaxnreg.inc.sync.aligned.u32",
           ir_i32(l->b, hopper->producing ? all - groups * consumer : consumer));
 }
@@ -31,10 +31,11 @@ static void sync_cluster(Builder *b) {
 static void lower_producer(Lowering *l, Op kernel) {
   Builder *b = l->b;
   l->wanted = producer_share(b, kernel);
-  Val works =
-      hopper_of(l)->copies_by_thread ? ir_bool(b, true) : ir_compare(b, l->wave, CMP_EQ, ir_i32(b, l->schedule.waves));
+  Val works = needs_whole_producer(l) ? ir_bool(b, true) : ir_compare(b, l->wave, CMP_EQ, ir_i32(b, l->schedule.waves));
   IR_IF(b, works, NULL, 0)
     lower_items(l, kernel);
+  if (hopper_of(l)->copies_by_thread)
+    nvvm_do(b, "cp.async.wait.all");
   l->wanted = NULL;
 }
 
@@ -127,7 +128,6 @@ static const char *lower_with_roles(Lowering *l, Op kernel, Val thread) {
   if (l->schedule.cluster > 1 && neighbours_fetch_alike(b, kernel))
     hopper->cluster = l->schedule.cluster;
   int size = hopper->cluster;
-  hopper->thread = ir_and(b, thread, ir_i32(b, GROUP_SIZE - 1));
   hopper->rank = ir_rem(b, special_register(b, "ctaid.x"), ir_i32(b, size));
   MlirBlock setup = {0};
   IR_IF(b, ir_compare(b, thread, CMP_EQ, ir_i32(b, 0)), NULL, 0) {
@@ -162,8 +162,7 @@ void hopper_lower_kernel(Lowering *l, Op kernel) {
   Val thread = special_register(b, "tid.x");
   l->lane = ir_and(b, thread, ir_i32(b, WARP_SIZE - 1));
   /* The shuffle tells ptxas that all lanes agree. */
-  l->wave = NVVM(b, "shfl.sync.idx.i32", b->i32, ir_i32(b, -1), ir_shift_right(b, thread, 5), ir_i32(b, 0),
-                 ir_i32(b, WARP_SIZE - 1));
+  l->wave = read_lane(b, ir_shift_right(b, thread, 5), ir_i32(b, 0));
   hopper->group = ir_shift_right(b, l->wave, 2);
   l->shared = declare_shared(l, kernel);
   l->rounds_bf16 = true;

@@ -8,13 +8,13 @@ int hopper_row_lanes(const Schedule *schedule) {
   return ROW_LANES;
 }
 
-static Layout fragment_layout(int waves, int rows, int columns) {
+static Layout fragment_layout(int waves, int rows, int columns, int run) {
   Layout layout = {0};
-  digits_add(&layout.reg, 2, COLUMN, 1);
+  digits_add(&layout.reg, run, COLUMN, 1);
   digits_add(&layout.reg, 2, ROW, 8);
-  digits_add(&layout.reg, columns / 8, COLUMN, 8);
+  digits_add(&layout.reg, columns / (ROW_LANES * run), COLUMN, ROW_LANES * run);
   digits_add(&layout.reg, rows / (waves * WARP_ROWS), ROW, waves * WARP_ROWS);
-  digits_add(&layout.lane, ROW_LANES, COLUMN, 2);
+  digits_add(&layout.lane, ROW_LANES, COLUMN, run);
   digits_add(&layout.lane, 8, ROW, 1);
   digits_add(&layout.wave, waves, ROW, WARP_ROWS);
   return layout;
@@ -22,7 +22,7 @@ static Layout fragment_layout(int waves, int rows, int columns) {
 
 static bool holds_fragments(const Lowering *l, Val tile, bool transposed) {
   int waves = l->schedule.waves, rows = size_of(tile, transposed), columns = size_of(tile, !transposed);
-  Layout layout = fragment_layout(waves, rows, columns);
+  Layout layout = fragment_layout(waves, rows, columns, 2);
   return bits_of(element_of(tile)) == 16 && rows % (waves * WARP_ROWS) == 0 && columns % 16 == 0 &&
          same_type(type_of(tile), with_layout(l->b, tile, transposed ? layout_transpose(layout) : layout));
 }
@@ -30,19 +30,26 @@ static bool holds_fragments(const Lowering *l, Val tile, bool transposed) {
 bool is_fragment(const Lowering *l, Val tile) { return holds_fragments(l, tile, false); }
 bool is_transposed_fragment(const Lowering *l, Val tile) { return holds_fragments(l, tile, true); }
 
+bool needs_transposing(Op mma) { return bytes_of(element_of(operand(mma, 1))) == 1 && !has(mma, "transposed"); }
+
 MmaLayouts hopper_mma_layouts(Builder *b, const Target *target, const Schedule *schedule, Op mma) {
   Val left = operand(mma, 0);
   bool left_transposed = has(mma, "left_transposed");
   int rows = rows_of(result(mma, 0)), columns = columns_of(result(mma, 0)), depth = size_of(left, !left_transposed);
-  if (bits_of(element_of(left)) != 16)
-    ir_fail(b, "%s multiplies only bf16 and fp16", target->name);
+  int bytes = bytes_of(element_of(left));
+  if (bytes > 2)
+    ir_fail(b, "%s multiplies only bf16, fp16 and FP8", target->name);
+  if (bytes == 1 && left_transposed)
+    ir_fail(b, "%s has no FP8 product with a transposed left factor", target->name);
   if (schedule->mma != GROUP_WARPS * WARP_ROWS || schedule->waves % GROUP_WARPS)
     ir_fail(b, "schedule: on %s mma must be 64, and waves a multiple of 4", target->name);
-  if (rows % (schedule->waves * WARP_ROWS) || columns % 16 || depth % 16)
-    ir_fail(b, "schedule: rows must be a multiple of waves x 16, and keys a multiple of 16");
-  return (MmaLayouts){
-      fragment_layout(schedule->waves, rows, columns),
-      {{!is_tile(left) || left_transposed, fragment_layout(schedule->waves, rows, depth)}, {.from_slot = true}}};
+  if (rows % (schedule->waves * WARP_ROWS) || columns % 16 || depth * bytes % 32)
+    ir_fail(b, "schedule: rows must be a multiple of waves x 16, and keys a multiple of 16, or of 32 for FP8");
+  /* A factor that the producer transposes gets its depth in the order that a result is held in. */
+  bool by_words = bytes == 1 && !needs_transposing(mma);
+  Factor first = {(!is_tile(left) || left_transposed) && !needs_transposing(mma),
+                  fragment_layout(schedule->waves, rows, depth, by_words ? 4 : 2)};
+  return (MmaLayouts){fragment_layout(schedule->waves, rows, columns, 2), {first, {.from_slot = true}}};
 }
 
 SlotLayout panelled_slot(Builder *b, int rows, int columns, int element_bytes) {

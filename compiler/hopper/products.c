@@ -1,7 +1,7 @@
 /* Products on wgmma. One is started where the schedule puts it and waited for where its result is first needed. */
 #include "compiler/hopper/hopper.h"
 
-enum { DEPTH = 16 };
+enum { DEPTH_BYTES = 32, WIDEST_SECOND_SUM = 128 };
 
 /* ---- Turns ---- */
 
@@ -110,53 +110,82 @@ static Val descriptor(Builder *b, const Matrix *matrix, int row, int column) {
   return ll_bitcast(b, ll_vector(b, halves, 2), b->i64);
 }
 
-static const char *instruction_text(Builder *b, Op op, bool accumulates) {
-  int columns = columns_of(result(op, 0)), results = columns / 2;
-  bool from_registers = is_tile(operand(op, 0));
-  const char *type = mlirTypeIsABF16(element_of(operand(op, 0))) ? "bf16" : "f16";
-  return ir_format(b, "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s %s, %s, $%d, %d, 1, 1, %s%d;", columns, DEPTH,
-                   type, type, operand_list(b, 0, results),
-                   from_registers ? operand_list(b, results + 1, 4) : ir_format(b, "$%d", results + 1), results,
-                   accumulates,
-                   from_registers               ? ""
-                   : has(op, "left_transposed") ? "1, "
-                                                : "0, ",
-                   !has(op, "transposed"));
+static int depth_of(Op op) { return DEPTH_BYTES / bytes_of(element_of(operand(op, 0))); }
+
+static const char *instruction_text(Builder *b, Op op, int columns, bool accumulates) {
+  int results = columns / 2;
+  Type element = element_of(operand(op, 0));
+  bool from_registers = is_tile(operand(op, 0)), is_fp8 = bytes_of(element) == 1;
+  const char *type = is_fp8 ? "e4m3" : mlirTypeIsABF16(element) ? "bf16" : "f16";
+  const char *left = from_registers ? operand_list(b, results + 1, 4) : ir_format(b, "$%d", results + 1);
+  const char *transposes = ir_format(b, ", %d", !has(op, "transposed"));
+  if (!from_registers)
+    transposes = ir_format(b, ", %d%s", has(op, "left_transposed"), transposes);
+  return ir_format(b, "wgmma.mma_async.sync.aligned.m64n%dk%d.f32.%s.%s %s, %s, $%d, %d, 1, 1%s;", columns,
+                   depth_of(op), type, type, operand_list(b, 0, results), left, results, accumulates,
+                   is_fp8 ? "" : transposes);
 }
+
+/* A word of FP8 that is held like a result has two columns of each of two rows, and wgmma takes four of one row. */
+static Val *left_words(Lowering *l, Op op) {
+  Builder *b = l->b;
+  const Lanes *left = lanes_of(l, operand(op, 0));
+  int per_word = 4 / bytes_of(left->type), count = left->count / per_word;
+  Val *words = registers_of(l, left, per_word);
+  for (int i = 0; needs_transposing(op) && i < count; i += 2) {
+    Val pairs[] = {ll_bitcast(b, words[i], ir_vector_type(b->i16, 2)),
+                   ll_bitcast(b, words[i + 1], ir_vector_type(b->i16, 2))};
+    for (int row = 0; row < 2; row++) {
+      Val halves[2];
+      for (int j = 0; j < 2; j++)
+        halves[j] = VAL(b, "llvm.extractelement", b->i16, IN(pairs[j], ir_i32(b, row)));
+      words[i + row] = ll_bitcast(b, ll_vector(b, halves, 2), b->i32);
+    }
+  }
+  if (needs_transposing(op))
+    pin(b, words, count);
+  return words;
+}
+
+static Matrix right_matrix(Lowering *l, Op op) {
+  Val slot = operand(op, 1);
+  Matrix matrix = matrix_of(l, slot, ir_i32(l->b, 0), (Point){0});
+  if (!needs_transposing(op))
+    return matrix;
+  if (!op_is(definition(slot), "tile.await"))
+    ir_fail(l->b, "%s can transpose FP8 only as it is fetched", l->target->name);
+  return (Matrix){panelled_slot(l->b, columns_of(slot), rows_of(slot), 1), matrix.start, columns_of(slot)};
+}
+
+/* An FP8 product keeps only some 14 bits of its sums, so a long sweep would lose its later terms. It starts from zero,
+ * and its addend is added afterwards. */
+static bool adds_later(Op op) { return operand_count(op) == 3 && bytes_of(element_of(operand(op, 0))) == 1; }
 
 /* Products that add to the same registers run in order, with no wait between them. */
 static bool continues(const Hopper *hopper, const Product *product, Op op) {
   Val sum = result(product->op, 0);
-  return op_is(op, "tile.mma") && operand_count(op) == 3 && same(operand(op, 2), sum) &&
-         !mlirOpOperandGetNextUse(mlirValueGetFirstUse(sum)).ptr &&
+  return op_is(op, "tile.mma") && operand_count(op) == 3 && same(operand(op, 2), sum) && !adds_later(op) &&
+         !adds_later(product->op) && !mlirOpOperandGetNextUse(mlirValueGetFirstUse(sum)).ptr &&
          product == &hopper->products[hopper->product_count - 1];
 }
 
-void hopper_lower_mma(Lowering *l, Op op) {
+/* Starts `columns` columns of the product from `first` on. `sums` receives them, band of rows after band. */
+static void start_columns(Lowering *l, Op op, const Val *words, int first, int columns, Val *sums, bool adds) {
   Builder *b = l->b;
-  Hopper *hopper = hopper_of(l);
   Val left = operand(op, 0);
-  Lanes *product = lanes_for(l, result(op, 0));
-  bool adds = operand_count(op) == 3, transposed = has(op, "transposed"), left_transposed = has(op, "left_transposed");
-  int width = columns_of(result(op, 0)) / 2, steps = size_of(left, !left_transposed) / DEPTH,
-      bands = product->count / width;
-  Val *sums = adds ? registers_of(l, lanes_of(l, operand(op, 2)), 1) : NEW(b, Val, product->count);
-  Val *words = is_tile(left) ? registers_of(l, lanes_of(l, left), 2) : NULL;
-  Matrix right = matrix_of(l, operand(op, 1), ir_i32(b, 0), (Point){0});
+  bool transposed = has(op, "transposed") || needs_transposing(op), left_transposed = has(op, "left_transposed");
+  int width = columns / 2, steps = size_of(left, !left_transposed) / depth_of(op);
+  int band_rows = l->schedule.waves * WARP_ROWS, bands = rows_of(result(op, 0)) / band_rows;
+  Matrix right = right_matrix(l, op);
   Point group_step = {0};
   group_step.at[left_transposed ? COLUMN : ROW] = GROUP_WARPS * WARP_ROWS;
-  Matrix in_slot = words ? right : matrix_of(l, left, hopper->group, group_step);
-  const char *texts[] = {instruction_text(b, op, adds), instruction_text(b, op, true)};
-
-  take_turn(l);
-  bool chained = hopper->product_count && continues(hopper, &hopper->products[hopper->product_count - 1], op);
-  if (adds && !chained)
-    pin(b, sums, product->count);
+  Matrix in_slot = words ? right : matrix_of(l, left, hopper_of(l)->group, group_step);
+  const char *texts[] = {instruction_text(b, op, columns, adds), instruction_text(b, op, columns, true)};
   nvvm_do(b, "wgmma.fence.sync.aligned");
   for (int step = 0; step < steps; step++) {
     for (int band = 0; band < bands; band++) {
-      int depth = step * DEPTH, row = band * l->schedule.waves * WARP_ROWS;
-      Val factors[5] = {descriptor(b, &right, transposed ? 0 : depth, transposed ? depth : 0)};
+      int depth = step * depth_of(op), row = band * band_rows;
+      Val factors[5] = {descriptor(b, &right, transposed ? first : depth, transposed ? depth : first)};
       if (words)
         memcpy(factors + 1, &words[4 * (band * steps + step)], 4 * sizeof *words);
       else
@@ -165,6 +194,47 @@ void hopper_lower_mma(Lowering *l, Op op) {
     }
   }
   nvvm_do(b, "wgmma.commit_group.sync.aligned");
+}
+
+static void wait_for_groups(Builder *b, int still_running) {
+  NVVM_DO(b, "wgmma.wait_group.sync.aligned", ir_int(b, b->i64, still_running));
+}
+
+/* For a product too wide to be held beside its addend. */
+static void add_in_pieces(Lowering *l, Op op, const Val *words, Lanes *product) {
+  Builder *b = l->b;
+  const Lanes *addend = lanes_of(l, operand(op, 2));
+  int columns = columns_of(result(op, 0)), piece = columns % 64 ? 32 : 64, count = product->count / (columns / piece);
+  for (int first = 0; first < columns; first += piece) {
+    Val *sums = NEW(b, Val, count);
+    start_columns(l, op, words, first, piece, sums, false);
+    wait_for_groups(b, 0);
+    pin(b, sums, count);
+    for (int i = 0; i < count; i++) {
+      int index = (i / (piece / 2) * columns + first) / 2 + i % (piece / 2);
+      lanes_set(product, index, ir_add(b, sums[i], lanes_get(l, addend, index)));
+    }
+  }
+}
+
+void hopper_lower_mma(Lowering *l, Op op) {
+  Builder *b = l->b;
+  Hopper *hopper = hopper_of(l);
+  Val left = operand(op, 0);
+  Lanes *product = lanes_for(l, result(op, 0));
+  const Val *words = is_tile(left) ? left_words(l, op) : NULL;
+  take_turn(l);
+  if (adds_later(op) && columns_of(result(op, 0)) > WIDEST_SECOND_SUM) {
+    add_in_pieces(l, op, words, product);
+    pass_turn(l);
+    return;
+  }
+  bool adds = operand_count(op) == 3 && !adds_later(op);
+  bool chained = hopper->product_count && continues(hopper, &hopper->products[hopper->product_count - 1], op);
+  Val *sums = adds ? registers_of(l, lanes_of(l, operand(op, 2)), 1) : NEW(b, Val, product->count);
+  if (adds && !chained)
+    pin(b, sums, product->count);
+  start_columns(l, op, words, 0, columns_of(result(op, 0)), sums, adds);
   for (int i = 0; i < product->count; i++)
     lanes_set(product, i, sums[i]);
   if (!chained)
@@ -186,12 +256,13 @@ static void finish_oldest(Lowering *l, int count) {
   for (int i = count; i < hopper->product_count; i++)
     later_groups += hopper->products[i].groups;
   hopper->product_count -= count;
-  NVVM_DO(b, "wgmma.wait_group.sync.aligned", ir_int(b, b->i64, later_groups));
+  wait_for_groups(b, later_groups);
   for (const Product *product = hopper->products; product < hopper->products + count; product++) {
     Val *sums = registers_of(l, product->lanes, 1);
     pin(b, sums, product->lanes->count);
+    const Lanes *addend = adds_later(product->op) ? lanes_of(l, operand(product->op, 2)) : NULL;
     for (int i = 0; i < product->lanes->count; i++)
-      lanes_set(product->lanes, i, sums[i]);
+      lanes_set(product->lanes, i, addend ? ir_add(b, sums[i], lanes_get(l, addend, i)) : sums[i]);
     for (int i = 0; i < product->release_count; i++)
       release_slot(l, product->releases[i]);
   }

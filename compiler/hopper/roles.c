@@ -76,6 +76,8 @@ static void need_op(Builder *b, Map *share, Op op) {
   int controls = op_is(op, "scf.for") ? 3 : operand_count(op);
   for (int i = 0; i < controls; i++)
     need_value(b, share, operand(op, i));
+  if (op_is(op, "tile.tensor") && body(op, 0).ptr) /* the way to its pages */
+    need_op(b, share, terminator(op, 0));
 }
 
 static void need_value(Builder *b, Map *share, Val value) {

@@ -25,6 +25,8 @@ static const Vendor nvidia = {
  * rescaling has no branch, so ptxas hides its other instructions between the exponentials. */
 #define OVERLAPPED "order=k@1,v,qk@1,pv,mask@1,max@1,rescale@1,shift@1,exp@1,sum@1,round@1"
 
+#define IN_SEQUENCE "order=k,v,qk,mask,max,rescale,shift,exp,sum,round,pv"
+
 /* A third warpgroup keeps the tensor cores busier, but leaves each thread 160 registers instead of 240. */
 #define TWO_GROUPS "rows=128 waves=8 shared_q=0 turns=0 "
 #define THREE_GROUPS "rows=192 waves=12 shared_q=1 turns=1 "
@@ -51,9 +53,15 @@ const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 64, "aligned windowed", "rows=64 waves=4 shared_q=0 keys=64 resident=3 balance=0"},
     {FORWARD, 0, 0, "scored", "turns=1"},
     {FORWARD, 0, 0, "biased", TWO_GROUPS "keys=64 shared_q=1 resident=1"},
+    {FORWARD, 0, 0, "fp8-cache", TWO_GROUPS "keys=64 resident=1"},
+    {FORWARD, 0, 0, "fp8", "shared_q=1 turns=1"},
+    {FORWARD, 0, 64, "fp8 aligned", "keys=96 resident=1"},
+    {FORWARD, 65, 128, "fp8 aligned long full", THREE_GROUPS "turns=0 " IN_SEQUENCE},
+    {FORWARD, 129, 0, "fp8", IN_SEQUENCE},
     {FORWARD, 129, 0, NULL, "keys=64 shared_q=1 turns=1"},
     {FORWARD, 0, 0, "short", "rows=64 waves=4"},
     {FORWARD, 0, 0, "decode", "rows=64 waves=4 keys=64 turns=0 balance=0 pack=1 split=2"},
+    {FORWARD, 0, 128, "decode", "buffers=3 resident=2"},
     {FORWARD, 257, 0, NULL, "rows=64 waves=4 keys=32"},
     {DELTA_RULE, 0, 0, NULL, DELTA_AHEAD},
     {DELTA_RULE, 129, 0, NULL, DELTA_WIDE},

@@ -11,8 +11,6 @@ DESCALES = ["q_descale", "k_descale", "v_descale"]
 @pytest.fixture
 def fp8(device):
     """The device's FP8 type."""
-    if not device.startswith("sim:"):
-        pytest.skip("no FP8 queries on a GPU yet")
     if device == "sim:gfx90a":
         pytest.skip("gfx90a has no FP8")
     return "fp8-e4m3fnuz" if device == "sim:gfx942" else "fp8-e4m3fn"
