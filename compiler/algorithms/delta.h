@@ -40,7 +40,7 @@ enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, GATES };
 
 void delta_prepare(Delta *d);
 void delta_summarise(Delta *d);
-void delta_join(Delta *d);
+void delta_join(const Delta *whole);
 void delta_scan(Delta *d);
 void delta_recur(Delta *d);
 

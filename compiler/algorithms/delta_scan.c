@@ -209,7 +209,7 @@ void delta_summarise(Delta *d) {
 /* Few rows to a workgroup make its waves split the columns, and each then loads only its share of a map: a segment
  * ahead, if that share is small. Where the matrix instruction takes all the waves, they share the map in a slot. The
  * steps borrow the names of a chunk's, and with them its schedule. */
-void delta_join(Delta *whole) {
+void delta_join(const Delta *whole) {
   Delta join = *whole, *d = &join;
   Builder *b = d->b;
   int rows = d->schedule.rows = d->schedule.mma, size = d->key_size;

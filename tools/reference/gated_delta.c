@@ -146,8 +146,8 @@ static void run_rule(const Track *track) {
     load_key(track, job->k, token, k);
     tensor_load(job->v, (token * job->heads + track->head) * job->values, job->values, v);
     double decay = exp(log_decay(track, token)), beta = strength(track, token);
-    for (int64_t i = 0; i < job->values; i++) {
-      double *row = &track->state[i * job->keys];
+    double *row = track->state;
+    for (int64_t i = 0; i < job->values; i++, row += job->keys) {
       update_row(row, decay, beta * (v[i] - decay * dot(row, k, job->keys)), k, job->keys);
       out[i] = job->scale * dot(row, q, job->keys);
     }
@@ -203,7 +203,8 @@ static bool run_track(void *context, int64_t index) {
   track.key_head = job->problem->delta.tiled_heads ? track.head % key_heads : track.head / (job->heads / key_heads);
   track.first = first_token(job, track.sequence);
   track.length = first_token(job, track.sequence + 1) - track.first;
-  if (!(track.state = calloc(size, sizeof *track.state)))
+  track.state = calloc(size, sizeof *track.state);
+  if (!track.state)
     return false;
   bool has_state = job->states.data && !(job->from_zero && value_at(job->from_zero, track.sequence) != 0);
   for (int64_t i = 0; has_state && i < size; i++)

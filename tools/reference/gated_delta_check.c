@@ -55,7 +55,8 @@ static attnc_status check_pool(const Problem *problem, const TensorSet *tensors,
                                attnc_error *error) {
   const HostTensor *write_slots = tensors_find(tensors, "write_slots");
   Pool pool = {slots, tensors_find(tensors, "state_pool")->shape[0], built_in_scalar(problem, "pad_slot")->integer};
-  if (!(pool.writers = calloc(pool.size + 1, sizeof *pool.writers)))
+  pool.writers = calloc(pool.size + 1, sizeof *pool.writers);
+  if (!pool.writers)
     return out_of_memory(error);
   attnc_status status = check_slots(&pool, write_slots && write_slots->data ? write_slots : slots, true, error);
   if (status == ATTNC_OK)
