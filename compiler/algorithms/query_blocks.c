@@ -148,16 +148,18 @@ QueryBlocks plan_query_blocks(const Backward *pass, const Pairs *pairs, Temporar
   return blocks;
 }
 
+/* The last block goes first. Under a causal mask all tiles of keys then move in step, and share the cache. */
 QueryBlock query_block(const QueryBlocks *blocks, Val index) {
   Builder *b = blocks->pairs.b;
-  Val group = ir_i32(b, blocks->group), place = ir_div(b, index, group);
-  QueryBlock block = {blocks->pairs, ir_add(b, blocks->first, place), .is_partial = ir_bool(b, false)};
+  Val group = ir_i32(b, blocks->group), place = ir_div(b, index, group), last = ir_plus(b, blocks->end, -1);
+  QueryBlock block = {blocks->pairs, ir_sub(b, last, place), .is_partial = ir_bool(b, false)};
   block.pairs.head = ir_add(b, blocks->first_head, ir_rem(b, index, group));
   if (blocks->lists.ptr) {
-    Val entry = list_entry(blocks, ir_plus(b, place, 1));
-    block.number = ir_min(b, ir_shift_right(b, entry, 1), ir_plus(b, blocks->end, -1));
+    Val entry = list_entry(blocks, ir_sub(b, ir_div(b, blocks->count, group), place));
+    block.number = ir_min(b, ir_shift_right(b, entry, 1), last);
     block.is_partial = ir_resize(b, entry, b->i1);
   }
+  block.number = ir_max(b, block.number, ir_i32(b, 0)); /* copies run ahead, past the end */
   block.first_query = ir_times(b, block.number, blocks->queries);
   block.is_partial = ir_or(b, block.is_partial, ir_compare(b, block.number, CMP_LT, blocks->first_full));
   block.is_partial = ir_or(b, block.is_partial, ir_compare(b, block.number, CMP_GE, blocks->end_full));

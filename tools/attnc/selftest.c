@@ -22,6 +22,7 @@ static const Case CASES[] = {
     {"rounding by truncation", "heads=24\nhead-dim=128\nround=truncate\nseq-q=4608"},
     {"norm, rotary and gate",
      "heads=16\nkv-heads=2\nhead-dim=128\ncausal\nqk-rmsnorm\nrotary=halves\nout-gate\nseq-q=4096"},
+    {"backward, causal, dropout", "heads=16\nkv-heads=8\nhead-dim=128\ncausal\nbackward\ndropout=0.1\nseq-q=4096"},
     {"quantise", "op=quantise\nheads=24\nhead-dim=128\nseq-q=4608"},
     {"unaligned tensors", "heads=8\nhead-dim=128\nunaligned=true\nseq-q=2048", "offset"},
     {"gated delta prefill", "op=gated-delta\nheads=16\nv-heads=32\nhead-dim=128\nqk-l2norm\nseq-q=8192"},
