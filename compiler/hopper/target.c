@@ -43,6 +43,8 @@ static const Vendor nvidia = {
 #define BACKWARD "attn.attention_grad"
 #define BACKWARD_DQ "attn.attention_grad.dq"
 #define BACKWARD_BASE "waves=8 mma=64 buffers=2 direct=1 shared_q=2 "
+
+/* dQ has a sweep of its own, which measures faster here than adding to it atomically. */
 #define BACKWARD_ORDER(products) "order=a@1,b@1,lse,qk,dp,mask,exp," products
 
 const ScheduleRow hopper_schedules[] = {
@@ -69,10 +71,13 @@ const ScheduleRow hopper_schedules[] = {
     {DELTA_SCAN, 0, 0, NULL, DELTA_AHEAD},
     {DELTA_SCAN, 129, 0, NULL, DELTA_WIDE},
     {BACKWARD, 0, 0, NULL, "rows=64 keys=128 " BACKWARD_BASE BACKWARD_ORDER("ds,dv,dk")},
-    {BACKWARD, 97, 128, "fast", BACKWARD_ORDER("ds,stash,dv,dk,dq,add")},
+    {BACKWARD, 0, 128, NULL, "turns=1"},
     {BACKWARD, 129, 0, NULL, "rows=32 " BACKWARD_ORDER("ds,dk")},
     {BACKWARD, 0, 0, "masked", "balance=3"},
     {BACKWARD_DQ, 0, 0, NULL, "rows=128 keys=64 " BACKWARD_BASE BACKWARD_ORDER("ds,dq")},
+    {BACKWARD_DQ, 0, 128, "aligned", "keys=128 turns=1 cluster=2"},
+    {BACKWARD_DQ, 0, 0, "listed", "keys=64"},
+    {BACKWARD_DQ, 0, 0, "scored", "keys=64"},
     {BACKWARD_DQ, 129, 0, NULL, "keys=32"},
     {BACKWARD_DQ, 0, 0, "masked", "balance=3"},
     {0},

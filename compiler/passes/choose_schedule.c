@@ -22,8 +22,9 @@ static bool reaches_a_read(Val value) {
   return false;
 }
 
-/* "windowed" has keys that a span leaves behind; "scored" changes scores, and "biased" reads a tensor for each key to
- * do so. "plain" is full or causal attention on whole samples, and nothing more. */
+/* "spanned" and "listed" have a span and block lists. "windowed" has keys that a span leaves behind; "scored" changes
+ * scores, and "biased" reads a tensor for each key to do so. "plain" is full or causal attention on whole samples, and
+ * nothing more. */
 static const char *variant_of(Builder *b, Op attention) {
   MlirBlock score = body(attention, SCORE_REGION);
   int64_t begin = 0;
@@ -31,7 +32,9 @@ static const char *variant_of(Builder *b, Op attention) {
       body(attention, SPAN_REGION).ptr && (!ir_known(operand(terminator(attention, SPAN_REGION), 0), &begin) || begin);
   bool plain = !windowed && !score.ptr && !body(attention, MASK_REGION).ptr && !has(attention, "roles") &&
                bits_of(element_of(operand(attention, 1))) > 8;
-  return ir_format(b, "%s%s%s%s", plain ? " plain" : "", windowed ? " windowed" : "", score.ptr ? " scored" : "",
+  return ir_format(b, "%s%s%s%s%s%s", body(attention, SPAN_REGION).ptr ? " spanned" : "",
+                   body(attention, MASK_REGION).ptr ? " listed" : "", plain ? " plain" : "",
+                   windowed ? " windowed" : "", score.ptr ? " scored" : "",
                    score.ptr && reaches_a_read(argument(score, PAIR_KV_IDX)) ? " biased" : "");
 }
 
