@@ -220,9 +220,11 @@ class Arguments:
     def set_scalars(self, scalars: dict[str, float]) -> None:
         for name, value in scalars.items():
             scalar = self._scalars[name]
-            if isinstance(value, int) and -(2**63) <= value < 2**63:
+            if isinstance(value, float):  # first, since the abstract types below are slow to test
+                scalar.is_integer, scalar.real = False, value
+            elif isinstance(value, (int, numbers.Integral)) and -(2**63) <= value < 2**63:
                 scalar.is_integer, scalar.integer = True, value
-            elif isinstance(value, (float, numbers.Real)):
+            elif isinstance(value, numbers.Real):
                 scalar.is_integer, scalar.real = False, value
             else:
                 raise Error(Status.INVALID, f"{name} must be a number, but is a {type(value).__name__}")
