@@ -56,7 +56,7 @@ def _results(
             results[name] = dtype_name(name, dtype or (usual if name == "out" else torch.float32))
         elif dtype not in (None, tensors[name].dtype):
             raise Error(Status.INVALID, f"{name} is {tensors[name].dtype}, but {dtype} is asked for")
-    written = [name for name in _OUTPUTS if name in tensors]
+    written = [name for name in _OUTPUTS if name in tensors] + (["k", "v"] if "k_new" in tensors else [])
     made = iter(apply(tensors, options, scalars, results, written))
     return [next(made) if name in results else tensors[name] for name in types]
 
@@ -120,7 +120,7 @@ def attention(
         if "dropout_state" not in named and "dropout_seed" not in options:
             # Drawn on the device, so that seeds, checkpointing and replayed graphs act as on PyTorch's own dropout.
             named["dropout_state"] = torch.randint(2**62, (2,), device=q.device)
-    autocast(named)
+    autocast(named, ("q",) if "k_new" in named else ("q", "k", "v"))  # a copy of the cache would lose the new tokens
     usual = torch.bfloat16 if named["q"].element_size() == 1 else named["q"].dtype
     types = {"out": out_dtype, "lse": None} if return_lse else {"out": out_dtype}
     results = _results(named, options, numbers, types, usual)

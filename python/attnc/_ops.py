@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ._core import Error, Status
 from ._launch import DTYPES, common_device, dtype_name, launch
@@ -156,7 +157,7 @@ def needs_gradient(tensors: dict[str, Tensor]) -> str | None:
 
 def is_watched(tensors: Iterable[Tensor]) -> bool:
     """Whether any part of PyTorch must see the call. If none does, the dispatcher would only cost time."""
-    if torch.compiler.is_compiling():
+    if torch.compiler.is_compiling() or forward_ad._current_level >= 0:
         return True
     records = torch.is_grad_enabled()
     for tensor in tensors:
@@ -178,6 +179,10 @@ def apply(
     """Returns new tensors of the names and types in `results`, and changes those of `tensors` that are `written`."""
     if not is_watched(tensors.values()):
         return _launch_results(tensors, options, scalars, results)
+    if forward_ad._current_level >= 0:  # a custom op would drop the tangent
+        for name, tensor in tensors.items():
+            if forward_ad.unpack_dual(tensor).tangent is not None:
+                raise Error(Status.UNSUPPORTED, f"{name} has a tangent, but attnc has no forward-mode derivative")
     if not written:
         saved = {"lse": "f32"} if "op" not in options and "out" in results and needs_gradient(tensors) else {}
         call = repr((tuple(tensors), tuple(scalars), options, results | saved))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ._core import Error, Status
-from ._functions import append, attention
+from ._functions import attention
 from ._ops import whole_rows
 from ._peers import key_offsets, no_probabilities, window_of
 
@@ -169,17 +169,6 @@ def flash_attn_varlen_qkvpacked_func(
     return _attention(qkv.unbind(1), *options, cu_seqlens_q=cu_seqlens, cu_seqlens_k=cu_seqlens)
 
 
-def _slots(positions: Tensor, cache: Tensor, block_table: Tensor | None, cache_batch_idx: Tensor | None) -> Tensor:
-    """Where tokens at positions [B, S] go. One beyond its sequence's room gets -1, and not another sequence's slot."""
-    if block_table is None:  # each row of the cache is one page
-        rows = torch.arange(len(positions), device=cache.device) if cache_batch_idx is None else cache_batch_idx
-        block_table = rows[:, None]
-    page_size, page_count = cache.shape[1], block_table.shape[1]
-    pages = block_table.gather(1, (positions // page_size).clamp(0, page_count - 1)).long()
-    fits = (positions >= 0) & (positions < page_count * page_size)
-    return (pages * page_size + positions % page_size).where(fits, -1)
-
-
 def flash_attn_with_kvcache(
     q: Tensor,
     k_cache: Tensor,
@@ -221,17 +210,15 @@ def flash_attn_with_kvcache(
     window = window_of(window_size, causal)
     more: dict[str, Any] = {}
     if k is not None and v is not None:
-        start = lengths[:, None]
-        positions = start + torch.arange(k.shape[1], device=q.device)
+        more = {"k_new": whole_rows(k), "v_new": whole_rows(v)}
         if rotary_cos is not None:
             pairing = "interleaved" if rotary_interleaved else "halves"
-            more = {"rotary": pairing, "rotary_cos": rotary_cos, "rotary_sin": rotary_sin}
-        new = [whole_rows(tensor).flatten(0, 1) for tensor in (k, v)]
-        slots = _slots(positions, k_cache, block_table, cache_batch_idx).flatten()
-        append(k_cache, v_cache, new[0], new[1], slots, k_positions=positions.flatten() if more else None, **more)
-        if more:
-            steps = torch.arange(q.shape[1], device=q.device)
-            more["q_positions"] = start + steps if causal or window else start.expand(-1, q.shape[1])
+            more |= {"rotary": pairing, "rotary_cos": rotary_cos, "rotary_sin": rotary_sin}
+            # The queries start at the first new key, and advance only under a mask. attnc's own end at the last.
+            if not (causal or window):
+                more["q_positions"] = lengths[:, None].expand(-1, q.shape[1])
+            elif q.shape[1] != k.shape[1]:
+                more["q_positions"] = lengths[:, None] + torch.arange(q.shape[1], device=q.device)
         lengths = lengths + k.shape[1]
     if cache_leftpad is not None:
         more["key_mask"] = torch.arange(room, device=q.device) >= cache_leftpad[:, None]

@@ -51,6 +51,17 @@ def test_a_broadcast_bias_and_sinks_learn(deterministic):
     )
 
 
+def test_fused_norms_and_a_gate_learn():
+    def unfused(q, k, v, q_weight, k_weight, gate):
+        q, k = (torch.nn.functional.rms_norm(x, (64,), weight, 1e-6) for x, weight in ((q, q_weight), (k, k_weight)))
+        return [expected(q, k, v)[0] * gate.sigmoid()]
+
+    def fused(q, k, v, q_weight, k_weight, gate):
+        return [attention(q, k, v, q_norm_weight=q_weight, k_norm_weight=k_weight, out_gate=gate)]
+
+    compare(fused, unfused, *inputs(), *(1 + normal(2, 64) / 8), normal(2, 50, 4, 64, seed=2))
+
+
 def test_packed_sequences_through_a_drop_in():
     offsets = integers(0, 0, 30, 50), integers(0, 5, 45, 90)
     compare(
@@ -99,6 +110,8 @@ def test_gradients_that_are_not_offered_are_named():
         attention(q, k, v, alibi_slopes=slopes).sum().backward()
     with pytest.raises(attnc.Error, match="dtable is not offered"):
         attention(q, k, v, score="score + table[kv_idx]", tensors={"table": table}).sum().backward()
+    with torch.autograd.forward_ad.dual_level(), pytest.raises(attnc.Error, match="q has a tangent"):
+        attention(torch.autograd.forward_ad.make_dual(q, q), k, v)
     (dq,) = torch.autograd.grad(attention(q, k, v).sum(), q, create_graph=True)
     with pytest.raises(attnc.Error, match="no backward pass for the gradients of attention"):
         dq.sum().backward()

@@ -75,6 +75,14 @@ def test_kvcache_appends_with_rotary(paged, causal, interleaved):
         assert_lse(lse[row], want[1])
 
 
+def test_a_compiled_step_changes_the_cache():
+    (q, k, v), (k_cache, v_cache) = inputs(1, 1), normal(2, 2, 16, 2, 64)
+    step = torch.compile(flash_attn_with_kvcache, fullgraph=True, backend="aot_eager")
+    out = step(q, k_cache, v_cache, k, v, cache_seqlens=integers(9, 9))
+    assert torch.equal(k_cache[:, 9], k[:, 0]) and torch.equal(v_cache[:, 9], v[:, 0])
+    assert_close(out, expected(q, k_cache[:, :10], v_cache[:, :10])[0])
+
+
 def test_kvcache_skips_left_padding_and_spare_rows():
     q, (k_cache, v_cache) = normal(2, 1, 4, 64), normal(2, 3, 48, 2, 64)
     v_cache[0, :7] = v_cache[:, 30:] = torch.nan
@@ -87,7 +95,7 @@ def test_an_append_beyond_its_row_never_reaches_the_next():
     (q, k, v), (k_cache, v_cache) = inputs(2, 2), normal(2, 2, 16, 2, 64)
     before = k_cache.clone()
     flash_attn_with_kvcache(q, k_cache, v_cache, k, v, cache_seqlens=integers(15, 5))
-    assert torch.equal(k_cache[1, :5], before[1, :5]) and torch.equal(k_cache[0, 15], k[0, 0])
+    assert torch.equal(k_cache[1, :5], before[1, :5]) and torch.equal(k_cache[0, 14:], k[0])
     with pytest.raises(attnc.Error, match="cache_seqlens is 15, which with k does not fit 16"):
         flash_attn_with_kvcache(q, k_cache, v_cache, k, v, cache_seqlens=15)
 
