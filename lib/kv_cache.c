@@ -7,33 +7,34 @@
 
 #define STORED_TYPES (HALF_TYPES | FP8_TYPES)
 
-static bool names(const Request *request, const char *tensor) { return request_operand(request, tensor) != NULL; }
-
 static bool has_page_list(const Request *request) {
-  return names(request, "kv_indptr") || names(request, "kv_page_indices") || names(request, "kv_last_page_lens");
+  return request_names(request, "kv_indptr") || request_names(request, "kv_page_indices") ||
+         request_names(request, "kv_last_page_lens");
 }
 
 bool uses_pages(const Request *request) {
-  return request->problem.page_size || names(request, "block_table") || has_page_list(request);
+  return request->problem.page_size || request_names(request, "block_table") || has_page_list(request);
 }
 
 bool appends(const Request *request) {
-  return request->problem.append || names(request, "k_new") || names(request, "v_new");
+  return request->problem.append || request_names(request, "k_new") || request_names(request, "v_new");
 }
 
 bool is_cached(const Request *request) {
-  return appends(request) || uses_pages(request) || names(request, "cache_seqlens") ||
-         names(request, "cache_batch_idx");
+  return appends(request) || uses_pages(request) || request_names(request, "cache_seqlens") ||
+         request_names(request, "cache_batch_idx");
 }
 
 static bool has_table(const Request *request) { return uses_pages(request) && !has_page_list(request); }
 static bool is_contiguous(const Request *request) { return is_cached(request) && !uses_pages(request); }
-static bool picks_rows(const Request *request) { return is_contiguous(request) && names(request, "cache_batch_idx"); }
+static bool picks_rows(const Request *request) {
+  return is_contiguous(request) && request_names(request, "cache_batch_idx");
+}
 
 /* A page list tells the lengths by itself, to a whole page or with kv_last_page_lens. */
 static bool needs_lengths(const Request *request) { return is_cached(request) && !has_page_list(request); }
 static bool allows_lengths(const Request *request) {
-  return is_cached(request) && !names(request, "kv_last_page_lens");
+  return is_cached(request) && !request_names(request, "kv_last_page_lens");
 }
 
 const TensorRow cache_rows[] = {

@@ -15,6 +15,7 @@ typedef struct {
 
 /* NULL if the caller did not name that tensor of the op's. */
 const attnc_operand *request_operand(const Request *request, const char *name);
+static inline bool request_names(const Request *request, const char *name) { return request_operand(request, name); }
 
 enum {
   TENSOR_OUTPUT = 1,

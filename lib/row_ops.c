@@ -4,16 +4,14 @@
 
 #define FLOATS (HALF_TYPES | F32_TYPE)
 
-static bool names(const Request *request, const char *tensor) { return request_operand(request, tensor) != NULL; }
-
 static bool has_rank(const Request *request, const char *tensor, int rank) {
-  return names(request, tensor) && request_operand(request, tensor)->rank == rank;
+  return request_names(request, tensor) && request_operand(request, tensor)->rank == rank;
 }
 
 /* ---- Merge ---- */
 
 static bool is_stacked(const Request *request) {
-  return request->problem.parts || names(request, "out_parts") || names(request, "lse_parts");
+  return request->problem.parts || request_names(request, "out_parts") || request_names(request, "lse_parts");
 }
 
 static bool is_packed_pair(const Request *request) { return !is_stacked(request) && has_rank(request, "out_a", 3); }
@@ -57,9 +55,11 @@ const Op merge_op = {resolve_merge, append_nothing};
 
 /* ---- Quantise ---- */
 
-static bool is_packed(const Request *request) { return has_rank(request, "x", 3) || names(request, "cu_seqlens_q"); }
+static bool is_packed(const Request *request) {
+  return has_rank(request, "x", 3) || request_names(request, "cu_seqlens_q");
+}
 static bool is_dense(const Request *request) { return !is_packed(request); }
-static bool is_fixed(const Request *request) { return names(request, "fixed_descale"); }
+static bool is_fixed(const Request *request) { return request_names(request, "fixed_descale"); }
 static bool is_found(const Request *request) { return !is_fixed(request); }
 
 static bool is_per_head(const Request *request) {
@@ -109,8 +109,12 @@ static bool is_fp8(const Request *request, const char *tensor) {
   return dtype == ATTNC_FP8 || FP8_TYPES & DTYPE_BIT(dtype);
 }
 
-static bool scales_k_pages(const Request *request) { return is_fp8(request, "k") && names(request, "k_page_descale"); }
-static bool scales_v_pages(const Request *request) { return is_fp8(request, "v") && names(request, "v_page_descale"); }
+static bool scales_k_pages(const Request *request) {
+  return is_fp8(request, "k") && request_names(request, "k_page_descale");
+}
+static bool scales_v_pages(const Request *request) {
+  return is_fp8(request, "v") && request_names(request, "v_page_descale");
+}
 static bool scales_k(const Request *request) { return is_fp8(request, "k") && !scales_k_pages(request); }
 static bool scales_v(const Request *request) { return is_fp8(request, "v") && !scales_v_pages(request); }
 

@@ -9,25 +9,27 @@
 
 const char *const rotary_names[] = {"none", "halves", "interleaved", NULL};
 
-static bool names(const Request *request, const char *tensor) { return request_operand(request, tensor) != NULL; }
 static bool is_packed(const Request *request) {
-  return names(request, "cu_seqlens_q") || names(request, "cu_seqlens_k");
+  return request_names(request, "cu_seqlens_q") || request_names(request, "cu_seqlens_k");
 }
 
 bool has_rotary(const Request *request) { return request->problem.rotary != ATTNC_ROTARY_NONE; }
 
 static bool has_prefix(const Request *request) {
-  return request->problem.norm_prefix || names(request, "q_prefix_weight") || names(request, "k_prefix_weight");
+  return request->problem.norm_prefix || request_names(request, "q_prefix_weight") ||
+         request_names(request, "k_prefix_weight");
 }
 
-static bool norms_q(const Request *request) { return request->problem.qk_rmsnorm || names(request, "q_norm_weight"); }
+static bool norms_q(const Request *request) {
+  return request->problem.qk_rmsnorm || request_names(request, "q_norm_weight");
+}
 static bool norms_k(const Request *request) {
   bool has_fresh_keys = appends(request) || !is_cached(request) || request->problem.op == ATTNC_OP_APPEND;
-  return (request->problem.qk_rmsnorm && has_fresh_keys) || names(request, "k_norm_weight");
+  return (request->problem.qk_rmsnorm && has_fresh_keys) || request_names(request, "k_norm_weight");
 }
 static bool splits_q(const Request *request) { return norms_q(request) && has_prefix(request); }
 static bool splits_k(const Request *request) { return norms_k(request) && has_prefix(request); }
-static bool gates(const Request *request) { return request->problem.out_gate || names(request, "out_gate"); }
+static bool gates(const Request *request) { return request->problem.out_gate || request_names(request, "out_gate"); }
 static bool gates_dense(const Request *request) { return gates(request) && !is_packed(request); }
 static bool gates_packed(const Request *request) { return gates(request) && is_packed(request); }
 static bool turns_dense(const Request *request) { return has_rotary(request) && !is_packed(request); }
@@ -71,7 +73,7 @@ static attnc_status resolve_rotary(const Request *request, Problem *problem, att
   if (!has_rotary(request)) {
     const char *orphan = given->rotary_dim ? "rotary_dim" : NULL;
     for (size_t i = 0; i < COUNT_OF(tensors) && !orphan; i++)
-      orphan = names(request, tensors[i]) ? tensors[i] : NULL;
+      orphan = request_names(request, tensors[i]) ? tensors[i] : NULL;
     return orphan ? fail(error, ATTNC_INVALID, "%s is given, so rotary must be halves or interleaved", orphan)
                   : ATTNC_OK;
   }

@@ -16,15 +16,15 @@ def test_one_plan_serves_every_page_size(device, no_hints):
     assert all(report["plan"]["from_cache"] for report in reports[1:])
 
 
-def test_decode_at_lengths_around_its_blocks_and_splits(device):
+def test_decode_at_lengths_around_its_blocks_and_splits(any_chip):
     lengths = [0, 1, 31, 32, 33, 127, 128, 129, 255, 257, 2049]
-    check_each(device, [{"seq_k": length} for length in lengths], **DECODE)
+    check_each(any_chip, [{"seq_k": length} for length in lengths], **DECODE)
 
 
 @pytest.mark.parametrize(("group", "tokens"), [(1, 16), (5, 4), (7, 1), (24, 2), (130, 1)])
-def test_a_groups_heads_share_a_tile(device, group, tokens):
+def test_a_groups_heads_share_a_tile(any_chip, group, tokens):
     check(
-        device, **DECODE | {"heads": group, "kv_heads": 1, "seq_q": tokens, "seq_k": 300, "head_dim": 64}, causal=True
+        any_chip, **DECODE | {"heads": group, "kv_heads": 1, "seq_q": tokens, "seq_k": 300, "head_dim": 64}, causal=True
     )
 
 
@@ -40,8 +40,8 @@ def test_a_groups_heads_share_a_tile(device, group, tokens):
     ],
     ids=["contiguous", "page-list", "packed", "key-mask", "odd", "fused"],
 )
-def test_decode_with_other_features(device, options):
-    check(device, **DECODE | options)
+def test_decode_with_other_features(any_chip, options):
+    check(any_chip, **DECODE | options)
 
 
 @pytest.mark.parametrize(
@@ -84,25 +84,25 @@ def test_nan_in_unused_slots_changes_nothing(device, tmp_path, no_hints):
     assert np.isfinite(outputs["out"]).all() and not outputs["out"][1].any()
 
 
-def test_nan_in_a_contiguous_cache_changes_nothing(device, tmp_path):
+def test_nan_in_a_contiguous_cache_changes_nothing(any_chip, tmp_path):
     lengths = [32, 64, 96, 48]
     tensors = normal_qkv(1, 128, batch=4, heads=8, head_dim=64)
     for sequence, length in enumerate(lengths):
         tensors["k"][sequence, length:] = tensors["v"][sequence, length:] = np.nan
-    outputs = check_tensors(device, tmp_path, tensors | {"cache_seqlens": (lengths, "i32")}, no_hints=False)
+    outputs = check_tensors(any_chip, tmp_path, tensors | {"cache_seqlens": (lengths, "i32")}, no_hints=False)
     assert np.isfinite(outputs["out"]).all()
 
 
-def test_lengths_far_below_the_room_and_up_to_it(device, tmp_path):
+def test_lengths_far_below_the_room_and_up_to_it(any_chip, tmp_path):
     """The launch depends on the table's shape alone, as in a captured graph."""
     for length in (1, 5000):
-        check_tensors(device, tmp_path, paged([length, 1], 16, max_pages=320), no_hints=False)
+        check_tensors(any_chip, tmp_path, paged([length, 1], 16, max_pages=320), no_hints=False)
 
 
-def test_prefill_and_decode_in_one_call(device, tmp_path):
+def test_prefill_and_decode_in_one_call(any_chip, tmp_path):
     tensors = paged([200, 333, 0, 70], 16)
     tensors["q"] = normal_qkv(155, 1, heads=2, head_dim=64)["q"][0]
-    check_tensors(device, tmp_path, tensors | {"cu_seqlens_q": ([0, 150, 151, 151, 155], "i32")}, causal=True)
+    check_tensors(any_chip, tmp_path, tensors | {"cu_seqlens_q": ([0, 150, 151, 151, 155], "i32")}, causal=True)
 
 
 def test_pages_beyond_4_gib(device):

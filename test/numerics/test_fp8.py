@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import attnc, check, check_each, check_tensors, normal_qkv
+from harness import EXAMPLES, attnc, check, check_each, check_tensors, load, normal_qkv
 
 DESCALES = ["q_descale", "k_descale", "v_descale"]
 
@@ -41,18 +41,36 @@ def test_with_other_features(device, fp8, options):
     check(device, dtype="fp8", **shape | options)
 
 
-@pytest.mark.parametrize("lead", [9, 12, 15])
-def test_many_weak_keys_behind_a_strong_one_still_count(device, fp8, tmp_path, lead):
-    """The first key outweighs each other one e^lead times. Only the others have values, so they are the whole result."""
+@pytest.mark.parametrize(("lead", "first_value"), [(9, 0), (12, 0), (15, -1)])
+def test_many_weak_keys_behind_a_strong_one_still_count(device, fp8, tmp_path, lead, first_value):
+    """The first key outweighs each other one e^lead times, which leaves them 80%, 17% or 1% together."""
     tensors = normal_qkv(4, 32768, head_dim=64)
     tensors["q"] = np.zeros_like(tensors["q"])
     tensors["q"][..., 0] = 1
     tensors["k"][0, :, 0, 0] /= 4
     tensors["k"][0, 0, 0, 0] = lead
     tensors["v"] = 1 + tensors["v"] / 4
-    if lead < 15:
-        tensors["v"][0, 0] = 0
+    tensors["v"][0, 0] = first_value
     check_tensors(device, tmp_path, tensors, fp8, scale=1)
+
+
+def quantised(tensors, fp8):
+    """Each tensor scaled to fill its type's range, with its descale."""
+    descales = {name: np.abs(tensor).max() / (240 if fp8.endswith("uz") else 448) for name, tensor in tensors.items()}
+    stored = {name: tensor / descales[name] for name, tensor in tensors.items()}
+    return stored | {f"{name}_descale": ([descale], "f32") for name, descale in descales.items()}
+
+
+def test_real_activations(device, fp8, tmp_path):
+    check_tensors(device, tmp_path, quantised(load(EXAMPLES / "distilgpt2.safetensors"), fp8), fp8, causal=True)
+
+
+@pytest.mark.parametrize("causal", [False, True])
+def test_the_small_shapes_of_aiters_tests(device, fp8, tmp_path, causal):
+    for seq_q, seq_k in [(113, 203), (128, 217), (113, 211), (108, 256), (256, 512), (512, 256)]:
+        check_tensors(
+            device, tmp_path, quantised(normal_qkv(seq_q, seq_k, heads=5, kv_heads=1), fp8), fp8, causal=causal
+        )
 
 
 def test_descales_change_without_a_compile(device, fp8):
