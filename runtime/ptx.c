@@ -33,9 +33,12 @@ static attnc_status open_assembler(Assembler *assembler, attnc_error *error) {
       {"nvPTXCompilerGetErrorLog", (void *)&assembler->errors.read},
   };
   void *library = dlopen("libnvidia-ptxjitcompiler.so.1", RTLD_NOW | RTLD_LOCAL);
-  for (size_t i = 0; i < COUNT_OF(rows); i++)
-    if (!library || !(*(void **)rows[i].function = dlsym(library, rows[i].name)))
+  for (size_t i = 0; i < COUNT_OF(rows); i++) {
+    void *function = library ? dlsym(library, rows[i].name) : NULL;
+    if (!function)
       return fail(error, ATTNC_DRIVER_FAILED, "the driver's PTX assembler cannot be used: %s", dlerror());
+    *(void **)rows[i].function = function;
+  }
   return ATTNC_OK;
 }
 

@@ -204,7 +204,8 @@ static void wait_for_groups(Builder *b, int still_running) {
 static void add_in_pieces(Lowering *l, Op op, const Val *words, Lanes *product) {
   Builder *b = l->b;
   const Lanes *addend = lanes_of(l, operand(op, 2));
-  int columns = columns_of(result(op, 0)), piece = columns % 64 ? 32 : 64, count = product->count / (columns / piece);
+  int columns = columns_of(result(op, 0)), piece = columns % 64 ? 32 : 64;
+  int count = rows_of(result(op, 0)) / (l->schedule.waves * WARP_ROWS) * piece / 2;
   for (int first = 0; first < columns; first += piece) {
     Val *sums = NEW(b, Val, count);
     start_columns(l, op, words, first, piece, sums, false);

@@ -166,9 +166,8 @@ static void fill_by_tma(Lowering *l, Ring *ring, const View *view, Val row, Posi
   Val start = start_of(b, ring->copied, at);
   Val full = barrier_at(l, ring->copied.full, at.slot), landed = barrier_at(l, ring->landed, at.slot);
   Val overruns = overruns_view(l, view, ir_plus(b, row, rows));
-  for (int i = 0; i < view->sieve_words; i++) {
-    int bits = rows - 32 * i;
-    Val all = ir_i32(b, bits < 32 ? (1 << bits) - 1 : -1);
+  for (int i = 0, bits = rows; i < view->sieve_words && bits > 0; i++, bits -= 32) {
+    Val all = ir_i32(b, bits < 32 ? (1LL << bits) - 1 : -1);
     overruns = ir_or(b, overruns, ir_compare(b, view->sieve[i], CMP_NE, all));
   }
   Val barrier = ir_select(b, overruns, landed, full);
