@@ -1,5 +1,10 @@
-add_pytest(numerics)
-set_property(TEST numerics APPEND PROPERTY ENVIRONMENT ATTNC_TEST_DEVICES=sim:gfx90a,sim:gfx942,sim:gfx950)
+# One run for each file, so that ctest can keep every core busy.
+file(GLOB files CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} test_*.py)
+foreach(file ${files})
+  string(REGEX REPLACE "^test_(.*)\\.py$" "numerics-\\1" name ${file})
+  add_pytest(${name} ${file})
+  set_property(TEST ${name} APPEND PROPERTY ENVIRONMENT ATTNC_TEST_DEVICES=sim:gfx90a,sim:gfx942,sim:gfx950)
+endforeach()
 
 # Apart, so that ctest's summary says when no GPU was there.
 add_pytest(numerics-gpu)

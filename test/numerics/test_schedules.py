@@ -2,19 +2,18 @@
 
 import pytest
 
-from harness import attnc, check_each
+from harness import DEVICES, attnc, check_each
 
 PROBLEM = {"heads": 1, "head_dim": 128, "causal": True}
 
 
-@pytest.mark.parametrize("device", ["sim:gfx942", "sim:gfx950"])
+@pytest.mark.parametrize("device", [name for name in DEVICES if name in ("sim:gfx942", "sim:gfx950")])
 def test_each_candidate_is_right(device):
     lines = attnc("compile", target=device.removeprefix("sim:"), emit="schedules", **PROBLEM).stdout.splitlines()
     assert any("stagger=1" in line for line in lines) and any("keep_pace=1" in line for line in lines)
     check_each(device, [{"schedule": line} for line in lines], **PROBLEM, seq_q=270, seq_k=330)
 
 
-@pytest.mark.parametrize("device", ["sim:gfx90a", "sim:gfx950"])
 @pytest.mark.parametrize("seq_k", [20, 200])
 def test_eager_rescaling_and_queries_in_shared_memory(device, seq_k):
     check_each(device, [{"schedule": "lazy=0"}, {"schedule": "shared_q=1"}], **PROBLEM, seq_q=140, seq_k=seq_k)
