@@ -13,6 +13,17 @@ static inline bool any_unknown(const bool *unknown, const Instruction *in, int f
   return false;
 }
 
+// LLVM makes a 32-bit multiply-add of v_mad_u64_u32, and leaves whatever was there in the addend's upper half. The
+// result's lower half does not depend on it.
+static bool knows_lower_half(const bool *unknown, const Instruction *in) {
+  if (in->source_count != 3 || in->sources[2].count != 2 || strncmp(in->text, "v_mad_u64_u32", 13) != 0)
+    return false;
+  for (const Operand *source = in->sources; source < in->sources + in->source_count; source++)
+    if (source->count && unknown[source->first])
+      return false;
+  return true;
+}
+
 // Returns whether the instruction's results are known.
 static bool sketch_memory(Wave *wave, const Instruction *in, const bool *unknown) {
   bool narrow_load = !(in->traits & (STORES | ATOMIC | TO_LDS)) && in->access.bytes <= 8 && !in->immediate;
@@ -33,12 +44,15 @@ static size_t run(Wave *wave, const int *leanings, size_t limit) {
   size_t steps = 0;
   for (; wave->state != WAVE_DONE && steps < limit; steps++) {
     const Instruction *in = wave->current = wave->next++;
-    bool known = false;
+    bool known = false, half_known = false;
     if (in->unit == UNIT_VMEM) {
       known = sketch_memory(wave, in, unknown);
     } else if (in->unit != UNIT_MFMA && in->unit != UNIT_LDS && !any_unknown(unknown, in, 0)) {
       in->run(wave, &wave->real, in);
       known = true;
+    } else if (knows_lower_half(unknown, in)) {
+      in->run(wave, &wave->real, in);
+      half_known = true;
     } else if (in->target && leanings[in - first] > 0) {
       wave->next = in->target;
     }
@@ -47,6 +61,8 @@ static size_t run(Wave *wave, const int *leanings, size_t limit) {
         unknown[result->first] = !known;
       else
         memset(&unknown[result->first], !known, result->count);
+    if (half_known)
+      unknown[in->results[0].first] = false;
     // A condition on unknown values leaves the active lanes as they were.
     unknown[EXEC] = unknown[EXEC + 1] = false;
   }
