@@ -78,6 +78,16 @@ static attnc_status check_types(const Problem *problem, attnc_error *error) {
   return ATTNC_OK;
 }
 
+/* So few keys for each query that a tile should span few positions. The window's size is only a hint here. */
+static bool has_narrow_window(const Problem *problem) {
+  enum { MOST_KEYS = 256 };
+  const ScalarSpec *left = built_in_scalar(problem, "window_left"), *right = built_in_scalar(problem, "window_right");
+  if (!left || problem->has_cache || dtype_size(problem_tensor(problem, "k")->dtype) == 1)
+    return false;
+  int64_t after = problem->causal ? 0 : right->integer;
+  return left->integer >= 0 && after >= 0 && left->integer + after <= MOST_KEYS;
+}
+
 /* Decode: the queries of a KV head fit a small tile or two.
  * Short: even the smallest tiles give each compute unit at most one, or larger ones would be half empty.
  * Medium: Hopper's largest tiles would waste rows at the end of each head, or SMs in their last round. */
@@ -92,8 +102,10 @@ static SizeClass size_class(const Problem *problem, const char *target, int unit
   double tiles = (double)tiles_per_head * problem->heads * (double)(problem->batch ? problem->batch : 1);
   if (tiles <= units || problem->seq_q <= TILE_ROWS)
     return SIZE_SHORT;
+  if (strcmp(target, "sm_90") != 0)
+    return has_narrow_window(problem) ? SIZE_NARROW : SIZE_LONG;
   bool is_long = problem->seq_q >= LONG_ROWS && tiles >= LONG_ROUNDS * units;
-  return is_long || strcmp(target, "sm_90") != 0 ? SIZE_LONG : SIZE_MEDIUM;
+  return is_long ? SIZE_LONG : SIZE_MEDIUM;
 }
 
 static attnc_status add_checked(Problem *problem, ScalarSpec scalar, attnc_error *error) {

@@ -23,7 +23,7 @@ static const Op *const ops[] = {
     [ATTNC_OP_QUANTISE] = &quantise_op,       [ATTNC_OP_APPEND] = &append_op,
     [ATTNC_OP_GATED_DELTA] = &gated_delta_op, [ATTNC_OP_GATED_DELTA_SCAN] = &gated_delta_scan_op};
 
-const char *const size_class_names[] = {"long", "short", "decode", "medium"};
+const char *const size_class_names[] = {"long", "short", "decode", "medium", "narrow"};
 const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
 
 const char *const target_names[] = {"gfx90a", "gfx942", "gfx950", "sm_90", NULL};
@@ -328,7 +328,8 @@ static attnc_status add_own_scalar(Problem *problem, const attnc_operand *operan
                        .is_own = true};
   snprintf(scalar.name, sizeof scalar.name, "%s", operand->name);
   TRY(scalar_check(&scalar, operand->value, error));
-  if (is_integer && (double)(scalar.integer = (int64_t)operand->value) != operand->value)
+  scalar.integer = is_integer ? (int64_t)operand->value : 0;
+  if (is_integer && (double)scalar.integer != operand->value)
     return fail(error, ATTNC_INVALID, "%s is %g, but must be a whole number", operand->name, operand->value);
   problem_add_scalar(problem, scalar);
   return ATTNC_OK;

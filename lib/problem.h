@@ -78,7 +78,7 @@ typedef struct {
 } ScalarSpec;
 
 /* A coarse class of the size hints. It picks a schedule and never changes a result. */
-typedef enum { SIZE_LONG, SIZE_SHORT, SIZE_DECODE, SIZE_MEDIUM } SizeClass;
+typedef enum { SIZE_LONG, SIZE_SHORT, SIZE_DECODE, SIZE_MEDIUM, SIZE_NARROW } SizeClass;
 extern const char *const size_class_names[];
 
 enum { SNAPSHOT_TOKENS = 64 }; /* between the snapshots of the gated delta rule's scan */

@@ -7,12 +7,13 @@
 #define FORWARD "attn.attention"
 #define FORWARD_BASE "rows=128 waves=4 mma=32 lazy=8 spread=8 lookahead=6 "
 
-/* In every order, one block's softmax and second product run beside the next block's first product. */
+/* In most orders, one block's softmax and second product run beside the next block's first product. */
 #define SECOND_HALF "exp,sum,round,pv,mask@1,max@1,shift@1,rescale@1"
 #define ONE_SLOT "order=v.land,v@1,qk@1,sync,k.land@2,k@3," SECOND_HALF ",sync"
 #define TWO_SLOTS "order=qk@1,k.land@2,v.land,sync,k@3,v@1," SECOND_HALF
 /* In decode the waves are there for the copies, so most of their rows are idle. */
 #define DECODE "rows=64 waves=4 mma=16 pack=1 split=2 direct=0 " ONE_SLOT
+#define NO_OVERLAP "order=k.land,v.land,sync,k@1,v@1,qk,mask,max,shift,rescale,exp,sum,round,pv" /* fewer registers */
 #define STAGGERED "stagger=1 order=qk@1,k.land@3,v.land@1,sync,k@4,v@2," SECOND_HALF ",sync"
 
 #define DELTA_RULE "attn.gated_delta"
@@ -44,6 +45,8 @@ const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=32 " ONE_SLOT},
     {FORWARD, 129, 0, NULL, "resident=1"},
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
+    {FORWARD, 0, 128, "narrow", "pack=1"},
+    {FORWARD, 0, 64, "narrow", "resident=4"},
     {FORWARD, 0, 0, "fp8", "keys=64"},
     {FORWARD, 0, 0, "short fp8", "waves=2 mma=32"},
     {FORWARD, 0, 0, "decode", DECODE},
@@ -69,6 +72,8 @@ const ScheduleRow cdna4_schedules[] = {
     {FORWARD, 257, 0, NULL, "keys=32"},
     {FORWARD, 129, 0, NULL, "resident=1"},
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
+    {FORWARD, 0, 128, "narrow", "pack=1 keys=32"},
+    {FORWARD, 0, 64, "narrow", "resident=5 lookahead=3 " NO_OVERLAP},
     {FORWARD, 0, 0, "fp8", "keys=64"},
     {FORWARD, 0, 0, "short fp8", "waves=2 mma=32"},
     {FORWARD, 0, 0, "decode", DECODE},

@@ -163,7 +163,7 @@ static Val compute(Evaluation *e, Val value) {
     return known(e, value);
   uintptr_t shape = shape_of(e, value);
   Op op = definition(value);
-  Val computed;
+  Val computed = shape == VISITED ? NO_TILE : join_factors(e, op);
   if (shape == VISITED) {
     for (int i = 0; i < operand_count(op); i++)
       compute(e, operand(op, i));
@@ -172,7 +172,7 @@ static Val compute(Evaluation *e, Val value) {
     computed = convert_strip(b, load_strip(e, op));
   } else if (is_tanh_of_pairs(e, value)) {
     computed = tanh_of_tile(b, compute(e, operand(op, 0)));
-  } else if (!(computed = join_factors(e, op)).ptr) {
+  } else if (!computed.ptr) {
     size_t most = e->shapes.count; /* all that the value depends on has a shape by now */
     Fusion fusion = {shape, .tiles = NEW(b, Val, most), NEW(b, Val, most), NEW(b, Op, most)};
     fuse(e, &fusion, value);

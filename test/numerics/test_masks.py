@@ -36,6 +36,13 @@ def test_windows_of_every_size_share_a_plan(device):
     assert all(found["plan"]["from_cache"] for found in rest)
 
 
+@pytest.mark.parametrize(("head_dim", "group"), [(64, 8), (128, 3)])
+def test_the_plan_for_a_narrow_window(device, tmp_path, head_dim, group):
+    """These hints ask for tiles in which a group's heads share a few positions."""
+    tensors = normal_qkv(70, 150, heads=group, kv_heads=1, head_dim=head_dim)
+    check_tensors(device, tmp_path, tensors, causal=True, window="40,0", batch=8, seq_q=8192, no_hints=False)
+
+
 def test_sink_tokens(device):
     variants = [{"sink_tokens": count} for count in (1, 4, 64, 130, 500)] + [{"window": "0,0"}, {"seq_q": 330}]
     check_each(device, variants, **SMALL, causal=True, window="50,0", sink_tokens=3)

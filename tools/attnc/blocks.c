@@ -49,7 +49,7 @@ static void draw(Picture *picture) {
          (long long)sequence.index, (long long)picture->query.head, (long long)sequence.q_len,
          (long long)sequence.kv_len, picture->rows, picture->keys);
   for (int64_t top = 0; top < tiles && blocks; top += down) {
-    printf("  %*lld ", snprintf(NULL, 0, "%lld", (long long)sequence.q_len), (long long)(top * picture->rows));
+    printf("  %*lld ", snprintf(NULL, 0, "%lld", (long long)sequence.q_len), (long long)top * picture->rows);
     for (int64_t left = 0; left < blocks; left += across) {
       int kinds = 0;
       for (int64_t tile = top; tile < smaller(top + down, tiles); tile++)
