@@ -29,7 +29,7 @@ def row(command: Path, arch: str, shape: Shape, costs: str) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--attnc", type=Path, default=ROOT / "build/bin/attnc")
-    parser.add_argument("--tokens", type=int, nargs="+", default=[1024, 4096])
+    parser.add_argument("--tokens", type=int, nargs="+", default=[1024, 4096, 8192])
     parser.add_argument("--valu-costs", choices=VALU_COSTS, default="llvm")
     options = parser.parse_args()
     print("| Chip | Mask | Tokens | TFLOP/s, modelled | Speed over AITER | Deterministic time over fast |")

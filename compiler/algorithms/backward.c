@@ -132,6 +132,12 @@ static Val hold_finite_keys(const Sweeper *s) {
 static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
   const Backward *pass = s->pass;
   Builder *b = pass->b;
+  Val k_for_dq = k; /* its second layout comes cheaper from a slot than from device memory */
+  if (s->gives[DQ] && is_tile(k) && s->schedule.direct) { /* schedules that copy directly have room for it */
+    Val slot = t_stash(b, k);
+    k = t_read(b, slot);
+    k_for_dq = t_read(b, slot);
+  }
   int queries = pass->queries;
   QueryBlocks blocks =
       plan_query_blocks(pass, &s->pairs, s->lists, (Val[]){s->sample, s->kv_head, s->tile}, s->first_row, s->rows);
@@ -181,7 +187,7 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
       t_step(b, "stash");
       Val shared_ds = t_stash(b, ds);
       t_step(b, "dq");
-      Val dq = t_transposed_mma(b, k, shared_ds, NO_TILE);
+      Val dq = t_transposed_mma(b, k_for_dq, shared_ds, NO_TILE);
       t_step(b, "add");
       t_accumulate(b, head_view(b, pass->sums, s->sample, pairs->head), ir_times(b, number, queries),
                    t_transpose(b, dq));

@@ -103,8 +103,9 @@ void build_rows_grad(Builder *b, Op module, Op op) {
     rows_store(&rows, tensor_of(b, gradient),
                t_cast(b, tile, element_of(gradient), text_attribute(pairs.op, "rounding"), false));
   }
-  if (shares.address)
-    store_shares(&rows, op, shares, sums);
+  if (!shares.address)
+    return;
+  store_shares(&rows, op, shares, sums);
   for (int which = 0; which < WEIGHTS; which++)
     if (further_gradient(op, weight_names[which]).ptr)
       sum_shares((Pairs){b, pairs.op}, shares, which, further_gradient(op, weight_names[which]));

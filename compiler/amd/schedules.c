@@ -39,7 +39,7 @@
  * land, and one block's dQ covers the next one's softmax. With more slots, the first two products run a block ahead. */
 #define IN_TURN(products) "order=a.land,b.land,sync,a@1,b@1,lse,qk,dp,mask,exp,ds," products ",sync"
 #define DQ_BEHIND "order=stash,a.land@1,b.land@1,sync,a@2,b@2,lse@1,qk@1,dp@1,dq,add,mask@1,exp@1,ds@1,dv@1,dk@1,sync"
-#define SCORES_AHEAD "direct=1 order=lse@1,qk@1,dp@1,exp,ds,stash,dv,a.land@2,b.land@2,sync,a@3,b@3,dk,dq,add,mask@1"
+#define SCORES_AHEAD "direct=1 order=lse@1,exp,ds,stash,qk@1,dp@1,dv,a.land@2,b.land@2,sync,a@3,b@3,dq,dk,add,mask@1"
 
 const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=32 " ONE_SLOT},
@@ -59,7 +59,7 @@ const ScheduleRow cdna3_schedules[] = {
     {DELTA_SCAN, 129, 0, NULL, "shared_q=0 resident=1"},
     {BACKWARD, 0, 0, NULL, BACKWARD_BASE DQ_BEHIND},
     {BACKWARD, 0, 64, "aligned", "rows=64"},
-    {BACKWARD, 0, 0, "spanned", "spread=64"},
+    {BACKWARD, 0, 0, "spanned", "spread=64"}, /* so that all the longest sweeps start first */
     {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},
     {BACKWARD_DQ, 0, 0, NULL, DQ_BASE IN_TURN("dq")},
     {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16"},
@@ -88,7 +88,6 @@ const ScheduleRow cdna4_schedules[] = {
     {DELTA_SCAN, 129, 0, NULL, "resident=1"},
     {BACKWARD, 0, 0, NULL, BACKWARD_BASE DQ_BEHIND},
     {BACKWARD, 0, 128, "aligned", SCORES_AHEAD},
-    {BACKWARD, 0, 128, "aligned masked", "shared_q=1"},
     {BACKWARD, 0, 64, "aligned", "rows=64"},
     {BACKWARD, 0, 0, "spanned", "spread=64"},
     {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},

@@ -48,6 +48,13 @@ def test_gradients_in_f32_and_truncation(any_chip):
     check(any_chip, **SMALL | {"heads": 3, "kv_heads": 1}, operand=["dq:f32", "dk:f32", "dv:f32"], round="truncate")
 
 
+def test_other_schedules(any_chip):
+    """On AMD each wave gets three row tiles, and on Hopper dQ is added atomically."""
+    atomic = "order=a@1,b@1,lse,qk,dp,mask,exp,ds,stash,dv,dk,dq,add"
+    schedule = "keys=192 mma=16" if any_chip.startswith(("sim:", "hip:")) else atomic
+    check(any_chip, **GROUPED | {"head_dim": 128, "seq_q": 70}, schedule=schedule)
+
+
 # ---- Masks ----
 
 

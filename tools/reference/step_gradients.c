@@ -76,10 +76,12 @@ static bool back_through_steps(const Operands *operands, Expected *gradient, Exp
   Expected *dweights[2] = {0};
   for (int i = 0; i < 2; i++) {
     snprintf(name, sizeof name, "d%c%s", side, suffixes[i]);
-    if (!(weights[i] = side_tensor(problem, operands->tensors, side, suffixes[i])))
+    weights[i] = side_tensor(problem, operands->tensors, side, suffixes[i]);
+    if (!weights[i])
       continue;
     Expected shape = {problem_tensor(problem, name)->name, MEASURE_ROWS, gradient->limit, 1, gradient->width};
-    if (!(dweights[i] = expectation_add(expectation, shape)))
+    dweights[i] = expectation_add(expectation, shape);
+    if (!dweights[i])
       return false;
   }
   int64_t heads = source->shape[source->rank - 2], width = gradient->width;
