@@ -78,7 +78,7 @@ def exact_gradients(case: Case, tensors: Tensors) -> list[torch.Tensor]:
         scores = case.rule(q[:, head] @ k[:, 0].T / math.sqrt(case.head_dim), 0, index[:, None], index)
         if "key_mask" in tensors:
             scores = scores.where(tensors["key_mask"][0], -math.inf)
-        (scores.softmax(-1) @ v[:, 0]).backward(tensors["dout"][0, :, head].double())  # type: ignore[no-untyped-call]
+        (scores.softmax(-1) @ v[:, 0]).backward(tensors["dout"][0, :, head].double())
     return [leaf.grad for leaf in (q, k, v) if leaf.grad is not None]
 
 

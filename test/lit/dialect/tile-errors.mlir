@@ -210,3 +210,10 @@ tile.store %v[%i], %a : memref<?x64xbf16>, tensor<32x32xbf16>
 ^bb0(%row: i32):
   tile.yield %row : i32
 }
+
+// -----
+
+%i = arith.constant 0 : i32
+%v, %t = "test.values"() : () -> (memref<?x64xf32>, tensor<32x128xf32>)
+// expected-error @+1 {{needs a view and a tile of f32, with the same columns}}
+tile.accumulate %v[%i], %t : memref<?x64xf32>, tensor<32x128xf32>
