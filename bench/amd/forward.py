@@ -28,7 +28,9 @@ Times = dict[str, float]
 
 
 def attnc_ms(command: Path, arch: str, shape: Shape, variant: str, costs: str) -> float:
-    fp8 = ["--dtype=fp8", *(f"--operand={name}_descale:f32:2" for name in "qkv")]
+    fp8 = ["--dtype=fp8"]
+    for name in "qkv":  # descales of 1, as AITER gets
+        fp8 += [f"--operand={name}_descale:f32:2", f"--fill={name}_descale: 1"]
     words = [str(command), "bench", str(ROOT / "examples/aiter.attn"), "--json", f"--device=sim:{arch}"]
     words += [f"--seq-q={shape.tokens}", f"--causal={str(shape.causal).lower()}", f"--valu-costs={costs}"]
     words += fp8 if variant == "fp8" else [f"--round={variant}"]

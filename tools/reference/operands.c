@@ -65,7 +65,8 @@ Sequence sequence_at(const Operands *operands, int64_t index) {
   if (operands->q_offsets) {
     int64_t batch = operands->sequence_count - 2;
     if (index == batch)
-      return (Sequence){index, .q_room = at(operands->q_offsets, 0), .kv_room = operands->kv_offsets ? at(operands->kv_offsets, 0) : 0};
+      return (Sequence){index, .q_room = at(operands->q_offsets, 0),
+                        .kv_room = operands->kv_offsets ? at(operands->kv_offsets, 0) : 0};
     sequence.q_start = at(operands->q_offsets, index);
     sequence.kv_start = operands->kv_offsets ? at(operands->kv_offsets, index) : 0;
     if (index > batch)
