@@ -187,8 +187,8 @@ def apply(
         saved = {"lse": "f32"} if "op" not in options and "out" in results and needs_gradient(tensors) else {}
         call = repr((tuple(tensors), tuple(scalars), options, results | saved))
         return torch.ops.attnc.compute.default(list(tensors.values()), call, list(scalars.values()))[: len(results)]
-    if name := needs_gradient(tensors):
-        raise Error(Status.UNSUPPORTED, f"{name} requires a gradient, but {written[0]} is written in place")
+    if learner := needs_gradient(tensors):
+        raise Error(Status.UNSUPPORTED, f"{learner} requires a gradient, but {written[0]} is written in place")
     made = _allocate(tensors, options, results)
     inputs = {name: tensor for name, tensor in tensors.items() if name not in written}
     outputs = {name: tensors[name] for name in written} | made
