@@ -48,7 +48,7 @@ const TensorRow cache_rows[] = {
     {"block_table", {"batch", "max_pages"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = has_table},
     {"kv_indptr", {"batch+1"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = has_page_list},
     {"kv_page_indices", {"listed_pages"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = has_page_list},
-    {"kv_last_page_lens", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED},
+    {"kv_last_page_lens", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, has_page_list},
     {"cache_seqlens", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, .applies = needs_lengths},
     {"cache_seqlens", {"batch"}, NULL, INDEX_TYPES, ATTNC_I32, TENSOR_WHEN_NAMED, allows_lengths},
     {.next = attention_rows},
