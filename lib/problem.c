@@ -230,7 +230,7 @@ static attnc_status add_tensor(Problem *problem, const TensorRow *row, attnc_dty
                          .is_matrix = row->row_axis,
                          .indexed = row->flags & TENSOR_INDEXED};
   snprintf(tensor->name, sizeof tensor->name, "%s", row->name);
-  for (int axis = 0; axis < tensor->rank; axis++) {
+  for (int axis = 0; axis < ATTNC_MAX_RANK && row->axes[axis]; axis++) {
     tensor->axes[axis] = resolve_axis(problem, row->axes[axis]);
     if (row->row_axis && !strcmp(row->axes[axis], row->row_axis))
       tensor->row_axis = axis;

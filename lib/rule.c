@@ -177,7 +177,7 @@ static attnc_status check(const Checker *checker) {
   Rule *rule = checker->rule;
   for (rule->count = 0; rule->count < checker->expr->node_count; rule->count++)
     TRY(check_node(checker, &checker->expr->nodes[rule->count], &rule->terms[rule->count]));
-  if (checker->kind == RULE_MASK && rule->terms[rule->count - 1].type == TYPE_REAL)
+  if (checker->kind == RULE_MASK && rule->terms[checker->expr->root - checker->expr->nodes].type == TYPE_REAL)
     return REFUSE(checker, checker->expr->root, "this gives a real number, but a mask must give true or false");
   return ATTNC_OK;
 }

@@ -154,7 +154,7 @@ static attnc_status check_promise(const TensorSpec *spec, const BoundTensor *bou
   if (bound->data % ROW_ALIGNMENT)
     return fail(error, ATTNC_MISALIGNED, "%s starts at %p, but this plan needs a multiple of %d bytes" USE_UNALIGNED,
                 spec->name, (void *)bound->data, ROW_ALIGNMENT);
-  for (int i = 0; i < spec->rank - 1; i++) {
+  for (int i = 0; i + 1 < spec->rank; i++) {
     int64_t bytes = bound->strides[i] * element_size;
     if (bytes < 0 || bytes % ROW_ALIGNMENT)
       return fail(error, ATTNC_MISALIGNED,

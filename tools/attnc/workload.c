@@ -14,11 +14,11 @@
 enum { DEFAULT_LENGTH = 512 };
 
 /* The keys that an input file sets, each from one axis of a tensor, counted from its end. */
-#define KEY(key, field, tensor, axis, ...) {key, tensor, axis, offsetof(attnc_problem, field), __VA_ARGS__}
+#define KEY(key, field, tensor, axis, ...) {key, tensor, offsetof(attnc_problem, field), axis, __VA_ARGS__}
 static const struct {
   const char *key, *tensor;
-  int axis;
   size_t offset;
+  int axis;
   attnc_op op;
   bool optional;
   int factor; /* from the axis to the key; default: 1 */
