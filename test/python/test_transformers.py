@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+from unittest import mock
 
 import pytest
 from oracle import DEVICE, error, torch
@@ -40,8 +41,10 @@ def compare(model, prompt, peer="sdpa", prepare=lambda model: None, **options):
     theirs = error(generate(model, prompt, tokens, **options)[1], exact)
     model.set_attn_implementation("attnc")
     prepare(model)
-    ours = error(generate(model, prompt, tokens, **options)[1], exact)
-    assert ours <= MARGIN * theirs and ours != theirs
+    with mock.patch.object(backend, "top_left_attention", wraps=backend.top_left_attention) as attention:
+        ours = error(generate(model, prompt, tokens, **options)[1], exact)
+    assert attention.called
+    assert ours <= MARGIN * theirs
 
 
 def tiny(kind, **settings):
