@@ -13,16 +13,18 @@ typedef struct {
   int size, lanes;    /* of the instruction: its rows, and the lanes that share one */
   int run, depth_run; /* consecutive columns in a lane: of the result, and of the left factor */
   int rows, columns;  /* of one wave's part */
+  int unit;           /* the fewest columns that a wave can take */
   int row_waves, column_waves, spare_waves;
 } Split;
 
-/* A slot's offsets add up only over digits that are powers of two, so any other count of row tiles goes outermost. */
-static bool takes_turns(const Split *split) { return split->rows & (split->rows - 1); }
+/* A slot's offsets add up only over digits that are powers of two, so waves take turns over any other count of
+ * tiles, which puts that count outermost. */
+static bool takes_turns(int part) { return part & (part - 1); }
 
 static Digits wave_digits(const Split *split, Direction rows, Direction columns) {
   Digits digits = {0};
-  digits_add(&digits, split->row_waves, rows, takes_turns(split) ? split->size : split->rows);
-  digits_add(&digits, split->column_waves, columns, split->columns);
+  digits_add(&digits, split->row_waves, rows, takes_turns(split->rows) ? split->size : split->rows);
+  digits_add(&digits, split->column_waves, columns, takes_turns(split->columns) ? split->unit : split->columns);
   digits_add(&digits, split->spare_waves, NOWHERE, 0);
   return digits;
 }
@@ -34,10 +36,19 @@ static Digits registers_along(const Split *split, Direction axis, int size, int 
   return digits;
 }
 
+static Digits result_columns(const Split *split) {
+  if (split->column_waves == 1 || !takes_turns(split->columns))
+    return registers_along(split, COLUMN, split->columns, split->run);
+  Digits digits = registers_along(split, COLUMN, split->unit, split->run);
+  digits_add(&digits, split->columns / split->unit, COLUMN, split->unit * split->column_waves);
+  return digits;
+}
+
 /* Of the result, or of the left factor, which waves in the same rows share. */
-static Layout row_layout(const Split *split, int columns, int run, Direction column_waves) {
-  Layout layout = {registers_along(split, COLUMN, columns, run), .wave = wave_digits(split, ROW, column_waves)};
-  digits_add(&layout.reg, split->rows / split->size, ROW, split->size * (takes_turns(split) ? split->row_waves : 1));
+static Layout row_layout(const Split *split, Digits columns, int run, Direction column_waves) {
+  Layout layout = {columns, .wave = wave_digits(split, ROW, column_waves)};
+  digits_add(&layout.reg, split->rows / split->size, ROW,
+             split->size * (takes_turns(split->rows) ? split->row_waves : 1));
   digits_add(&layout.lane, split->size, ROW, 1);
   digits_add(&layout.lane, split->lanes, COLUMN, run);
   return layout;
@@ -45,7 +56,7 @@ static Layout row_layout(const Split *split, int columns, int run, Direction col
 
 /* An instruction's result has column 4 x lanes x (r / 4) + 4 x g + r % 4 in register r of a row's lane g. */
 static Layout right_layout(const Split *split, int depth) {
-  Digits result_registers = registers_along(split, COLUMN, split->columns, split->run);
+  Digits result_registers = result_columns(split);
   Layout layout = {registers_along(split, ROW, depth, split->depth_run), digits_take(&result_registers, 4),
                    wave_digits(split, NOWHERE, COLUMN)};
   digits_add(&layout.lane, split->lanes, COLUMN, split->run);
@@ -71,13 +82,15 @@ MmaLayouts amd_mma_layouts(Builder *b, const Target *target, const Schedule *sch
     ir_fail(b, "schedule: rows must be a multiple of mma, keys a multiple of %d, and waves a power of two", unit);
   /* A transposing read of bytes needs eight neighbouring lanes on neighbouring columns. */
   bool plain_order = bytes_of(element) == 1 && !has(mma, "transposed") && chip_of(target)->transposing_reads;
-  Split split = {schedule->mma, lanes, plain_order ? 4 : run, run, .row_waves = waves_for(rows / schedule->mma, waves)};
+  Split split = {schedule->mma, lanes,        plain_order ? 4 : run,
+                 run,           .unit = unit, .row_waves = waves_for(rows / schedule->mma, waves)};
   split.column_waves = waves_for(columns / unit, waves / split.row_waves);
   split.spare_waves = waves / split.row_waves / split.column_waves;
   split.rows = rows / split.row_waves;
   split.columns = columns / split.column_waves;
-  Layout left = row_layout(&split, depth, run, NOWHERE), right = right_layout(&split, depth);
-  return (MmaLayouts){row_layout(&split, split.columns, split.run, COLUMN),
+  Layout left = row_layout(&split, registers_along(&split, COLUMN, depth, run), run, NOWHERE),
+         right = right_layout(&split, depth);
+  return (MmaLayouts){row_layout(&split, result_columns(&split), split.run, COLUMN),
                       {{.layout = left_transposed ? layout_transpose(left) : left},
                        {.layout = has(mma, "transposed") ? layout_transpose(right) : right}}};
 }

@@ -17,3 +17,10 @@ def test_each_candidate_is_right(device):
 @pytest.mark.parametrize("seq_k", [20, 200])
 def test_eager_rescaling_and_queries_in_shared_memory(device, seq_k):
     check_each(device, [{"schedule": "lazy=0"}, {"schedule": "shared_q=1"}], **PROBLEM, seq_q=140, seq_k=seq_k)
+
+
+@pytest.mark.parametrize("device", [name for name in DEVICES if name in ("sim:gfx942", "sim:gfx950")])
+def test_waves_share_columns_that_are_no_power_of_two(device):
+    cases = [{"head_dim": 192, "schedule": "rows=32 waves=2 keys=32"}]
+    cases += [{"head_dim": 384, "schedule": "rows=32 waves=4 keys=32"}]
+    check_each(device, cases, heads=1, seq_q=40, seq_k=100)
