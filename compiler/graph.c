@@ -37,6 +37,10 @@ Val graph_input(Builder *b, const Problem *problem, const char *name) {
              ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
 
+Val graph_scalar(Builder *b, Type type, const char *formula) {
+  return VAL(b, "attn.scalar", type, ATTRS({"formula", attr_text(b, formula)}));
+}
+
 void graph_output(Builder *b, const Problem *problem, const char *name, Val value) {
   OP(b, "attn.output", IN(value), ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
@@ -82,7 +86,7 @@ static void build_attention(Builder *b, const Problem *problem) {
   Factors factors = build_factors(b, problem);
   Val q = descaled(b, problem, factors.q, 'q'), k = descaled(b, problem, factors.k, 'k');
   Val v = descaled(b, problem, factors.v, 'v');
-  Val scale = VAL(b, "attn.scalar", b->f32, ATTRS({"formula", attr_text(b, "scale")}));
+  Val scale = graph_scalar(b, b->f32, "scale");
   Op attention = OP(b, "attn.attention", IN(q, k, v, scale), .regions = 3,
                     OUT(graph_type(b, problem, "out"), graph_type(b, problem, "lse")),
                     ATTRS({"group", attr_i32(b, problem->heads / problem->kv_heads)},

@@ -13,6 +13,8 @@ Type graph_type(Builder *b, const Problem *problem, const char *name);
 Val graph_input(Builder *b, const Problem *problem, const char *name);
 void graph_output(Builder *b, const Problem *problem, const char *name, Val value);
 
+Val graph_scalar(Builder *b, Type type, const char *formula);
+
 /* A table of these ends with a null tensor. */
 typedef struct {
   const char *tensor, *role;

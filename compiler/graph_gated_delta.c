@@ -3,10 +3,6 @@
 #include "compiler/ir/scalar.h"
 #include "dialect/gated_delta.h"
 
-static Val scalar(Builder *b, Type type, const char *name) {
-  return VAL(b, "attn.scalar", type, ATTRS({"formula", attr_text(b, name)}));
-}
-
 void build_gated_delta_graph(Builder *b, const Problem *problem) {
   bool is_scan = problem->op == ATTNC_OP_GATED_DELTA_SCAN, has_pool = problem_tensor(problem, "state_pool");
   const char *const inputs[DELTA_OPERANDS] = {[DELTA_K] = "k",
@@ -28,9 +24,9 @@ void build_gated_delta_graph(Builder *b, const Problem *problem) {
   for (int role = 0; role < roles; role++) {
     Val value = {0};
     if (role == DELTA_SCALE)
-      value = scalar(b, b->f32, "scale");
+      value = graph_scalar(b, b->f32, "scale");
     else if (role == DELTA_PAD_SLOT)
-      value = has_pool ? scalar(b, b->i32, "pad_slot") : value;
+      value = has_pool ? graph_scalar(b, b->i32, "pad_slot") : value;
     else if (problem_tensor(problem, inputs[role]))
       value = graph_input(b, problem, inputs[role]);
     in[in_count] = value;

@@ -18,10 +18,6 @@ static Val side_input(const Graph *g, const char *suffix, char side) {
   return input(g, ir_format(g->b, "%c%s", side, suffix));
 }
 
-static Val scalar(Builder *b, Type type, const char *name) {
-  return VAL(b, "attn.scalar", type, ATTRS({"formula", attr_text(b, name)}));
-}
-
 static Type with_element(Builder *b, Val rows, Type element) {
   int64_t *shape = NEW(b, int64_t, rank_of(rows));
   for (int axis = 0; axis < rank_of(rows); axis++)
@@ -39,11 +35,11 @@ static Val normalise(const Graph *g, Val rows, char side) {
   Val in[6] = {rows, side_input(g, "_norm_weight", side)};
   if (!in[1].ptr)
     return rows;
-  in[2] = scalar(b, b->f32, "norm_eps");
-  in[3] = scalar(b, b->f32, "norm_offset");
+  in[2] = graph_scalar(b, b->f32, "norm_eps");
+  in[3] = graph_scalar(b, b->f32, "norm_offset");
   in[4] = side_input(g, "_prefix_weight", side);
   if (in[4].ptr)
-    in[5] = scalar(b, b->i32, "norm_prefix");
+    in[5] = graph_scalar(b, b->i32, "norm_prefix");
   return VAL(b, "attn.rms_norm", type_of(rows), .in = in, .in_count = in[4].ptr ? 6 : 4);
 }
 

@@ -11,7 +11,6 @@ bool ir_is_one(Val value) {
 }
 
 static Val unary(Builder *b, const char *name, Val x) { return VAL(b, name, b->f32, IN(x)); }
-static Val scaled(Builder *b, Val x, double factor) { return ir_mul(b, x, ir_f32(b, factor)); }
 static Val over(Builder *b, double numerator, Val x) { return ir_div(b, ir_f32(b, numerator), x); }
 static Val or_zero(Builder *b, Val x) { return x.ptr ? x : ir_f32(b, 0); }
 static Val is_zero(Builder *b, Val x) { return ir_compare(b, x, CMP_EQ, ir_f32(b, 0)); }
@@ -43,7 +42,7 @@ static Val partial(Builder *b, Op op, int index) {
   if (op_is(op, "math.absf"))
     return sign_of(b, x);
   if (op_is(op, "math.exp") || op_is(op, "math.exp2"))
-    return op_is(op, "math.exp") ? y : scaled(b, y, M_LN2);
+    return op_is(op, "math.exp") ? y : ir_scaled(b, y, M_LN2);
   if (op_is(op, "math.log") || op_is(op, "math.log2"))
     return over(b, op_is(op, "math.log") ? 1 : M_LOG2E, x);
   if (op_is(op, "math.sqrt"))
@@ -53,7 +52,7 @@ static Val partial(Builder *b, Op op, int index) {
   if (op_is(op, "math.tanh"))
     return ir_fma(b, ir_negate(b, y), y, ir_f32(b, 1));
   if (op_is(op, "math.erf"))
-    return scaled(b, unary(b, "math.exp", ir_mul(b, ir_negate(b, x), x)), M_2_SQRTPI);
+    return ir_scaled(b, unary(b, "math.exp", ir_mul(b, ir_negate(b, x), x)), M_2_SQRTPI);
   if (op_is(op, "math.sin"))
     return unary(b, "math.cos", x);
   if (op_is(op, "math.cos"))
@@ -65,7 +64,7 @@ static Val partial(Builder *b, Op op, int index) {
 static Val through_extreme(Builder *b, Op op, Val left, Val right) {
   Val is_left = ir_compare(b, result(op, 0), CMP_EQ, operand(op, 0));
   Val is_right = ir_compare(b, result(op, 0), CMP_EQ, operand(op, 1));
-  return ir_select(b, is_left, ir_select(b, is_right, scaled(b, ir_add(b, left, right), 0.5), left), right);
+  return ir_select(b, is_left, ir_select(b, is_right, ir_scaled(b, ir_add(b, left, right), 0.5), left), right);
 }
 
 /* 1 / (1 + exp(x)) would give 0 x infinity once the power overflows. */

@@ -3,7 +3,6 @@
 #include <math.h>
 
 static Val unary(Builder *b, const char *name, Val x) { return VAL(b, name, type_of(x), IN(x)); }
-static Val scaled(Builder *b, Val x, double factor) { return ir_mul(b, x, ir_f32(b, factor)); }
 static Val inverse(Builder *b, Val x) { return ir_div(b, ir_f32(b, 1), x); }
 static Val is_below(Builder *b, Val x, double limit) { return ir_compare(b, x, CMP_LT, ir_f32(b, limit)); }
 
@@ -18,14 +17,14 @@ static Val polynomial(Builder *b, Val x, const double *coefficients, int count) 
 }
 
 static Val is_odd(Builder *b, Val whole) {
-  Val half = scaled(b, whole, 0.5);
+  Val half = ir_scaled(b, whole, 0.5);
   return ir_compare(b, unary(b, "math.floor", half), CMP_NE, half);
 }
 
 static Val negate_if(Builder *b, Val condition, Val x) { return ir_select(b, condition, ir_negate(b, x), x); }
 
-static Val expand_exp(Builder *b, const Val *x) { return ir_exp2(b, scaled(b, x[0], M_LOG2E)); }
-static Val expand_log(Builder *b, const Val *x) { return scaled(b, ir_log2(b, x[0]), M_LN2); }
+static Val expand_exp(Builder *b, const Val *x) { return ir_exp2(b, ir_scaled(b, x[0], M_LOG2E)); }
+static Val expand_log(Builder *b, const Val *x) { return ir_scaled(b, ir_log2(b, x[0]), M_LN2); }
 static Val expand_rsqrt(Builder *b, const Val *x) { return inverse(b, unary(b, "math.sqrt", x[0])); }
 
 /* A target divides by a reciprocal. One correction makes 6.0 / 3.0 exactly 2, which floor and comparisons need. */
@@ -42,7 +41,7 @@ Val ir_tanh_near_zero(Builder *b, Val x) {
 }
 
 Val ir_tanh_given(Builder *b, Val x, Val near_zero) {
-  Val power = ir_exp2(b, scaled(b, x, 2 * M_LOG2E)), one = ir_f32(b, 1);
+  Val power = ir_exp2(b, ir_scaled(b, x, 2 * M_LOG2E)), one = ir_f32(b, 1);
   Val share = inverse(b, ir_add(b, power, one)), formula = ir_fma(b, share, ir_f32(b, -2), one);
   return ir_select(b, ir_compare(b, ir_abs(b, x), CMP_GT, ir_f32(b, TANH_NEAR_ZERO)), formula, near_zero);
 }
@@ -53,7 +52,7 @@ static Val expand_tanh(Builder *b, const Val *x) { return ir_tanh_given(b, x[0],
 static Val expand_erf(Builder *b, const Val *x) {
   Val size = ir_abs(b, x[0]), t = inverse(b, ir_fma(b, size, ir_f32(b, 0.3275911), ir_f32(b, 1)));
   Val series = polynomial(b, t, LIST(double, -1.061405429, 1.453152027, -1.421413741, 0.284496736, -0.254829592, 0));
-  Val bell = ir_exp2(b, scaled(b, ir_mul(b, size, size), -M_LOG2E));
+  Val bell = ir_exp2(b, ir_scaled(b, ir_mul(b, size, size), -M_LOG2E));
   Val value = ir_fma(b, series, bell, ir_f32(b, 1));
   return negate_if(b, is_below(b, x[0], 0), value);
 }

@@ -89,6 +89,7 @@ Val ir_rem(Builder *b, Val x, Val y) { return is(y, 1) ? ir_int(b, type_of(x), 0
 Val ir_shift_right(Builder *b, Val x, int bits) { return binary(b, "arith.shrui", x, ir_int(b, type_of(x), bits)); }
 Val ir_plus(Builder *b, Val x, int64_t constant) { return ir_add(b, x, ir_int(b, type_of(x), constant)); }
 Val ir_times(Builder *b, Val x, int64_t constant) { return ir_mul(b, x, ir_int(b, type_of(x), constant)); }
+Val ir_scaled(Builder *b, Val x, double factor) { return ir_mul(b, x, ir_f32(b, factor)); }
 Val ir_exp2(Builder *b, Val x) { return VAL(b, "math.exp2", type_of(x), IN(x)); }
 Val ir_log2(Builder *b, Val x) { return VAL(b, "math.log2", type_of(x), IN(x)); }
 

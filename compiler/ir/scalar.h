@@ -33,6 +33,7 @@ Val ir_shift_right(Builder *b, Val x, int bits);
 /* With a constant of x's integer type. */
 Val ir_plus(Builder *b, Val x, int64_t constant);
 Val ir_times(Builder *b, Val x, int64_t constant);
+Val ir_scaled(Builder *b, Val x, double factor);
 
 /* Within about one unit in the last place; denormals may count as zero. */
 Val ir_exp2(Builder *b, Val x);

@@ -28,7 +28,6 @@ int64_t cache_extent(const Sizes *sizes, const Problem *problem, const char *ext
 static const HostTensor *named(const Draw *draw, const char *name) {
   return tensors_find(&draw->workload->tensors, name);
 }
-static double fraction(const Draw *draw) { return (double)(draw->bits >> 11) * 0x1p-53; }
 
 /* Steps of a prime larger than any pool visit no page twice. */
 static double page(const Draw *draw) { return (double)((draw->index + 1) * 2147483659 % named(draw, "k")->shape[0]); }
@@ -41,15 +40,17 @@ static int64_t pages_each(const Draw *draw) {
 }
 
 static double first_page(const Draw *draw) { return (double)(draw->index * pages_each(draw)); }
-static double last_page(const Draw *draw) { return ceil(fraction(draw) * (double)named(draw, "k")->shape[1]); }
+static double last_page(const Draw *draw) {
+  return ceil(random_uniform_value(draw) * (double)named(draw, "k")->shape[1]);
+}
 
 /* From half of the room to all of it. */
 static double length(const Draw *draw) {
-  return round((double)(pages_each(draw) * named(draw, "k")->shape[1]) * (1 + fraction(draw)) / 2);
+  return round((double)(pages_each(draw) * named(draw, "k")->shape[1]) * (1 + random_uniform_value(draw)) / 2);
 }
 
 /* Near 1, so that normal values keep their size. */
-static double descale(const Draw *draw) { return exp2(fraction(draw) - 0.5); }
+static double descale(const Draw *draw) { return exp2(random_uniform_value(draw) - 0.5); }
 static double small_descale(const Draw *draw) { return descale(draw) / 16; }
 
 Maker *cache_maker(const Problem *problem, const char *tensor) {

@@ -24,8 +24,8 @@ double random_normal_value(const Draw *draw) {
 /* Scores with a deviation of 3 let a few keys carry each row. With flat rows, averaging V would pass the check. */
 static double peaked_query(const Draw *draw) { return 3 * random_normal_value(draw); }
 
-static double uniform(const Draw *draw) { return (double)(draw->bits >> 11) * 0x1p-53; }
-static double mostly_true(const Draw *draw) { return uniform(draw) < 0.75; }
+double random_uniform_value(const Draw *draw) { return (double)(draw->bits >> 11) * 0x1p-53; }
+static double mostly_true(const Draw *draw) { return random_uniform_value(draw) < 0.75; }
 
 /* Numbers that rise along the last axis, about every hundred elements, like the documents of a sequence. */
 static double rising(const Draw *draw) {
@@ -43,7 +43,7 @@ static const HostTensor *side_tensor(const Draw *draw, const char *prefix) {
 /* Each inner offset lies within half the mean length of its even place. */
 static double offset(const Draw *draw) {
   int64_t batch = draw->tensor->shape[0] - 1;
-  double shift = draw->index > 0 && draw->index < batch ? uniform(draw) - 0.5 : 0;
+  double shift = draw->index > 0 && draw->index < batch ? random_uniform_value(draw) - 0.5 : 0;
   const HostTensor *rows =
       draw->workload->problem.v_heads ? tensors_find(&draw->workload->tensors, "k") : side_tensor(draw, "");
   return batch ? floor(((double)draw->index + shift) * (double)rows->shape[rows->rank - 3] / (double)batch) : 0;
@@ -54,7 +54,7 @@ static double length(const Draw *draw) {
   const HostTensor *offsets = side_tensor(draw, "cu_seqlens_");
   double room = offsets ? tensor_element(offsets, &(int64_t){draw->index + 1}) - tensor_element(offsets, &draw->index)
                         : (double)side_tensor(draw, "")->shape[1];
-  return round(room * (1 + uniform(draw)) / 2);
+  return round(room * (1 + random_uniform_value(draw)) / 2);
 }
 
 /* Those of the ALiBi paper. */
@@ -79,7 +79,7 @@ static double unit_key(const Draw *draw) {
 
 static double small_key(const Draw *draw) { return unit_key(draw) / 4; }
 static double strength(const Draw *draw) {
-  return (draw->workload->problem.delta.beta_activation ? random_normal_value : uniform)(draw);
+  return (draw->workload->problem.delta.beta_activation ? random_normal_value : random_uniform_value)(draw);
 }
 
 /* Heads remember for about 256, 64, 16 and 4 tokens in turn. */
@@ -91,10 +91,12 @@ static double log_decay(const Draw *draw) {
   int64_t heads = draw->tensor->shape[2], token = draw->index / heads % draw->tensor->shape[1], first = 0;
   double rate = decay_rate(draw->index % heads);
   if (draw->workload->problem.op == ATTNC_OP_GATED_DELTA)
-    return tensors_find(&draw->workload->tensors, "A_log") ? random_normal_value(draw) : -2 * uniform(draw) * rate;
+    return tensors_find(&draw->workload->tensors, "A_log") ? random_normal_value(draw)
+                                                           : -2 * random_uniform_value(draw) * rate;
   for (int64_t i = 0; offsets && i < offsets->shape[0] && tensor_element(offsets, &i) <= (double)token; i++)
     first = (int64_t)tensor_element(offsets, &i);
-  return -((double)((token - first) % SNAPSHOT_TOKENS) + uniform(draw)) * rate; /* the scan's is summed in each chunk */
+  /* The scan's is summed in each chunk. */
+  return -((double)((token - first) % SNAPSHOT_TOKENS) + random_uniform_value(draw)) * rate;
 }
 
 static double read_slot(const Draw *draw) { return (double)(draw->tensor->shape[0] - draw->index); }

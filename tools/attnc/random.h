@@ -15,6 +15,7 @@ typedef struct {
 } Draw;
 
 typedef double Maker(const Draw *draw);
+double random_uniform_value(const Draw *draw);
 double random_normal_value(const Draw *draw);
 
 /* Fills one of the workload's inputs with values that suit it. */

@@ -32,16 +32,10 @@ typedef struct {
   double *state;         /* [values][keys] */
 } Track;
 
-static double value_at(const HostTensor *tensor, int64_t index) {
-  double value;
-  tensor_load(tensor, index, 1, &value);
-  return value;
-}
-
 static int64_t head_of(const Job *job, int64_t sampled) { return sampled * job->heads / job->checked_heads; }
 
 static int64_t first_token(const Job *job, int64_t sequence) {
-  return job->offsets ? (int64_t)value_at(job->offsets, sequence) : sequence * job->v->shape[1];
+  return job->offsets ? (int64_t)element_of(job->offsets, sequence) : sequence * job->v->shape[1];
 }
 
 static double dot(const double *x, const double *y, int64_t count) {
@@ -93,7 +87,7 @@ static void expect_state(const Track *track, const Sheet *sheet, int64_t outer) 
 
 /* -1 for padding. */
 static int64_t slot_at(const Job *job, const HostTensor *list, int64_t index) {
-  double slot = value_at(list, index);
+  double slot = element_of(list, index);
   return slot == job->pad_slot || slot < 0 || slot >= (double)job->states.shape[0] ? -1 : (int64_t)slot;
 }
 
@@ -115,16 +109,16 @@ static void load_key(const Track *track, const HostTensor *tensor, int64_t token
 
 static double log_decay(const Track *track, int64_t token) {
   const Job *job = track->job;
-  double g = value_at(job->g, token * job->heads + track->head);
+  double g = element_of(job->g, token * job->heads + track->head);
   if (!job->a_log)
     return job->problem->delta.g_base2 ? g * M_LN2 : g;
-  g += job->dt_bias ? value_at(job->dt_bias, track->head) : 0;
-  return -exp(value_at(job->a_log, track->head)) * (fmax(g, 0) + log1p(exp(-fabs(g))));
+  g += job->dt_bias ? element_of(job->dt_bias, track->head) : 0;
+  return -exp(element_of(job->a_log, track->head)) * (fmax(g, 0) + log1p(exp(-fabs(g))));
 }
 
 static double strength(const Track *track, int64_t token) {
   const Job *job = track->job;
-  double beta = value_at(job->beta, token * job->heads + track->head);
+  double beta = element_of(job->beta, token * job->heads + track->head);
   attnc_beta_activation activation = job->problem->delta.beta_activation;
   return activation == ATTNC_BETA_NONE ? beta : (activation == ATTNC_BETA_DOUBLE_SIGMOID ? 2 : 1) / (1 + exp(-beta));
 }
@@ -206,9 +200,9 @@ static bool run_track(void *context, int64_t index) {
   track.state = calloc(size, sizeof *track.state);
   if (!track.state)
     return false;
-  bool has_state = job->states.data && !(job->from_zero && value_at(job->from_zero, track.sequence) != 0);
+  bool has_state = job->states.data && !(job->from_zero && element_of(job->from_zero, track.sequence) != 0);
   for (int64_t i = 0; has_state && i < size; i++)
-    track.state[i] = value_at(&job->states, (slot * job->heads + track.head) * size + stored_index(job, i));
+    track.state[i] = element_of(&job->states, (slot * job->heads + track.head) * size + stored_index(job, i));
 
   if (work->snapshots)
     run_scan(&track, work->snapshots);

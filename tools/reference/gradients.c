@@ -198,15 +198,11 @@ static bool differentiate_unit(Unit *unit) {
 
 /* ---- All units ---- */
 
-static const HostTensor *wanted(const Operands *operands, const char *name) {
-  return built_in_tensor(operands->problem, name) ? tensors_find(operands->tensors, name) : NULL;
-}
-
 /* There is room for all rows. Those of dQ, dK and dV are counted as they come. */
 static bool expect_gradients(Unit *unit, Expectation *expectation) {
   static const char *const names[] = {"dq", "dk", "dv", "dbias", "dsinks"};
   for (int i = 0; i < GRADIENTS; i++) {
-    const HostTensor *tensor = wanted(unit->operands, names[i]);
+    const HostTensor *tensor = built_in(unit->operands, names[i]);
     if (!tensor)
       continue;
     int64_t width = tensor->shape[tensor->rank - 1], rows = width ? tensor_elements(tensor) / width : 0;
@@ -225,9 +221,9 @@ static bool expect_gradients(Unit *unit, Expectation *expectation) {
 
 static bool differentiate(const Operands *operands, double share, Expectation *expectation) {
   Unit unit = {operands,
-               wanted(operands, "dout"),
-               wanted(operands, "dlse"),
-               wanted(operands, "dbias"),
+               built_in(operands, "dout"),
+               built_in(operands, "dlse"),
+               built_in(operands, "dbias"),
                .width = operands->problem->head_dim,
                operands->problem->v_head_dim};
   bool done = expect_gradients(&unit, expectation), joins_units = unit.dbias || unit.expected[DSINKS];

@@ -8,7 +8,7 @@
 
 static int64_t at(const HostTensor *vector, int64_t index) { return (int64_t)tensor_element(vector, &index); }
 
-static const HostTensor *built_in(const Operands *operands, const char *name) {
+const HostTensor *built_in(const Operands *operands, const char *name) {
   return built_in_tensor(operands->problem, name) ? tensors_find(operands->tensors, name) : NULL;
 }
 

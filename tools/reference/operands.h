@@ -90,6 +90,9 @@ double changed_score(const Operands *operands, const Query *query, int64_t kv_id
 /* The score that joins a query's softmax without a value; minus infinity if there is none. */
 double sink_score(const Operands *operands, const Query *query);
 
+/* NULL if the problem has no such tensor, or only a caller's own of that name. */
+const HostTensor *built_in(const Operands *operands, const char *name);
+
 /* ---- kv_cache.c ---- */
 
 attnc_status cache_check(const Operands *operands, int64_t batch, attnc_error *error);

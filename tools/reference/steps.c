@@ -15,12 +15,6 @@ const HostTensor *side_tensor(const Problem *problem, const TensorSet *tensors, 
   return built_in_tensor(problem, name) ? tensors_find(tensors, name) : NULL;
 }
 
-double element_of(const HostTensor *tensor, int64_t index) {
-  double value;
-  tensor_load(tensor, index, 1, &value);
-  return value;
-}
-
 int64_t width_of(const HostTensor *tensor) { return tensor->shape[tensor->rank - 1]; }
 
 void round_values(attnc_dtype dtype, double *values, int64_t count) {

@@ -7,7 +7,6 @@
 /* NULL unless the problem has that tensor of the op's: `side` is q, k or v, and goes before `suffix`. */
 const HostTensor *side_tensor(const Problem *problem, const TensorSet *tensors, char side, const char *suffix);
 
-double element_of(const HostTensor *tensor, int64_t index);
 int64_t width_of(const HostTensor *tensor);
 void round_values(attnc_dtype dtype, double *values, int64_t count);
 

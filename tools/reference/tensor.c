@@ -83,6 +83,12 @@ void tensor_load(const HostTensor *tensor, int64_t first, int64_t count, double 
     values[i] = element_at(tensor->dtype, tensor->data, first + i);
 }
 
+double element_of(const HostTensor *tensor, int64_t index) {
+  double value;
+  tensor_load(tensor, index, 1, &value);
+  return value;
+}
+
 void tensor_store(HostTensor *tensor, int64_t first, int64_t count, const double *values) {
   for (int64_t i = 0; i < count; i++)
     set_element(tensor->dtype, tensor->data, first + i, values[i]);

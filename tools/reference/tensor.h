@@ -35,6 +35,7 @@ HostTensor tensor_before(const HostTensor *tensor);
 
 /* Converts `count` elements, from the flat index `first` on. Storing rounds to nearest even and saturates. */
 void tensor_load(const HostTensor *tensor, int64_t first, int64_t count, double *values);
+double element_of(const HostTensor *tensor, int64_t index);
 void tensor_store(HostTensor *tensor, int64_t first, int64_t count, const double *values);
 
 /* NULL if the set has no such tensor. */
