@@ -21,7 +21,7 @@ def refuse_given(reason: str, **arguments: Any) -> None:
             refuse(name, reason)
 
 
-def no_probabilities(q: Tensor, dropout_p: float) -> Tensor:
+def _no_probabilities(q: Tensor, dropout_p: float) -> Tensor:
     """What FlashAttention gives for the attention weights, which it returns only with dropout."""
     if dropout_p:
         refuse("return_attn_probs with dropout_p", "attnc never forms the attention weights")
@@ -32,6 +32,38 @@ def window_of(window_size: Sequence[int], causal: bool) -> tuple[int, int] | Non
     """FlashAttention's window_size, where any negative side is no bound."""
     left, right = max(window_size[0], -1), max(window_size[1], -1)
     return None if left < 0 and (causal or right < 0) else (left, right)
+
+
+def flash_attention(
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    softmax_scale: float | None,
+    causal: bool,
+    window_size: Sequence[int],
+    *,
+    softcap: float = 0.0,
+    dropout_p: float = 0.0,
+    deterministic: bool = False,
+    return_lse: bool = False,
+    return_attn_probs: bool = False,
+    **more: Any,
+) -> Any:
+    """Attention with FlashAttention's arguments and results, which AITER shares."""
+    result = attention(
+        *map(whole_rows, (q, k, v)),
+        causal=causal,
+        scale=softmax_scale,
+        window=window_of(window_size, causal),
+        softcap=max(softcap, 0.0),
+        return_lse=return_lse,
+        dropout=dropout_p,
+        deterministic=deterministic or None,
+        **more,
+    )
+    if not return_attn_probs:
+        return result
+    return (*(result if return_lse else (result,)), _no_probabilities(q, dropout_p))
 
 
 def key_offsets(cu_seqlens_k: Tensor, block_table: Tensor | None) -> dict[str, Any]:

@@ -11,9 +11,7 @@ import torch
 from torch import Tensor
 
 from ._core import Error, Status
-from ._functions import attention
-from ._ops import whole_rows
-from ._peers import key_offsets, no_probabilities, refuse, refuse_given, window_of
+from ._peers import flash_attention, key_offsets, refuse, refuse_given, window_of
 
 __all__ = [
     "flash_attn_fp8_pertensor_func",
@@ -35,35 +33,19 @@ def _attention(
     causal: bool,
     window_size: Sequence[int],
     *,
-    dropout_p: float = 0.0,
     logits_soft_cap: float = 0.0,
-    deterministic: bool = False,
-    return_lse: bool = False,
-    return_attn_probs: bool = False,
     how_v3_bf16_cvt: int = 0,
     **more: Any,
 ) -> Any:
     if how_v3_bf16_cvt not in (0, 1, 2):
         raise Error(Status.INVALID, f"how_v3_bf16_cvt is {how_v3_bf16_cvt}, but must be 0, 1 or 2")
-    window = window_of(window_size, causal)
-    result = attention(
-        whole_rows(q),
-        whole_rows(k),
-        whole_rows(v),
-        causal=causal,
-        scale=softmax_scale,
-        window=window,
-        sink_tokens=window_size[2] if window and len(window_size) > 2 else 0,
-        softcap=max(logits_soft_cap, 0.0),
+    return flash_attention(
+        *(q, k, v, softmax_scale, causal, window_size),
+        softcap=logits_soft_cap,
+        sink_tokens=window_size[2] if window_of(window_size, causal) and len(window_size) > 2 else 0,
         round_on_gfx942=_ROUNDINGS[how_v3_bf16_cvt] if q.dtype == torch.bfloat16 else None,
-        return_lse=return_lse,
-        dropout=dropout_p,
-        deterministic=deterministic or None,
         **more,
     )
-    if not return_attn_probs:
-        return result
-    return (*(result if return_lse else (result,)), no_probabilities(q, dropout_p))
 
 
 def _lengths(offsets: Tensor | None) -> Tensor | None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from ._core import Error, Status
 from ._functions import attention
 from ._ops import whole_rows
-from ._peers import key_offsets, no_probabilities, window_of
+from ._peers import flash_attention, key_offsets, window_of
 
 __all__ = [
     "flash_attn_func",
@@ -38,22 +38,17 @@ def _attention(
     return_attn_probs: bool,
     **more: Any,
 ) -> Any:
-    q, k, v = map(whole_rows, qkv)
-    result = attention(
-        q,
-        k,
-        v,
-        causal=causal,
-        scale=softmax_scale,
-        window=window_of(window_size, causal),
-        softcap=max(softcap, 0.0),
-        alibi_slopes=alibi_slopes,
+    q, k, v = qkv
+    return flash_attention(
+        *(q, k, v, softmax_scale, causal, window_size),
+        softcap=softcap,
+        dropout_p=dropout_p,
+        deterministic=deterministic,
         return_lse=return_attn_probs,
-        dropout=dropout_p,
-        deterministic=deterministic or None,
+        return_attn_probs=return_attn_probs,
+        alibi_slopes=alibi_slopes,
         **more,
     )
-    return (*result, no_probabilities(q, dropout_p)) if return_attn_probs else result
 
 
 def flash_attn_func(
