@@ -27,4 +27,9 @@ target_link_options(attnc-compiler PRIVATE
   -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map
   -Wl,--wrap=_ZN4llvm17createSinkingPassEv
   -Wl,--wrap=_ZN4llvm2cl25ResetAllOptionOccurrencesEv
-  -Wl,--wrap=_ZN4llvm3sys18RemoveFileOnSignalENS_9StringRefEPNSt7__cxx1112basic_stringIcSt11char_traitsIcESaIcEEE)
+  -Wl,--wrap=_ZN4llvm12MemoryBuffer7getFileERKNS_5TwineEbbbSt8optionalINS_5AlignEE
+  -Wl,--wrap=_ZN4llvm16FileOutputBuffer6createENS_9StringRefEmj
+  -Wl,--wrap=_ZN3lld13tryCreateFileEN4llvm9StringRefE
+  -Wl,--wrap=_ZN3lld11unlinkAsyncEN4llvm9StringRefE
+  -Wl,--wrap=__cxa_atexit
+  -Wl,-z,nodelete)

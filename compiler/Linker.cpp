@@ -3,6 +3,8 @@
 
 #include "lld/Common/Driver.h"
 #include "llvm/Plugins/PassPlugin.h"
+#include "llvm/Support/FileOutputBuffer.h"
+#include "llvm/Support/MemoryBuffer.h"
 #include "llvm/Support/raw_ostream.h"
 #include "llvm/Transforms/Scalar.h"
 
@@ -11,27 +13,61 @@
 
 LLD_HAS_DRIVER(elf)
 
-bool glue_link(const char *const *arguments, int count, char *message, size_t capacity) {
+static LinkJob *current;
+
+bool glue_link(LinkJob *job) {
   static std::mutex one_at_a_time;
   const std::lock_guard<std::mutex> lock(one_at_a_time);
+  current = job;
   std::string text;
   llvm::raw_string_ostream stream(text);
-  const lld::Result result = lld::lldMain({arguments, size_t(count)}, stream, stream, {{lld::Gnu, &lld::elf::link}});
-  snprintf(message, capacity, "%s", text.c_str());
+  const lld::Result result = lld::lldMain({"ld.lld", "-shared", "--no-undefined", "--threads=1", "kernel.o"}, stream,
+                                          stream, {{lld::Gnu, &lld::elf::link}});
+  snprintf(job->message, sizeof job->message, "%s", text.c_str());
   return result.retCode == 0;
 }
+
+// LLD knows only files, but a host may have no disk to write, or a limit on file sizes that raises a signal. So the
+// link wraps the four functions that LLD would reach the disk through.
+namespace {
+struct Output final : llvm::FileOutputBuffer {
+  mutable std::vector<uint8_t> bytes;
+  explicit Output(size_t size) : FileOutputBuffer(""), bytes(size) {}
+  uint8_t *getBufferStart() const override { return bytes.data(); }
+  uint8_t *getBufferEnd() const override { return bytes.data() + bytes.size(); }
+  size_t getBufferSize() const override { return bytes.size(); }
+  llvm::Error commit() override {
+    current->kept = current->keep(reinterpret_cast<const char *>(bytes.data()), bytes.size(), current->user);
+    return llvm::Error::success();
+  }
+};
+} // namespace
+
+using Input = llvm::ErrorOr<std::unique_ptr<llvm::MemoryBuffer>>;
+Input read_input() __asm__("__wrap__ZN4llvm12MemoryBuffer7getFileERKNS_5TwineEbbbSt8optionalINS_5AlignEE");
+Input read_input() { return llvm::MemoryBuffer::getMemBufferCopy({current->object, current->size}, "kernel.o"); }
+
+using Opened = llvm::Expected<std::unique_ptr<llvm::FileOutputBuffer>>;
+Opened open_output(llvm::StringRef, size_t size) __asm__("__wrap__ZN4llvm16FileOutputBuffer6createENS_9StringRefEmj");
+Opened open_output(llvm::StringRef, size_t size) { return std::make_unique<Output>(size); }
+
+std::error_code probe_output() __asm__("__wrap__ZN3lld13tryCreateFileEN4llvm9StringRefE");
+std::error_code probe_output() { return {}; }
+void remove_old_output() __asm__("__wrap__ZN3lld11unlinkAsyncEN4llvm9StringRefE");
+void remove_old_output() {}
 
 // Debian's LLVM expects Polly, which nothing here runs.
 llvm::PassPluginLibraryInfo getPollyPluginInfo() {
   return {LLVM_PLUGIN_API_VERSION, "Polly", "", [](llvm::PassBuilder &) {}};
 }
 
-// The link wraps these two: LLD would reset LLVM's options, and install signal handlers to remove its output.
+// LLD would reset LLVM's options.
 void keep_options() __asm__("__wrap__ZN4llvm2cl25ResetAllOptionOccurrencesEv");
 void keep_options() {}
-bool keep_signal_handlers() __asm__("__wrap__ZN4llvm3sys18RemoveFileOnSignalENS_9StringRefEPNSt7__cxx1112basic_"
-                                    "stringIcSt11char_traitsIcESaIcEEE");
-bool keep_signal_handlers() { return false; }
+
+// LLVM's globals are never destroyed, since one thread may end the process while another is compiling.
+int keep_globals() __asm__("__wrap___cxa_atexit");
+int keep_globals() { return 0; }
 
 // The AMDGPU backend would sink instructions past branches, out of the order that amd-interleave chose, and has no
 // option against it. A harmless pass takes that one's place.

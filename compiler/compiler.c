@@ -10,6 +10,7 @@
 #include "mlir-c/Diagnostics.h"
 #include "mlir-c/Pass.h"
 
+#include <fenv.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -26,6 +27,7 @@ typedef struct {
   MlirModule module;
   attnc_error *error;
   attnc_status status; /* of the first diagnostic */
+  fenv_t callers_arithmetic;
 } Compilation;
 
 /* Text that MLIR prints in pieces. */
@@ -39,16 +41,21 @@ static void print_piece(MlirStringRef piece, void *data) {
   printout->lost |= !append_code(printout->into, piece.data, piece.length);
 }
 
+/* A message needs no memory, since it may say that there is none. */
+static void print_message(MlirStringRef piece, void *data) {
+  attnc_error *cause = data;
+  error_write(cause, ATTNC_OK, "%s%.*s", cause->message, (int)piece.length, piece.data);
+}
+
 static MlirLogicalResult note_diagnostic(MlirDiagnostic diagnostic, void *data) {
   Compilation *job = data;
   if (job->status == ATTNC_OK && mlirDiagnosticGetSeverity(diagnostic) == MlirDiagnosticError) {
-    CompileResult text = {0};
-    mlirDiagnosticPrint(diagnostic, print_piece, &(Printout){&text});
-    const char *message = text.code ? text.code : "out of memory";
-    bool callers_fault = job->request->schedule && !strncmp(message, "schedule:", strlen("schedule:"));
-    job->status = callers_fault ? ATTNC_INVALID : ATTNC_COMPILE_FAILED;
-    error_write(job->error, job->status, "%s", message);
-    free(text.code);
+    attnc_error cause = {0};
+    mlirDiagnosticPrint(diagnostic, print_message, &cause);
+    bool callers_fault = job->request->schedule && !strncmp(cause.message, "schedule:", strlen("schedule:"));
+    job->status = !strcmp(cause.message, "out of memory")
+                      ? out_of_memory(job->error)
+                      : fail(job->error, callers_fault ? ATTNC_INVALID : ATTNC_COMPILE_FAILED, "%s", cause.message);
   }
   return mlirLogicalResultSuccess();
 }
@@ -81,6 +88,8 @@ static void initialize(void) {
 /* close_job follows even a failure. */
 static attnc_status open_job(Compilation *job) {
   static pthread_once_t once = PTHREAD_ONCE_INIT;
+  fegetenv(&job->callers_arithmetic);
+  fesetenv(FE_DFL_ENV); /* a host's rounding mode must not reach cached code, nor its traps go off in LLVM */
   pthread_once(&once, initialize);
   MlirDialectRegistry registry = mlirDialectRegistryCreate();
   register_dialects(registry);
@@ -98,6 +107,7 @@ static attnc_status open_job(Compilation *job) {
 static void close_job(Compilation *job) {
   mlirModuleDestroy(job->module);
   mlirContextDestroy(job->context);
+  fesetenv(&job->callers_arithmetic);
 }
 
 static attnc_status print_module(Compilation *job, CompileResult *result) {
@@ -123,7 +133,8 @@ static attnc_status compile(Compilation *job, CompileResult *result) {
   result->recipe = strdup(text_attribute(module_of(job), "attn.recipe"));
   if (!result->recipe)
     return out_of_memory(job->error);
-  return emit_code(job->target, module_of(job), stage, result, job->error);
+  TRY(emit_code(job->target, module_of(job), stage, result, job->error));
+  return job->status;
 }
 
 const char *attnc_compiler_build_id(void) { return ATTNC_BUILD_ID; }

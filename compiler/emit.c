@@ -10,11 +10,7 @@
 #include "llvm-c/TargetMachine.h"
 #include "llvm-c/Transforms/PassBuilder.h"
 
-#include <errno.h>
-#include <stdio.h>
 #include <stdlib.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 void emit_initialize(void) {
   LLVMInitializeAMDGPUTargetInfo();
@@ -61,41 +57,13 @@ static attnc_status fail_with(attnc_error *error, char *llvm_message) {
 
 /* ---- Linking ---- */
 
-static attnc_status link_file(int object, const char *output, CompileResult *result, attnc_error *error) {
-  char input[32], message[512];
-  snprintf(input, sizeof input, "/proc/self/fd/%d", object);
-  const char *arguments[] = {"ld.lld", "-shared", "--no-undefined", "--threads=1", input, "-o", output};
-  if (!glue_link(arguments, COUNT(arguments), message, sizeof message))
-    return fail(error, ATTNC_COMPILE_FAILED, "linking failed: %s", message);
-  LLVMMemoryBufferRef linked;
-  char *fault;
-  if (LLVMCreateMemoryBufferWithContentsOfFile(output, &linked, &fault))
-    return fail_with(error, fault);
-  attnc_status status = take_buffer(linked, result, error);
-  LLVMDisposeMemoryBuffer(linked);
-  return status;
-}
+static bool keep_linked(const char *bytes, size_t size, void *result) { return append_code(result, bytes, size); }
 
-/* LLD writes only to a real file. */
 static attnc_status link_object(LLVMMemoryBufferRef object, CompileResult *result, attnc_error *error) {
-  const char *parent = getenv("TMPDIR");
-  char folder[4096], output[sizeof folder + 16];
-  parent = parent && *parent ? parent : "/tmp";
-  snprintf(folder, sizeof folder, "%s/attnc-XXXXXX", parent);
-  if (!mkdtemp(folder))
-    return fail(error, ATTNC_IO_FAILED, "cannot make a temporary folder in %s: %s; set TMPDIR to a writable one",
-                parent, strerror(errno));
-  snprintf(output, sizeof output, "%s/linked", folder);
-  int input = memfd_create("attnc-object", MFD_CLOEXEC);
-  ssize_t size = (ssize_t)LLVMGetBufferSize(object);
-  attnc_status status = input >= 0 && write(input, LLVMGetBufferStart(object), (size_t)size) == size
-                            ? link_file(input, output, result, error)
-                            : fail(error, ATTNC_IO_FAILED, "cannot hand the object to the linker: %s", strerror(errno));
-  if (input >= 0)
-    close(input);
-  unlink(output);
-  rmdir(folder);
-  return status;
+  LinkJob job = {LLVMGetBufferStart(object), LLVMGetBufferSize(object), keep_linked, result};
+  if (!glue_link(&job))
+    return fail(error, ATTNC_COMPILE_FAILED, "linking failed: %s", job.message);
+  return job.kept ? ATTNC_OK : out_of_memory(error);
 }
 
 /* ---- LLVM ---- */

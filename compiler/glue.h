@@ -11,8 +11,17 @@ extern "C" {
 void glue_register_pass(MlirPass (*create)(const void *), const void *data);
 void glue_register_translations(MlirDialectRegistry registry);
 
-/* Runs the ELF linker, one call at a time. On failure, `message` holds what it said. */
-bool glue_link(const char *const *arguments, int count, char *message, size_t capacity);
+typedef struct {
+  const char *object;
+  size_t size;
+  bool (*keep)(const char *linked, size_t size, void *user);
+  void *user;
+  bool kept;         /* what `keep` returned */
+  char message[512]; /* what the linker said */
+} LinkJob;
+
+/* Turns an ELF object into a shared one, one call at a time. It touches no file. */
+bool glue_link(LinkJob *job);
 
 #ifdef __cplusplus
 }
