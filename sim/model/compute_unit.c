@@ -52,8 +52,8 @@ typedef struct {
   Player players[MAX_WAVES];
   Simd simds[SIMDS];
   Slot slots[MAX_WAVES];
-  double lds_free, lds_port_free[SIMDS / 2], l1_free, l2_free, memory_free;
-  double l2_line_cycles, l2_write_byte_cycles, memory_line_cycles, memory_latency, dispatch_cycles;
+  double lds_free, lds_port_free[SIMDS / 2], l1_free, l2_free, memory_free, atomic_free;
+  double l2_line_cycles, l2_write_byte_cycles, atomic_byte_cycles, memory_line_cycles, memory_latency, dispatch_cycles;
   Cache l1;
   uint64_t copies, finished, steps;
   bool others_changed; // an issue has woken waves on other SIMDs
@@ -233,6 +233,10 @@ static void issue_memory(ComputeUnit *unit, Player *player, const Step *step, do
         writes ? MAX(bytes, past_l1 * LINE_BYTES / 2) * unit->l2_write_byte_cycles : past_l1 * unit->l2_line_cycles;
     done = later(looked_up, occupy(&unit->l2_free, time, l2_cycles)) + chip->l2_latency;
     double fetched = occupy(&unit->memory_free, time, missing * unit->memory_line_cycles);
+    if (in->traits & ATOMIC) {
+      double cycles = MIN(bytes, past_l1 * LINE_BYTES) * unit->atomic_byte_cycles;
+      fetched = later(fetched, occupy(&unit->atomic_free, time, cycles));
+    }
     done =
         later(done, fetched + chip->l2_latency) + (writes ? 0 : miss_rate * (unit->memory_latency - chip->l2_latency));
     unit->totals.memory_lines += missing;
@@ -299,6 +303,7 @@ static void set_rates(ComputeUnit *unit) {
   unit->l2_line_cycles = LINE_BYTES * busy_on_die / chip->l2_bytes_per_cycle;
   unit->l2_write_byte_cycles = busy_on_die / chip->l2_write_bytes_per_cycle;
   unit->memory_line_cycles = LINE_BYTES * busy * fit->gigahertz / chip->memory_bytes_per_nanosecond;
+  unit->atomic_byte_cycles = busy * fit->gigahertz / chip->atomic_bytes_per_nanosecond;
   unit->memory_latency = chip->memory_nanoseconds * fit->gigahertz;
   unit->dispatch_cycles = fit->dispatch_microseconds * 1000 * fit->gigahertz;
 }

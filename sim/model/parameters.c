@@ -9,7 +9,9 @@
 //   [mt4g]        caps-tum/mt4g, sample results for MI300X
 //   [tlx]         facebookexperimental/triton, latency microbenchmarks for gfx950
 //   [2dp]         the gfx950 microbenchmark reported with the 2DP kernels in YBouquet/brevitas
-//   [assumed]      no published figure was found
+//   [paper]       AMD's CDNA 3 white paper
+//   [moe]         the tuned MoE tables of ROCm/aiter, as bench/amd/atomic_rate.py reads them
+//   [assumed]     no published figure was found
 //   [fitted]      by bench/amd/calibrate.py, on the non-causal forward rows of AITER's table
 #include "sim/model/parameters.h"
 
@@ -44,7 +46,7 @@ const ValuCosts valu_costs[VALU_COST_SETS] = {
   .l1_bytes_per_cycle = 128,        /* [profiler] and one line a cycle */ \
   .address_cycles = 4,              /* [assumed] the least that a vector memory instruction takes of L1 */ \
   .l2_bytes_per_cycle = 2048,       /* [profiler] 16 channels of 128 bytes */ \
-  .l2_write_bytes_per_cycle = 1024  /* [assumed] 64 bytes a channel, for stores and atomics alike */
+  .l2_write_bytes_per_cycle = 1024  /* [paper] 64 bytes a channel */
 
 static const ChipTiming mi300x = {
   COMMON_TIMING,
@@ -54,6 +56,7 @@ static const ChipTiming mi300x = {
                 {32, {BOTH_HALVES(0x00f0000f), BOTH_HALVES(0x000f00f0), BOTH_HALVES(0xf0000f00), BOTH_HALVES(0x0f00f000)}}},
   .memory_nanoseconds = 900 / 2.1,     // [mt4g] 900 cycles at the peak clock
   .memory_bytes_per_nanosecond = 3962, // [mt4g] 3690 GiB/s
+  .atomic_bytes_per_nanosecond = 1252 * 2.1 / 2.4, // [assumed] MI355X's for each peak clock, on as many channels
   .fits = {{1.18, 6.56, 0, 0.75}, {1.15, 7.45, 0, 0.75}}, // [fitted]
 };
 
@@ -65,6 +68,7 @@ static const ChipTiming mi355x = {
                 {64, {BOTH_HALVES(0x0ff0f00f), BOTH_HALVES(0xf00f0ff0)}}},
   .memory_nanoseconds = 790 / 2.2,     // [tlx] 790 cycles at 2.2 GHz
   .memory_bytes_per_nanosecond = 5980, // [guide] 8 TB/s, [assumed] to be reached as closely as MI300X's 5.3
+  .atomic_bytes_per_nanosecond = 1252, // [moe] packed bf16; [assumed] to hold for any dword
   .fits = {{1.96, 0.17, 4.02, 0.3}, {1.63, 0.15, 3.81, 0.3}}, // [fitted]
 };
 // clang-format on

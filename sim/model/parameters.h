@@ -27,7 +27,7 @@ typedef struct {
   double scalar_latency, l1_latency, l2_latency, memory_nanoseconds;
   unsigned l1_bytes, l2_bytes;
   double l1_bytes_per_cycle, l2_bytes_per_cycle, l2_write_bytes_per_cycle; // for a compute unit, a die and a die
-  double address_cycles, memory_bytes_per_nanosecond;
+  double address_cycles, memory_bytes_per_nanosecond, atomic_bytes_per_nanosecond;
   attnc_sim_fit fits[VALU_COST_SETS];
 } ChipTiming;
 

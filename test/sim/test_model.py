@@ -117,6 +117,30 @@ def test_streams_are_bound_by_memory_unless_l2_serves_them(shared, bytes_a_cycle
     assert taken == pytest.approx(UNITS * each / bytes_a_cycle, rel=0.05)
 
 
+def test_an_address_needs_only_the_lower_half_of_a_wide_multiply_add():
+    # The addend's upper half is bulk data. Were the address lost with it, every line would count as an L2 miss.
+    each = 1 << 20
+    program = f"""ds_write_b32 v2, v1; ds_read_b32 v11, v2; s_waitcnt 0; v_mov_b32 v10, 0
+        v_mad_u64_u32 v[8:9], vcc, v1, 16, v[10:11]
+        .rept {each // 8192}; global_load_dwordx4 v[4:7], v8, s[20:21]; v_add_u32 v8, 8192, v8; .endr"""
+    taken = cycles(program, threads=512, groups=UNITS, buffer_bytes=each)
+    assert taken == pytest.approx(UNITS * each / (8 * 2048), rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("arch", "units", "instruction", "bytes_a_cycle"),
+    [
+        ("gfx950", 256, "global_store_dword", 8 * 1024),
+        ("gfx950", 256, "global_atomic_add_f32", 1252),
+        ("gfx950", 256, "global_atomic_pk_add_bf16", 1252),
+        ("gfx942", UNITS, "global_atomic_add_f32", 1095.5),
+    ],
+)
+def test_atomics_share_a_rate_far_below_that_of_stores(arch, units, instruction, bytes_a_cycle):
+    each = cycles_each(f"{instruction} v2, v1, s[20:21]", arch=arch, groups=units)
+    assert each == pytest.approx(units * 256 / bytes_a_cycle, rel=0.02)
+
+
 def test_idle_units_raise_the_clock():
     program = loop("s_movk_i32 s30, 200")
     plain = cycles(program, groups=UNITS // 2)
