@@ -6,8 +6,8 @@
 enum {
   BUFFER_SPACE = 8,
   BUFFER_FLAGS = 0x20000, /* raw 32-bit data */
-  MOST_LOADS = 63,        /* that s_waitcnt can leave outstanding */
-  MOST_LDS_ACCESSES = 15,
+  ANY_LOADS = 63,         /* a full field of s_waitcnt waits for nothing */
+  ANY_LDS_ACCESSES = 15,
 };
 
 /* ---- Buffers ---- */
@@ -151,7 +151,7 @@ void amd_lower_sync(Lowering *l, Op op) {
   Val takes_part = ir_bool(b, true);
   if (has(op, "half"))
     takes_part = ir_compare(b, l->wave, int_attribute(op, "half") ? CMP_GE : CMP_LT, ir_i32(b, l->schedule.waves / 2));
-  wait_for(l, MOST_LOADS, 0);
+  wait_for(l, ANY_LOADS, 0);
   IR_IF(b, takes_part, NULL, 0)
     OP(b, "rocdl.s.barrier");
 }
@@ -246,7 +246,7 @@ void amd_lower_land(Lowering *l, Op op) {
   int later = has(op, "last") ? 0 : ((Copies *)l->vendor_data)->direct_loads - ring->loads_after[0];
   memmove(ring->loads_after, ring->loads_after + 1, sizeof(int) * (size_t)--ring->in_flight);
   if (ring->direct) {
-    wait_for(l, later < MOST_LOADS ? later : MOST_LOADS, MOST_LDS_ACCESSES);
+    wait_for(l, later < ANY_LOADS ? later : ANY_LOADS - 1, ANY_LDS_ACCESSES);
     return;
   }
   for (int i = 0; i < ring->copy->count / ring->run; i++)
@@ -262,7 +262,7 @@ void amd_lower_await(Lowering *l, Op op) {
 void amd_lower_flush(Lowering *l, Op op) {
   Ring *ring = ring_of(l, op);
   if (ring->direct && ring->in_flight)
-    wait_for(l, 0, MOST_LDS_ACCESSES);
+    wait_for(l, 0, ANY_LDS_ACCESSES);
   ring->in_flight = 0;
   ring->write = ring->read;
 }
