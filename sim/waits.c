@@ -1,6 +1,8 @@
 // Wait counts. A load takes effect at once here, so its ticket stands in for the time that it would be in flight.
 #include "sim/wave.h"
 
+#include <sys/param.h>
+
 enum { LDS_LIKELY_DONE_CYCLES = 96 };
 
 const char *describe(const Instruction *in) {
@@ -31,6 +33,7 @@ static void retire_all_but(Wave *wave, Queue queue, unsigned outstanding) {
 }
 
 // Scalar loads share lgkmcnt with LDS and return in any order: they prove nothing until it reaches 0.
+// A wait is for a count "at or below" its field, and the counters are no wider, so a full field waits for nothing.
 void wait_for_counts(Wave *wave, const Instruction *in) {
   WaitCounts counts = wait_counts(in);
   if (counts.vector_memory < MAX_VMCNT)
@@ -50,7 +53,9 @@ void report_missing_wait(Wave *wave, unsigned reg, const char *use) {
     warn(wave, "it uses the result of an LDS read that has had time to land but was not waited for");
     return;
   }
+  unsigned later = wave->issued[state->queue] - state->ticket;
+  unsigned most = state->queue == QUEUE_VMEM ? MAX_VMCNT - 1 : state->queue == QUEUE_LDS ? MAX_LGKMCNT - 1 : 0;
   fault(wave, "missing wait: %s is %s while %s may still be filling it; s_waitcnt %s(%u) must come first",
         register_name(wave, reg), use, describe(state->writer), state->queue == QUEUE_VMEM ? "vmcnt" : "lgkmcnt",
-        state->queue == QUEUE_SMEM ? 0 : wave->issued[state->queue] - state->ticket);
+        MIN(later, most));
 }

@@ -42,6 +42,10 @@ FAULTS = {
         f"{RESOURCE}; <s_nop 0/s_mov_b32 s27, 0>; buffer_load_dword v3, v2, s[24:27], 0 offen",
         "data format",
     ),
+    "a full count waits for nothing": (
+        f"{LOAD}; .rept 63; global_load_dword v4, v2, s[20:21]; .endr; s_waitcnt vmcnt(<62/63>); v_mov_b32 v5, v3",
+        r"missing wait: v3 .* vmcnt\(62\)",
+    ),
     "load not awaited": (
         f"{LOAD}; <s_waitcnt vmcnt(0)>; v_add_u32 v4, v3, v3",
         r"v3 is read while .*global_load.*vmcnt\(0\)",
@@ -143,6 +147,16 @@ WARNINGS = {
         f"{FILLED}; ds_read_b32 v3, v4; {WAIT}; <s_barrier>; {LONG}; ds_write_b32 v2, v2",
         "long before",
     ),
+    "load long before": (
+        f"""{RESOURCE}; v_readfirstlane_b32 s28, v2; s_mov_b32 m0, s28; s_xor_b32 s28, s28, 256; s_nop 4
+        v_add_u32 v5, 1, v1; global_store_dword v2, v5, s[20:21]; {WAIT}; buffer_load_dword v2, s[24:27], 0 offen lds
+        {WAIT}; <s_barrier>; s_mov_b32 m0, s28; {LONG}; buffer_load_dword v2, s[24:27], 0 offen lds""",
+        "began to load",
+    ),
+    "lane swap": (
+        "v_mov_b32 v3, v1; s_nop 1; v_permlane32_swap_b32 v3, v2; s_nop <1/0>; v_permlane16_swap_b32 v3, v1",
+        "after a lane swap",
+    ),
 }
 
 
@@ -166,12 +180,13 @@ def test_fault(name):
 @pytest.mark.parametrize("name", WARNINGS)
 def test_warning(name, monkeypatch):
     text, message = WARNINGS[name]
+    arch = "gfx950" if "_swap" in text else "gfx942"
     with pytest.raises(HipError, match=f"{message}.*ATTNC_SIM_STRICT"):
-        run(text, planted=True)
+        run(text, planted=True, arch=arch)
     monkeypatch.setenv("ATTNC_SIM_STRICT", "0")
-    (warning,) = run(text, planted=True).splitlines()
+    (warning,) = run(text, planted=True, arch=arch).splitlines()
     assert message in warning
-    assert run(text, planted=False) == ""
+    assert run(text, planted=False, arch=arch) == ""
 
 
 @pytest.mark.parametrize(("arch", "needed"), [("gfx90a", 19), ("gfx942", 11), ("gfx950", 12)])
