@@ -6,7 +6,7 @@ LINT_PACKAGES = clang-format-22 clang-tidy-22
 SOURCES = git ls-files --cached --others --exclude-standard --
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 
-.PHONY: build demo test test-torch test-wheel wheel lint configure packages lint-packages
+.PHONY: build demo test soak test-torch test-wheel wheel lint configure packages lint-packages
 .NOTPARALLEL:
 
 build: configure
@@ -24,6 +24,11 @@ demo: build
 
 test: .venv/installed build
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
+
+# Random problems, on each simulated chip and the first GPU. A seed takes about a second on each.
+SEEDS ?= 0-999
+soak: .venv/installed build
+	ATTNC_BUILD_DIR=$(BUILD) ATTNC_TEST_SEEDS=$(SEEDS) .venv/bin/pytest -q -n auto test/numerics/test_random.py
 
 # `test` skips these, since PyTorch for the CPU takes 2 GB. Give TORCH_PYTHON to use an environment of your own.
 TORCH_PYTHON ?= .venv-torch/bin/python3

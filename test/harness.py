@@ -81,14 +81,18 @@ STORAGE |= {"F8_E4M3": "u1", "F8_E4M3FNUZ": "u1"}
 FILE_TYPES |= {"fp8-e4m3fn": "F8_E4M3", "fp8-e4m3fnuz": "F8_E4M3FNUZ"}
 
 
-def fp8_of(device):
-    """The device's FP8 type. Skips the test if it has none."""
+@functools.cache
+def fp8_type(device):
+    """The device's FP8 type, or None."""
     target = device.removeprefix("sim:")
     if target == device:
         (target,) = [found["target"] for found in report("devices") if found["device"] == device]
-    if target == "gfx90a":
-        pytest.skip("gfx90a has no FP8")
-    return "fp8-e4m3fnuz" if target == "gfx942" else "fp8-e4m3fn"
+    return {"gfx90a": None, "gfx942": "fp8-e4m3fnuz"}.get(target, "fp8-e4m3fn")
+
+
+def fp8_of(device):
+    """Skips the test if the device has no FP8."""
+    return fp8_type(device) or pytest.skip("gfx90a has no FP8")
 
 
 def fp8_values(file_type):

@@ -1,0 +1,47 @@
+"""Seeded random problems that combine every feature. ATTNC_TEST_SEEDS picks them, as in 7,100-199."""
+
+import os
+import shlex
+import sys
+
+import pytest
+from random_problems import random_problem
+
+from harness import DEVICES, check, find_device, fp8_type, save
+
+QUICK_COUNT = 10
+
+
+def seeds_for(device_index):
+    """Unless they are chosen, each device gets seeds of its own."""
+    chosen = os.environ.get("ATTNC_TEST_SEEDS")
+    if not chosen:
+        return range(device_index * QUICK_COUNT, (device_index + 1) * QUICK_COUNT)
+    spans = [span.split("-") for span in chosen.split(",")]
+    return [seed for span in spans for seed in range(int(span[0]), int(span[-1]) + 1)]
+
+
+CASES = sorted((seed, name) for index, name in enumerate(DEVICES) for seed in seeds_for(index))
+
+
+def assert_widening_is_exact(tensors, found, options):
+    """The command grants FP8's limit to any problem with an FP8 tensor. Keys and values alone must not need it."""
+    in_fp8 = {name for name, (_, dtype) in tensors.items() if dtype.startswith("fp8")}
+    if "q" in tensors and in_fp8 == {"k", "v"} and not any("fp8" in operand for operand in options["operand"]):
+        assert found["check"]["out"]["error"] < found["check"]["out"]["limit"] / 5, found["check"]["out"]
+
+
+@pytest.mark.parametrize(("seed", "name"), CASES)
+def test_random_problem(seed, name, tmp_path):
+    device = find_device(name)
+    tensors, options = random_problem(seed, fp8_type(device), simulated=device.startswith("sim:"))
+    inputs = save(tmp_path / "inputs.safetensors", tensors)
+    try:
+        assert_widening_is_exact(tensors, check(device, input=inputs, **options), options)
+    except (AssertionError, pytest.fail.Exception) as failure:
+        command = shlex.join([sys.executable, "-m", "pytest", __file__])
+        message = f"{failure}\nTo repeat it: ATTNC_TEST_DEVICES={device} ATTNC_TEST_SEEDS={seed} {command}"
+    else:
+        inputs.unlink()
+        return
+    pytest.fail(message, pytrace=False)
