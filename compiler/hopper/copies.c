@@ -90,7 +90,11 @@ static void store_by_tma(Lowering *l, const View *view, Val row, int column, con
 
 /* ldmatrix and stmatrix move 8 registers, a square of 16 x 16, for which each lane names half a row. */
 static Layout square_addresses(Layout fragment, bool transposed) {
-  fragment.lane = (Digits){0};
+  Digits squares = fragment.reg;
+  digits_take(&squares, 8);
+  fragment.reg = fragment.lane = (Digits){0};
+  digits_add(&fragment.reg, 8, NOWHERE, 0); /* a square's registers share one address */
+  digits_append(&fragment.reg, squares);
   digits_add(&fragment.lane, 8, ROW, 1);
   digits_add(&fragment.lane, 2, transposed ? COLUMN : ROW, 8);
   digits_add(&fragment.lane, 2, transposed ? ROW : COLUMN, 8);
