@@ -193,6 +193,45 @@ static int padded(const SlotLayout *slot, int elements) {
 int slot_offset(const SlotLayout *slot, Point point) { return padded(slot, digits_index(&slot->order, point)); }
 int slot_bytes(const SlotLayout *slot) { return padded(slot, digits_size(&slot->order)); }
 
+static void append_along(Digits *digits, const Digits *more, Direction axis) {
+  for (const Digit *digit = more->at; digit < more->at + more->count; digit++)
+    if (digit->axis == axis)
+      digits_add(digits, digit->size, axis, digit->step);
+}
+
+static bool points_add_up(const SlotLayout *slot, Point x, Point y) {
+  Point sum = {{x.at[ROW] + y.at[ROW], x.at[COLUMN] + y.at[COLUMN]}};
+  return slot_offset(slot, sum) == slot_offset(slot, x) + slot_offset(slot, y);
+}
+
+/* Rows and columns meet only in the padding, so it is enough to join those that reach farthest into a line. */
+bool slot_offsets_add_up(const SlotLayout *slot, const Layout *layout) {
+  Point farthest[2] = {0};
+  for (Direction axis = ROW; axis <= COLUMN; axis++) {
+    Digits threads = {0}, registers = {0};
+    append_along(&threads, &layout->lane, axis);
+    append_along(&threads, &layout->wave, axis);
+    append_along(&registers, &layout->reg, axis);
+    int thread_count = digits_size(&threads), register_count = digits_size(&registers), reach = 0;
+    for (int thread = 0; thread < thread_count; thread++) {
+      Point start = digits_point(&threads, thread);
+      int bit = (thread | thread_count) & -(thread | thread_count);
+      if (thread && !points_add_up(slot, digits_point(&threads, bit), digits_point(&threads, thread - bit)))
+        return false;
+      for (int i = 0; i < register_count; i++) {
+        Point point = digits_point(&registers, i);
+        if (!points_add_up(slot, start, point))
+          return false;
+        point.at[axis] += start.at[axis];
+        int into_line = slot->pad ? slot_offset(slot, point) % (slot->line + slot->pad) : 0;
+        farthest[axis] = into_line > reach ? point : farthest[axis];
+        reach = into_line > reach ? into_line : reach;
+      }
+    }
+  }
+  return points_add_up(slot, farthest[ROW], farthest[COLUMN]);
+}
+
 SlotLayout slot_layout_of(Builder *b, Val slot_or_ring) {
   MlirAttribute space = mlirMemRefTypeGetMemorySpace(type_of(slot_or_ring));
   const char *text = space.ptr && mlirAttributeIsAString(space) ? text_of(space) : "";

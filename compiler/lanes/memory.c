@@ -194,6 +194,9 @@ void lower_store(Lowering *l, Op op) {
 static int offset_in_slot(const void *slot, Point point) { return slot_offset(slot, point); }
 
 Val slot_thread_offset(Lowering *l, const SlotLayout *slot, const Layout *layout) {
+  if (!slot_offsets_add_up(slot, layout))
+    ir_fail(l->b, "schedule: the threads' and registers' offsets in a slot of %d x %d do not add up",
+            digits_size_along(&slot->order, ROW), digits_size_along(&slot->order, COLUMN));
   return thread_sum(l, layout, offset_in_slot, slot);
 }
 
