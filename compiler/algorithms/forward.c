@@ -137,6 +137,7 @@ void build_forward(Builder *b, Op module, Op attention) {
   Partial partial = softmax_start(&f.softmax, f.schedule.rows, f.value_width);
   IR_IF(b, has_pairs(&f.pairs, QUERIES, f.first_row), CHANGING(&partial.top, &partial.sum, &partial.out))
     partial = attend(&f, q, scale, partial);
+  softmax_spoil_overflows(&f.softmax, &partial, element_of(q));
   forward_store(&f, partial);
   if (f.splits)
     forward_merge(&f);

@@ -75,6 +75,19 @@ Val softmax_exponents(const Softmax *softmax, Val scores, Val top) {
   return MAP(b, factor.ptr ? ir_fma(b, x[0], factor, ir_negate(b, x[1])) : doublings(softmax, x[0], x[1]), scores, top);
 }
 
+/* `top` is a rounded product and the exponents use exact ones, so the largest weight is off by 2 to the power of half
+ * of `top`'s last bit. These bounds keep that within what the weights' type has to spare. */
+void softmax_spoil_overflows(const Softmax *softmax, Partial *partial, Type weights) {
+  Builder *b = softmax->b;
+  if (!softmax->factor.ptr)
+    return;
+  Val bound = ir_f32(b, bits_of(weights) == 8 ? 0x1p23 : mlirTypeIsAF16(weights) ? 0x1p27 : 0x1p30);
+  Val is_huge =
+      MAP(b, ir_and(b, ir_compare(b, ir_abs(b, x[0]), CMP_GE, bound), ir_compare(b, x[0], CMP_NE, ir_f32(b, -FLT_MAX))),
+          partial->top);
+  partial->sum = MAP(b, ir_select(b, x[1], ir_f32(b, NAN), x[0]), partial->sum, is_huge);
+}
+
 Val softmax_add_logits(const Softmax *softmax, Partial *partial, Val logits) {
   Builder *b = softmax->b;
   if (softmax->factor.ptr)

@@ -34,6 +34,9 @@ Move softmax_follow(const Softmax *softmax, Partial *partial, Val scores);
 /* The log2 of each score's weight. */
 Val softmax_exponents(const Softmax *softmax, Val scores, Val top);
 
+/* Makes NaN of the rows whose scores were too large for a folded scale, which could otherwise pass for empty. */
+void softmax_spoil_overflows(const Softmax *softmax, Partial *partial, Type weights);
+
 /* Once `sum` has one column: joins a logit to each row, and gives the factor for the outputs so far. */
 Val softmax_add_logits(const Softmax *softmax, Partial *partial, Val logits);
 Val softmax_lse(const Softmax *softmax, const Partial *partial);
