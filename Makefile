@@ -28,7 +28,8 @@ test: .venv/installed build
 # Random problems, on each simulated chip and the first GPU. A seed takes about a second on each.
 SEEDS ?= 0-999
 soak: .venv/installed build
-	ATTNC_BUILD_DIR=$(BUILD) ATTNC_TEST_SEEDS=$(SEEDS) .venv/bin/pytest -q -n auto test/numerics/test_random.py
+	ATTNC_BUILD_DIR=$(BUILD) ATTNC_TEST_SEEDS=$(SEEDS) ATTNC_TEST_PAIRS=1e7 .venv/bin/pytest -q -n auto \
+	  test/numerics/test_random.py test/numerics/test_fp8_shapes.py
 
 # `test` skips these, since PyTorch for the CPU takes 2 GB. Give TORCH_PYTHON to use an environment of your own.
 TORCH_PYTHON ?= .venv-torch/bin/python3

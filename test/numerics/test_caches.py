@@ -105,11 +105,12 @@ def test_prefill_and_decode_in_one_call(any_chip, tmp_path):
     check_tensors(any_chip, tmp_path, tensors | {"cu_seqlens_q": ([0, 150, 151, 151, 155], "i32")}, causal=True)
 
 
-def test_pages_beyond_4_gib(device):
+@pytest.mark.parametrize("no_hints", [False, True], ids=["decode", "prefill"])
+def test_pages_beyond_4_gib(device, no_hints):
     """The layout puts pages 8 GiB apart, and the simulator touches only those that are used."""
     if not device.startswith("sim:"):
         pytest.skip("needs sparse memory")
-    check(device, **DECODE | {"seq_k": 40, "batch": 1}, page_size=16, layout="k=far,v=far")
+    check(device, **DECODE | {"seq_k": 40, "batch": 1, "no_hints": no_hints}, page_size=16, layout="k=far,v=far")
 
 
 @pytest.mark.parametrize(

@@ -3,17 +3,14 @@
 import numpy as np
 import pytest
 
-from harness import EXAMPLES, attnc, check, check_each, check_tensors, load, normal_qkv
+from harness import EXAMPLES, attnc, check, check_each, check_tensors, fp8_of, load, normal_qkv, save
 
 DESCALES = ["q_descale", "k_descale", "v_descale"]
 
 
 @pytest.fixture
 def fp8(device):
-    """The device's FP8 type."""
-    if device == "sim:gfx90a":
-        pytest.skip("gfx90a has no FP8")
-    return "fp8-e4m3fnuz" if device == "sim:gfx942" else "fp8-e4m3fn"
+    return fp8_of(device)
 
 
 @pytest.mark.parametrize("head_dim", [64, 128, 256])
@@ -65,12 +62,16 @@ def test_real_activations(device, fp8, tmp_path):
     check_tensors(device, tmp_path, quantised(load(EXAMPLES / "distilgpt2.safetensors"), fp8), fp8, causal=True)
 
 
-@pytest.mark.parametrize("causal", [False, True])
-def test_the_small_shapes_of_aiters_tests(device, fp8, tmp_path, causal):
-    for seq_q, seq_k in [(113, 203), (128, 217), (113, 211), (108, 256), (256, 512), (512, 256)]:
-        check_tensors(
-            device, tmp_path, quantised(normal_qkv(seq_q, seq_k, heads=5, kv_heads=1), fp8), fp8, causal=causal
-        )
+def test_the_type_decides_what_a_byte_means(device, fp8, tmp_path):
+    """https://github.com/vllm-project/vllm/issues/45562. One key, whose value has the bytes 0x40, 0x7f and 0."""
+    meanings = {"fp8-e4m3fnuz": [1, 240, 0], "fp8-e4m3fn": [2, np.nan, 0]}
+    for dtype, values in meanings.items():
+        tensors = normal_qkv(1, 1) | {"v": np.resize(values, (1, 1, 1, 128))}
+        inputs, outputs = save(tmp_path / "in.safetensors", tensors, dtype), tmp_path / "out.safetensors"
+        assert inputs.read_bytes()[-128:-125] == b"\x40\x7f\x00"
+        done = attnc("run", device=device, input=inputs, output=outputs, status=0 if dtype == fp8 else 2)
+        assert dtype == fp8 or f"has only {fp8}" in done.stderr
+    np.testing.assert_allclose(load(outputs)["out"].ravel(), np.resize(meanings[fp8], 128), rtol=0.05)
 
 
 def test_descales_change_without_a_compile(device, fp8):

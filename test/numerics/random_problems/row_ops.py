@@ -8,7 +8,7 @@ def add_norm(draft, sides, head_dim, prefix=False):
     offset = draft.pick(0, 0, 1)
     draft.options |= {"norm_offset": offset, "norm_eps": draft.pick(None, 1e-5, 0.25)}
     if prefix:
-        draft.options["norm_prefix"] = draft.length(140)
+        draft.options["norm_prefix"] = draft.length(140) or None
     for side in sides:
         for kind in ["norm"] + ["prefix"] * prefix:
             weights = (3 if side == "q" else 1) * (1 + draft.normal(head_dim) / 4) - offset
