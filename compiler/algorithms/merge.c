@@ -124,7 +124,10 @@ void store_part(const RowSet *rows, Merged results, Val outs, Val lses, Val part
 
 void store_merged(const RowSet *rows, Merged merged, Val out, Val lse, const char *rounding) {
   Builder *b = rows->b;
-  merged.out = t_cast(b, rows_finish(rows, out, merged.out), element_of(out), rounding, false);
+  if (has_later_steps(out)) /* these rows include padding, whose gate may hold anything */
+    merged.out = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_EQ, ir_f32(b, -INFINITY)), ir_f32(b, 0), x[0]),
+                     rows_finish(rows, out, merged.out), merged.lse);
+  merged.out = t_cast(b, merged.out, element_of(out), rounding, false);
   Val outs = tensor_of(b, out);
   store_part(rows, merged, outs, tensor_of(b, lse), NO_TILE);
 }

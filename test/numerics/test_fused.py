@@ -116,6 +116,16 @@ def test_padding_of_nan_under_lengths_and_a_key_mask(device, tmp_path):
     assert np.all(outputs["out"][1, 25:] == 0)
 
 
+@pytest.mark.parametrize("schedule", ["split=0", "split=1"])
+def test_a_gate_of_nan_on_padding_in_decode(any_chip, tmp_path, schedule):
+    tensors = normal_qkv(3, 70, heads=2, kv_heads=1, head_dim=64) | {"out_gate": normal((1, 3, 2, 64))}
+    tensors["out_gate"][0, 1:] = np.nan
+    outputs = check_tensors(
+        any_chip, tmp_path, tensors | {"seqlens_q": ([1], "i32")}, no_hints=False, schedule=schedule
+    )
+    assert outputs["out"][0, 0].any() and not outputs["out"][0, 1:].any()
+
+
 def test_f32_queries_and_keys_with_bf16_values(device, tmp_path):
     """As under autocast: the same as rounding them first."""
     tensors = normal_qkv(40, 70, heads=2)
