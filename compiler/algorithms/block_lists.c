@@ -36,9 +36,8 @@ static void count_lists(const Lists *lists, bool by_strides, const char **counts
   Builder *b = lists->b;
   Op op = lists->op;
   const char *all[] = {sample_count(b, op), side_size(b, op, QUERIES, -2), tile_count(b, op, QUERIES, lists->rows)};
-  bool has_q_lens = extra_operand(op, "q_lens").ptr, has_span = has_region(op, SPAN_REGION);
-  bool always[] = {has_q_lens || extra_operand(op, "kv_lens").ptr, false,
-                   has_span || extra_operand(op, "q_offsets").ptr};
+  bool has_span = has_region(op, SPAN_REGION);
+  bool always[] = {lengths_differ(op), false, has_span || extra_operand(op, "q_offsets").ptr};
   for (int axis = 0; axis < LIST_AXES; axis++) {
     const char *in_mask = varies(b, op, MASK_REGION, arguments[axis], by_strides);
     const char *in_span = varies(b, op, SPAN_REGION, arguments[axis], by_strides);

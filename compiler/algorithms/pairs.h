@@ -39,6 +39,7 @@ Val read_up_to(const Pairs *pairs, const char *role, Val index, Val most);
 /* Formulas for a grid: a side is `sample_count` times `tile_count` tiles of `rows` rows. A packed batch counts as one
  * sample, with a few idle tiles, so that the host needs no length. */
 const char *sample_count(Builder *b, Op op);
+bool lengths_differ(Op op); /* between the samples of a batch that is not packed */
 const char *tile_count(Builder *b, Op op, Side side, int rows);
 
 /* Sets `batch` and `sides` for one of those tiles, and gives the index of its first row, which may lie past the room.

@@ -63,6 +63,11 @@ static Val find_stretch(const Pairs *pairs, Side side, int rows, Val tile, Val s
   return stretch;
 }
 
+bool lengths_differ(Op op) {
+  return extra_operand(op, length_roles[QUERIES]).ptr || extra_operand(op, length_roles[KEYS]).ptr ||
+         extra_operand(op, "page_offsets").ptr;
+}
+
 static void apply_lengths(Pairs *pairs) {
   Builder *b = pairs->b;
   for (Side side = QUERIES; side <= KEYS; side++)

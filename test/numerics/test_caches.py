@@ -99,6 +99,15 @@ def test_lengths_far_below_the_room_and_up_to_it(any_chip, tmp_path):
         check_tensors(any_chip, tmp_path, paged([length, 1], 16, max_pages=320), no_hints=False)
 
 
+def test_a_page_lists_lengths_under_a_mask_that_all_samples_share(any_chip, tmp_path):
+    """The first sequence is the shortest, so its blocks must not stand for the others'."""
+    tensors = paged([16, 160], 16)
+    table = tensors.pop("block_table")[0]
+    del tensors["cache_seqlens"]
+    tensors |= {"kv_indptr": ([0, 1, 11], "i32"), "kv_page_indices": (table[table >= 0], "i32")}
+    check_tensors(any_chip, tmp_path, tensors, mask="kv_idx % 3 != 0")
+
+
 def test_prefill_and_decode_in_one_call(any_chip, tmp_path):
     tensors = paged([200, 333, 0, 70], 16)
     tensors["q"] = normal_qkv(155, 1, heads=2, head_dim=64)["q"][0]
