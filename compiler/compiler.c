@@ -155,14 +155,19 @@ attnc_status attnc_compiler_compile(const CompileRequest *request, CompileResult
 /* The shipped schedule, then each of the target's variations that differs from those before. */
 static void list_schedules(Builder *b, Op module, const void *data) {
   Ops ops = ir_find(b, module, NULL);
-  const char *shipped = "";
-  for (int i = 0; i < ops.count && !*shipped; i++)
+  const char *shipped = "", *label = "";
+  for (int i = 0; i < ops.count && !*shipped; i++) {
     shipped = has(ops.at[i], "schedule") ? text_attribute(ops.at[i], "schedule") : "";
+    label = ir_format(b, "%s:", op_name(ops.at[i]));
+  }
   if (!*shipped)
     ir_fail(b, "an op that only works on rows has no schedule to tune");
   const char *lines = ir_format(b, "%s\n", shipped);
   for (const char *const *change = target_of(b, module)->variations; *change; change++) {
-    Schedule schedule = schedule_parse(b, ir_format(b, "%s %s", shipped, *change));
+    const char *colon = strchr(*change, ':');
+    if (colon && strncmp(*change, label, strlen(label)) != 0)
+      continue;
+    Schedule schedule = schedule_parse(b, ir_format(b, "%s %s", shipped, colon ? colon + 1 : *change));
     const char *line = ir_format(b, "%s\n", schedule_text(b, &schedule));
     if (!strstr(lines, line))
       lines = ir_format(b, "%s%s", lines, line);

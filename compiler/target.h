@@ -72,7 +72,7 @@ struct Target {
   const void *chip; /* the vendor's own facts */
   int shared_bytes;
   const ScheduleRow *schedules;  /* ends with a null op */
-  const char *const *variations; /* changes to a schedule that a tuner should try; ends with NULL */
+  const char *const *variations; /* changes that a tuner should try, after "OP:" if for one op; ends with NULL */
   const char *fp8;               /* the MLIR type of its FP8, or NULL */
 };
 
