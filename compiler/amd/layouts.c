@@ -237,8 +237,8 @@ static bool reads_down_columns(Builder *b, Op read) {
 }
 
 /* Without transposing reads, a matrix that is read both ways is better written twice. Gives the writer for the readers
- * that go down columns, if there are readers of both kinds. */
-static Op split_readers(Builder *b, Op writer) {
+ * that go down columns, if there are readers of both kinds. An order may give it a step of its own, "NAME.down". */
+static Op split_readers(Builder *b, const Schedule *schedule, Op writer) {
   Ops reads = ir_find(b, mlirOperationGetParentOperation(writer), "tile.read");
   int across = 0, down = 0;
   for (int i = 0; i < reads.count; i++) {
@@ -253,6 +253,9 @@ static Op split_readers(Builder *b, Op writer) {
     return (Op){0};
   ir_before(b, writer);
   Op second = ir_clone(b, writer, &(Map){0});
+  const char *step = ir_format(b, "%s.down", has(writer, "step") ? text_attribute(writer, "step") : "");
+  if (schedule_find(schedule, step) >= 0)
+    ir_set(second, "step", attr_text(b, step));
   for (int i = 0; i < down; i++)
     mlirOperationSetOperand(reads.at[i], 0, result(second, 0));
   return second;
@@ -263,7 +266,7 @@ void amd_place_slot(Builder *b, const Target *target, const Schedule *schedule, 
       {32, {0xffff, 0xffffULL << 16, 0xffffULL << 32, 0xffffULL << 48}},
       {32, {0xff, 0xff00, 0xffULL << 16, 0xffULL << 24, 0xffULL << 32, 0xffULL << 40, 0xffULL << 48, 0xffULL << 56}}};
   const Chip *chip = chip_of(target);
-  Op second = chip->transposing_reads ? (Op){0} : split_readers(b, writer);
+  Op second = chip->transposing_reads ? (Op){0} : split_readers(b, schedule, writer);
   if (second.ptr)
     amd_place_slot(b, target, schedule, second);
   Val slot = result(writer, 0);

@@ -35,11 +35,19 @@
 #define BACKWARD_BASE "rows=32 keys=128 waves=4 mma=32 spread=8 lookahead=6 resident=1 "
 #define DQ_BASE "rows=128 keys=32 waves=4 mma=32 spread=8 lookahead=6 "
 
-/* The backward steps `a` and `b` fetch the other side's two matrices. With one slot for each, dS is stashed as they
- * land, and one block's dQ covers the next one's softmax. With more slots, the first two products run a block ahead. */
+/* The backward steps `a` and `b` fetch the other side's two matrices. Mostly the first two products run a block ahead.
+ * Without transposing reads, the last ones have copies of their own, so that one slot for each is enough. */
 #define IN_TURN(products) "order=a.land,b.land,sync,a@1,b@1,lse,qk,dp,mask,exp,ds," products ",sync"
-#define DQ_BEHIND "order=stash,a.land@1,b.land@1,sync,a@2,b@2,lse@1,qk@1,dp@1,dq,add,mask@1,exp@1,ds@1,dv@1,dk@1,sync"
-#define SCORES_AHEAD "direct=1 order=lse@1,exp,ds,stash,qk@1,dp@1,dv,a.land@2,b.land@2,sync,a@3,b@3,dq,dk,add,mask@1"
+#define SCORES_AHEAD(last) "direct=1 order=lse@1,exp,ds,qk@1,dp@1,dv,a.land@2,b.land@2,sync,a@3,b@3," last ",mask@1"
+#define SCORES_APART(products)                                                                                         \
+  "order=a.down.land,b.down.land,a.down@1,b.down@1,lse@1,qk@1,dp@1,sync,a.land@2,b.land@2,a@3,b@3,exp,ds," products    \
+  ",mask@1,sync"
+
+/* With `dq` in the order, one kernel does everything and adds to dQ atomically, at a rate that then bounds it. With
+ * one slot for each matrix, dS is stashed as they land, and one block's dQ covers the next one's softmax. */
+#define ATOMIC_BEHIND                                                                                                  \
+  "direct=0 order=stash,a.land@1,b.land@1,sync,a@2,b@2,lse@1,qk@1,dp@1,dq,add,mask@1,exp@1,ds@1,dv@1,dk@1,sync"
+#define ATOMIC_AHEAD "direct=1 order=lse@1,exp,ds,stash,qk@1,dp@1,dv,a.land@2,b.land@2,sync,a@3,b@3,dq,dk,add,mask@1"
 
 const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, NULL, FORWARD_BASE "keys=32 " ONE_SLOT},
@@ -57,12 +65,13 @@ const ScheduleRow cdna3_schedules[] = {
     {DELTA_RULE, 0, 0, "short", DELTA_DECODE},
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 129, 0, NULL, "shared_q=0 resident=1"},
-    {BACKWARD, 0, 0, NULL, BACKWARD_BASE DQ_BEHIND},
+    {BACKWARD, 0, 0, NULL, BACKWARD_BASE SCORES_APART("dv,dk")},
+    {BACKWARD, 0, 0, "fast biased", ATOMIC_BEHIND}, /* reading a bias twice costs more than the atomics */
     {BACKWARD, 0, 64, "aligned", "rows=64"},
     {BACKWARD, 0, 0, "spanned", "spread=64"}, /* so that all the longest sweeps start first */
     {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},
-    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE IN_TURN("dq")},
-    {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16"},
+    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE SCORES_APART("dq")},
+    {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16 " IN_TURN("dq")},
     {0},
 };
 
@@ -86,13 +95,12 @@ const ScheduleRow cdna4_schedules[] = {
     {DELTA_SCAN, 0, 0, NULL, DELTA_SCAN_BASE DELTA_STAGED},
     {DELTA_SCAN, 0, 128, "aligned", DELTA_DIRECT},
     {DELTA_SCAN, 129, 0, NULL, "resident=1"},
-    {BACKWARD, 0, 0, NULL, BACKWARD_BASE DQ_BEHIND},
-    {BACKWARD, 0, 128, "aligned", SCORES_AHEAD},
+    {BACKWARD, 0, 0, NULL, BACKWARD_BASE SCORES_AHEAD("dk")},
     {BACKWARD, 0, 64, "aligned", "rows=64"},
     {BACKWARD, 0, 0, "spanned", "spread=64"},
-    {BACKWARD, 129, 0, NULL, "keys=64 mma=16 " IN_TURN("dk")},
-    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE "direct=1 order=a.land,b.land,sync,a@1,b@1,qk,dp,mask,exp,ds,dq"},
-    {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16"},
+    {BACKWARD, 129, 0, NULL, "keys=64 mma=16 direct=0 " IN_TURN("dk")},
+    {BACKWARD_DQ, 0, 0, NULL, DQ_BASE SCORES_AHEAD("dq")},
+    {BACKWARD_DQ, 129, 0, NULL, "rows=64 mma=16 order=a.land,b.land,sync,a@1,b@1,qk,dp,mask,exp,ds,dq"},
     {0},
 };
 
@@ -106,10 +114,12 @@ const char *const amd_variations[] = {
     "rows=128 mma=32",
     "rows=64 mma=16",
     "rows=128 waves=8 mma=16 resident=2",
-    "direct=0 " ONE_SLOT,
-    TWO_SLOTS,
-    "rows=256 waves=8 mma=32 resident=2 " TWO_SLOTS,
-    "rows=256 waves=8 mma=32 resident=2 keep_pace=1 " TWO_SLOTS,
-    "rows=256 waves=8 mma=32 resident=2 " STAGGERED,
+    FORWARD ": direct=0 " ONE_SLOT,
+    FORWARD ": " TWO_SLOTS,
+    FORWARD ": rows=256 waves=8 mma=32 resident=2 " TWO_SLOTS,
+    FORWARD ": rows=256 waves=8 mma=32 resident=2 keep_pace=1 " TWO_SLOTS,
+    FORWARD ": rows=256 waves=8 mma=32 resident=2 " STAGGERED,
+    BACKWARD ": " ATOMIC_BEHIND,
+    BACKWARD ": " ATOMIC_AHEAD,
     NULL,
 };

@@ -8,6 +8,15 @@ from harness import EXAMPLES, check, check_each, check_tensors, normal_qkv
 SMALL = {"backward": True, "head_dim": 64, "seq_q": 100, "seq_k": 200}
 GROUPED = SMALL | {"heads": 2, "kv_heads": 1}
 MODES = pytest.mark.parametrize("deterministic", [False, True], ids=["fast", "deterministic"])
+AMD_ATOMIC = (
+    "direct=0 order=stash,a.land@1,b.land@1,sync,a@2,b@2,lse@1,qk@1,dp@1,dq,add,mask@1,exp@1,ds@1,dv@1,dk@1,sync"
+)
+
+
+def mode(device, deterministic):
+    """On AMD few shipped schedules add atomically, so fast mode asks for one that a tuner may pick."""
+    is_amd = device.startswith(("sim:", "hip:"))
+    return {"schedule": AMD_ATOMIC} if is_amd and not deterministic else {"deterministic": deterministic}
 
 
 def with_dout(tensors):
@@ -63,7 +72,7 @@ def test_windows_with_sink_tokens(any_chip, deterministic):
     variants = [{"window": window} for window in ("20,3", "0,0", "127,0", "-1,5", "160,-1")]
     variants += [{"sink_tokens": 130}, {"seq_q": 330}]
     shared = GROUPED | {"seq_q": 170, "seq_k": 300, "window": "50,0", "sink_tokens": 3}
-    check_each(any_chip, variants, **shared, deterministic=deterministic)
+    check_each(any_chip, variants, **shared, **mode(any_chip, deterministic))
 
 
 @MODES
@@ -75,14 +84,14 @@ def test_what_hidden_rows_hold_stays_out(any_chip, tmp_path, deterministic, junk
     hidden = ~key_mask | (keys >= kv_lens[:, None])
     tensors = spoil(spoil(tensors, "kv", hidden, junk), ["q", "dout"], np.arange(70) >= q_lens[:, None], junk)
     tensors |= {"seqlens_q": (q_lens, "i32"), "seqlens_k": (kv_lens, "i32"), "key_mask": (key_mask, "bool")}
-    outputs = check_tensors(any_chip, tmp_path, tensors, deterministic=deterministic)
+    outputs = check_tensors(any_chip, tmp_path, tensors, **mode(any_chip, deterministic))
     assert not outputs["dk"][hidden].any() and not outputs["dv"][hidden].any() and not outputs["dq"][1:3].any()
 
 
 @MODES
 def test_masks_that_differ_within_a_group(any_chip, deterministic):
     mask = "kv_idx >= q_pos - reach[h] && kv_idx <= q_pos && (q_idx / 32 + kv_idx / 128 + h / 2) % 2 == 0"
-    shared = SMALL | {"heads": 4, "kv_heads": 2, "seq_k": 300, "batch": 2, "deterministic": deterministic}
+    shared = SMALL | {"heads": 4, "kv_heads": 2, "seq_k": 300, "batch": 2} | mode(any_chip, deterministic)
     check(any_chip, **shared, mask=mask, tensor="reach:i32:1", fill="reach: 10 + 70 * i0", operand="mask")
 
 
@@ -97,7 +106,7 @@ def test_packed_batches(any_chip, tmp_path, deterministic):
         "cu_seqlens_k": ([1, 140, 150, 150, 182, 327], "i32"),
     }
     check_tensors(
-        any_chip, tmp_path, tensors, causal=True, mask="(q_idx + kv_idx) % 5 != 0", deterministic=deterministic
+        any_chip, tmp_path, tensors, causal=True, mask="(q_idx + kv_idx) % 5 != 0", **mode(any_chip, deterministic)
     )
 
 
@@ -132,7 +141,9 @@ def test_rows_beyond_the_last_offset(any_chip, tmp_path):
 @MODES
 def test_softcap_alibi_sinks_and_dlse(any_chip, deterministic):
     operands = ["alibi_slopes", "sinks", "dsinks", "dlse"]
-    found = check(any_chip, **GROUPED, batch=2, softcap=4, causal=True, operand=operands, deterministic=deterministic)
+    found = check(
+        any_chip, **GROUPED, batch=2, softcap=4, causal=True, operand=operands, **mode(any_chip, deterministic)
+    )
     assert "dsinks" in found["check"]
 
 
