@@ -326,3 +326,56 @@ attnc_status attnc_options_set(attnc_options *options, const char *key, const ch
 }
 
 const attnc_problem *attnc_options_problem(const attnc_options *options) { return options ? &options->problem : NULL; }
+
+/* ---- Writing: each setter's inverse ---- */
+
+static void write_operand(const attnc_operand *operand, Text *text) {
+  bool is_own = operand->kind != ATTNC_OPERAND_BUILT_IN, is_scalar = operand->kind == ATTNC_OPERAND_SCALAR;
+  text_append(text, "%s = %s", is_scalar ? "scalar" : is_own ? "tensor" : "operand", operand->name);
+  if (is_own || operand->dtype)
+    text_append(text, ":%s", attnc_dtype_name(operand->dtype ? operand->dtype : ATTNC_F32));
+  if (is_scalar)
+    text_append(text, "=%.17g", operand->value);
+  else if (is_own || (operand->dtype && operand->rank))
+    text_append(text, ":%d", operand->rank);
+  text_append(text, "\n");
+}
+
+static void write_rule(const char *key, const char *rule, Text *text) {
+  static const char blanks[] = " \t\r\n";
+  text_append(text, "%s =", key);
+  for (; *(rule += strspn(rule, blanks)); rule += strcspn(rule, blanks))
+    text_append(text, " %.*s", (int)strcspn(rule, blanks), rule);
+  text_append(text, "\n");
+}
+
+static void write_int32(const attnc_problem *problem, const OptionSpec *spec, int32_t value, Text *text) {
+  if (spec->set == set_window)
+    text_append(text, "%s = %d,%d\n", spec->key, problem->window_left, problem->window_right);
+  else if (spec->set == set_word || spec->set == set_dtype)
+    text_append(text, "%s = %s\n", spec->key, spec->words ? spec->words[value] : attnc_dtype_name(value));
+  else if (spec->set == set_switch)
+    text_append(text, "%s = true\n", spec->key);
+  else
+    text_append(text, "%s = %d\n", spec->key, spec->set == set_pad_slot ? problem->pad_slot : value);
+}
+
+void options_write(const attnc_problem *problem, Text *text) {
+  for (const OptionSpec *spec = option_table; spec->key; spec++) {
+    const void *at = (const char *)problem + spec->offset;
+    if (spec->set == set_rule) {
+      if (*(const char *const *)at)
+        write_rule(spec->key, *(const char *const *)at, text);
+    } else if (spec->set == set_real || spec->set == set_scale) {
+      if (spec->set == set_scale ? problem->has_scale : *(const double *)at != 0)
+        text_append(text, "%s = %.17g\n", spec->key, *(const double *)at);
+    } else if (spec->set == set_size || spec->set == set_bits) {
+      if (*(const uint64_t *)at)
+        text_append(text, "%s = %" PRIu64 "\n", spec->key, *(const uint64_t *)at);
+    } else if (!spec->repeats && *(const int32_t *)at) {
+      write_int32(problem, spec, *(const int32_t *)at, text);
+    }
+  }
+  for (uint32_t i = 0; i < problem->operand_count; i++)
+    write_operand(&problem->operands[i], text);
+}

@@ -47,6 +47,9 @@ bool options_given(const attnc_options *options, const char *key);
 /* Adds an operand, or replaces the one of that name. */
 attnc_status options_set_operand(attnc_options *options, attnc_operand operand, attnc_error *error);
 
+/* Appends the `.attn` file of a valid problem. It needs the C locale's decimal point. */
+void options_write(const attnc_problem *problem, Text *text);
+
 /* Problem files are refused above this size. */
 enum { MAX_PROBLEM_FILE = 1 << 20 };
 
