@@ -26,6 +26,7 @@ add_compile_options(-Wall -Wextra -Wno-missing-field-initializers -ffunction-sec
 add_link_options(-fuse-ld=lld -Wl,--gc-sections)
 include_directories(${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/lib/include)
 
+include(cmake/Sanitize.cmake)
 include(cmake/Llvm.cmake)
 find_package(Threads REQUIRED)
 enable_testing()
