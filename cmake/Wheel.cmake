@@ -1,6 +1,6 @@
 # What the wheel adds to the Python package. A wheel cannot hold links, so the library is stored under its soname.
 
-set_property(TARGET attnc-shared PROPERTY VERSION ${PROJECT_VERSION_MAJOR})
+set_property(TARGET attnc-shared PROPERTY VERSION 0)
 install(TARGETS attnc attnc-shared attnc-compiler attnc-sim
         RUNTIME DESTINATION attnc/bin
         LIBRARY DESTINATION attnc/lib NAMELINK_SKIP)

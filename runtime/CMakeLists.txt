@@ -13,6 +13,7 @@ add_library(attnc-runtime STATIC
   library.c
   plan.c
   ptx.c
+  stored_problem.c
   tuning.c)
 target_include_directories(attnc-runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
 target_link_libraries(attnc-runtime PUBLIC attnc-frontend ${CMAKE_DL_LIBS})
@@ -24,7 +25,7 @@ set_target_properties(attnc-shared PROPERTIES
   OUTPUT_NAME attnc
   EXPORT_NAME attnc
   VERSION ${PROJECT_VERSION}
-  SOVERSION ${PROJECT_VERSION_MAJOR}
+  SOVERSION 0 # for good, since programs built against one release run with all later ones
   LINKER_LANGUAGE C
   LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_libraries(attnc-shared PRIVATE m ${CMAKE_DL_LIBS})

@@ -1,6 +1,7 @@
 #include "runtime/bundle.h"
 
 #include "lib/error.h"
+#include "runtime/stored_problem.h"
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -38,15 +39,44 @@ bool bundle_next(const Bundle *bundle, size_t *offset, BundleEntry *entry) {
   return true;
 }
 
-/* Makes room after the entries, without counting it. */
-static attnc_status reserve(Bundle *bundle, size_t more, attnc_error *error) {
+static attnc_status check_room(const Bundle *bundle, size_t more, attnc_error *error) {
   if (more > MAX_BUNDLE_BYTES - bundle->size)
     return fail(error, ATTNC_UNSUPPORTED, "bundles may hold at most %d MiB together", MAX_BUNDLE_BYTES >> 20);
-  char *bytes = realloc(bundle->bytes, bundle->size + more + 1);
-  if (!bytes)
-    return out_of_memory(error);
-  bundle->bytes = bytes;
   return ATTNC_OK;
+}
+
+static attnc_status append(Bundle *bundle, BundleEntry entry, attnc_error *error) {
+  size_t size = sizeof entry.sizes;
+  for (int i = 0; i < BUNDLE_PARTS; i++) {
+    entry.sizes[i] = i == BUNDLE_CODE ? entry.sizes[i] : strlen(entry.parts[i]);
+    size += entry.sizes[i] + 1;
+  }
+  TRY(check_room(bundle, size, error));
+  if (bundle->size + size > bundle->capacity) {
+    size_t capacity = bundle->size + bundle->size / 4 + size;
+    char *bytes = realloc(bundle->bytes, capacity);
+    if (!bytes)
+      return out_of_memory(error);
+    *bundle = (Bundle){bytes, bundle->size, capacity};
+  }
+  char *at = mempcpy(bundle->bytes + bundle->size, entry.sizes, sizeof entry.sizes);
+  for (int i = 0; i < BUNDLE_PARTS; i++) {
+    at = mempcpy(at, entry.parts[i], entry.sizes[i]);
+    *at++ = '\0';
+  }
+  bundle->size += size;
+  return ATTNC_OK;
+}
+
+static attnc_status append_keyed(Bundle *bundle, BundleEntry entry, attnc_error *error) {
+  ProblemKeys keys;
+  attnc_status status = keys_of_source(entry.parts[BUNDLE_SOURCE], entry.parts[BUNDLE_TARGET], &keys, error);
+  entry.parts[BUNDLE_PROBLEM] = keys.problem.data;
+  entry.parts[BUNDLE_KEY] = keys.key.data;
+  if (status == ATTNC_OK)
+    status = append(bundle, entry, error);
+  keys_free(&keys);
+  return status;
 }
 
 /* ---- Files ---- */
@@ -67,24 +97,47 @@ static attnc_status read_header(int file, const char *path, BundleHeader *header
   return ATTNC_OK;
 }
 
-static attnc_status read_entries(Bundle *bundle, int file, const char *path, attnc_error *error) {
-  BundleHeader header;
-  TRY(read_header(file, path, &header, error));
-  TRY(reserve(bundle, header.size, error));
-  Bundle added = {bundle->bytes + bundle->size};
-  for (ssize_t got = 1; got && added.size < header.size; added.size += got) {
-    got = TEMP_FAILURE_RETRY(read(file, added.bytes + added.size, header.size - added.size));
+static attnc_status read_stored(int file, const char *path, const BundleHeader *header, Bundle *stored,
+                                attnc_error *error) {
+  for (ssize_t got = 1; got && stored->size < header->size; stored->size += got) {
+    got = TEMP_FAILURE_RETRY(read(file, stored->bytes + stored->size, header->size - stored->size));
     if (got < 0)
       return fail(error, ATTNC_IO_FAILED, "cannot read the bundle %s: %m", path);
   }
   size_t offset = 0;
-  for (BundleEntry entry; bundle_next(&added, &offset, &entry);)
+  for (BundleEntry entry; bundle_next(stored, &offset, &entry);)
     continue;
-  BundleHeader expected = bundle_header(&added);
-  if (offset != added.size || memcmp(&header, &expected, sizeof header) != 0)
+  BundleHeader expected = bundle_header(stored);
+  if (offset != stored->size || memcmp(header, &expected, sizeof expected) != 0)
     return fail(error, ATTNC_INVALID, "the bundle %s is damaged: its contents do not match its header", path);
-  bundle->size += added.size;
   return ATTNC_OK;
+}
+
+static attnc_status adopt(Bundle *bundle, const Bundle *stored, const char *path, attnc_error *error) {
+  size_t offset = 0, size_before = bundle->size;
+  attnc_error cause;
+  attnc_status status = ATTNC_OK;
+  for (BundleEntry entry; status == ATTNC_OK && bundle_next(stored, &offset, &entry);)
+    status = append_keyed(bundle, entry, &cause);
+  if (status == ATTNC_OK)
+    return status;
+  bundle->size = size_before;
+  if (status == ATTNC_OUT_OF_MEMORY)
+    return out_of_memory(error);
+  return fail(error, ATTNC_UNSUPPORTED, "the bundle %s has an entry that this attnc (%s) cannot use: %s", path,
+              attnc_version(), cause.message);
+}
+
+static attnc_status read_entries(Bundle *bundle, int file, const char *path, attnc_error *error) {
+  BundleHeader header;
+  TRY(read_header(file, path, &header, error));
+  TRY(check_room(bundle, header.size, error));
+  Bundle stored = {malloc(header.size + 1)};
+  attnc_status status = stored.bytes ? read_stored(file, path, &header, &stored, error) : out_of_memory(error);
+  if (status == ATTNC_OK)
+    status = adopt(bundle, &stored, path, error);
+  free(stored.bytes);
+  return status;
 }
 
 attnc_status bundle_read(Bundle *bundle, const char *path, attnc_error *error) {
@@ -98,48 +151,14 @@ attnc_status bundle_read(Bundle *bundle, const char *path, attnc_error *error) {
 
 /* ---- Entries by problem ---- */
 
-typedef struct {
-  Text problem, key;
-} Keys;
-
-static attnc_status write_keys(const Problem *problem, Keys *keys, attnc_error *error) {
-  Problem unhinted = *problem;
-  unhinted.size_class = SIZE_LONG;
-  *keys = (Keys){0};
-  problem_key(&unhinted, &keys->problem);
-  problem_key(problem, &keys->key);
-  return keys->problem.failed || keys->key.failed ? out_of_memory(error) : ATTNC_OK;
-}
-
-static void free_keys(const Keys *keys) {
-  free(keys->problem.data);
-  free(keys->key.data);
-}
-
-static attnc_status append(Bundle *bundle, BundleEntry entry, attnc_error *error) {
-  size_t size = sizeof entry.sizes;
-  for (int i = 0; i < BUNDLE_PARTS; i++) {
-    entry.sizes[i] = i == BUNDLE_CODE ? entry.sizes[i] : strlen(entry.parts[i]);
-    size += entry.sizes[i] + 1;
-  }
-  TRY(reserve(bundle, size, error));
-  char *at = mempcpy(bundle->bytes + bundle->size, entry.sizes, sizeof entry.sizes);
-  for (int i = 0; i < BUNDLE_PARTS; i++) {
-    at = mempcpy(at, entry.parts[i], entry.sizes[i]);
-    *at++ = '\0';
-  }
-  bundle->size += size;
-  return ATTNC_OK;
-}
-
-attnc_status bundle_add(Bundle *bundle, const Problem *problem, const char *target, const char *recipe,
+attnc_status bundle_add(Bundle *bundle, const attnc_problem *problem, const char *target, const char *recipe,
                         const char *code, size_t code_size, attnc_error *error) {
-  Keys keys;
-  attnc_status status = write_keys(problem, &keys, error);
-  BundleEntry entry = {{target, keys.problem.data, keys.key.data, recipe, code}, {[BUNDLE_CODE] = code_size}};
+  Text source = {0};
+  attnc_status status = stored_problem_write(problem, target, &source, error);
+  BundleEntry entry = {{target, source.data, [BUNDLE_RECIPE] = recipe, code}, {[BUNDLE_CODE] = code_size}};
   if (status == ATTNC_OK)
-    status = append(bundle, entry, error);
-  free_keys(&keys);
+    status = append_keyed(bundle, entry, error);
+  free(source.data);
   return status;
 }
 
@@ -148,8 +167,8 @@ attnc_status bundle_find(const Bundle *bundle, const Problem *problem, const cha
   *match = BUNDLE_LACKS;
   if (!bundle->size)
     return ATTNC_OK;
-  Keys keys;
-  attnc_status status = write_keys(problem, &keys, error);
+  ProblemKeys keys;
+  attnc_status status = keys_of_problem(problem, &keys, error);
   size_t offset = 0;
   for (BundleEntry next; status == ATTNC_OK && bundle_next(bundle, &offset, &next);) {
     if (strcmp(next.parts[BUNDLE_TARGET], target) != 0 || strcmp(next.parts[BUNDLE_PROBLEM], keys.problem.data) != 0)
@@ -160,6 +179,6 @@ attnc_status bundle_find(const Bundle *bundle, const Problem *problem, const cha
       *entry = next;
     }
   }
-  free_keys(&keys);
+  keys_free(&keys);
   return status;
 }

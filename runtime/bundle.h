@@ -4,8 +4,16 @@
 
 #include "lib/problem.h"
 
-/* A problem's key with no size class names every plan that can serve it, and its whole key the fastest of them. */
-typedef enum { BUNDLE_TARGET, BUNDLE_PROBLEM, BUNDLE_KEY, BUNDLE_RECIPE, BUNDLE_CODE, BUNDLE_PARTS } BundlePart;
+/* The source is the problem's `.attn` file. The two after it are its ProblemKeys, which a reader works out afresh. */
+typedef enum {
+  BUNDLE_TARGET,
+  BUNDLE_SOURCE,
+  BUNDLE_PROBLEM,
+  BUNDLE_KEY,
+  BUNDLE_RECIPE,
+  BUNDLE_CODE,
+  BUNDLE_PARTS
+} BundlePart;
 
 /* Each part has a zero byte after it. */
 typedef struct {
@@ -16,7 +24,7 @@ typedef struct {
 /* The entries of any number of bundles, as they are stored. Starts as {0}; the owner frees `bytes`. */
 typedef struct {
   char *bytes;
-  size_t size;
+  size_t size, capacity;
 } Bundle;
 
 typedef struct {
@@ -31,7 +39,7 @@ bool is_bundle(const void *bytes, size_t size);
 /* Appends the entries of a file, or none of them. */
 attnc_status bundle_read(Bundle *bundle, const char *path, attnc_error *error);
 
-attnc_status bundle_add(Bundle *bundle, const Problem *problem, const char *target, const char *recipe,
+attnc_status bundle_add(Bundle *bundle, const attnc_problem *problem, const char *target, const char *recipe,
                         const char *code, size_t code_size, attnc_error *error);
 
 /* A file is this, and then the entries. */

@@ -7,7 +7,6 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
-#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <stdio.h>
@@ -20,6 +19,9 @@
 #define MAGIC "attnc-cache"
 
 enum { FORMAT_VERSION = 1, DEFAULT_MAX_MEBIBYTES = 512, MAX_ENTRY_BYTES = 256 << 20, ABANDONED_SECONDS = 3600 };
+
+/* Leaves room for the names under the folder. */
+enum { MAX_FOLDER_PATH = PATH_MAX - 2 * FILE_NAME_SIZE };
 
 /* The code comes first, which keeps it aligned for the driver. Each part has a zero byte after it. */
 enum { PART_CODE, PART_RECIPE, PART_KEY, PART_COUNT };
@@ -59,8 +61,8 @@ static attnc_status locate_folder(const char *given, char folder[PATH_MAX], attn
   *folder = '\0';
   if (!path || (*path != '/' && !getcwd(base, sizeof base)))
     return ATTNC_OK;
-  if (snprintf(folder, PATH_MAX, "%s%s%s%s", base, *base ? "/" : "", path, tail) >= PATH_MAX - FILE_NAME_SIZE)
-    return fail(error, ATTNC_INVALID, "the cache folder's path is longer than %d bytes", PATH_MAX - FILE_NAME_SIZE);
+  if (snprintf(folder, PATH_MAX, "%s%s%s%s", base, *base ? "/" : "", path, tail) > MAX_FOLDER_PATH)
+    return fail(error, ATTNC_INVALID, "the cache folder's path is longer than %d bytes", MAX_FOLDER_PATH);
   return ATTNC_OK;
 }
 
@@ -69,7 +71,7 @@ attnc_status cache_locate(const char *folder, Cache *cache, attnc_error *error) 
   int64_t mebibytes = DEFAULT_MAX_MEBIBYTES;
   if (limit && (!parse_integer(limit, &mebibytes) || mebibytes < 0 || mebibytes > INT32_MAX))
     return fail(error, ATTNC_INVALID, "ATTNC_CACHE_MAX_MB is '%.100s', but must be a whole number of mebibytes", limit);
-  cache->max_bytes = mebibytes << 20;
+  *cache = (Cache){.max_bytes = mebibytes << 20};
   return locate_folder(folder, cache->folder, error);
 }
 
@@ -99,33 +101,41 @@ static bool decode(char *bytes, size_t size, CacheEntry *entry) {
 }
 
 /* With a key, takes only that key's entry. */
-static bool read_entry(const Folder *folder, const char *name, const char *key, CacheEntry *entry) {
+static attnc_status read_entry(const Folder *folder, const char *name, const char *key, CacheEntry *entry,
+                               attnc_error *error) {
+  char *bytes;
   size_t size;
-  char *bytes = folder_read(folder, name, MAX_ENTRY_BYTES, &size);
+  attnc_error cause = {.message = "it is damaged"};
+  attnc_status status = folder_read(folder, name, MAX_ENTRY_BYTES, &bytes, &size, &cause);
   if (bytes && decode(bytes, size, entry) && (!key || !strcmp(entry->key, key)))
-    return true;
+    return ATTNC_OK;
+  bool missing = status == ATTNC_OK && !bytes;
   free(bytes);
   *entry = (CacheEntry){0};
-  return false;
+  if (status == ATTNC_OUT_OF_MEMORY)
+    return out_of_memory(error);
+  return missing ? ATTNC_OK : fail(error, ATTNC_IO_FAILED, "%s/%s: %s", folder->path, name, cause.message);
 }
 
-bool cache_load(const Cache *cache, const char *key, CacheEntry *entry) {
+attnc_status cache_load(const Cache *cache, const char *key, CacheEntry *entry, attnc_error *error) {
+  *entry = (CacheEntry){0};
   Folder folder;
+  TRY(folder_open(cache->folder, false, &folder, error));
   char name[FILE_NAME_SIZE];
   file_name_of(key, ENTRY_SUFFIX, name);
-  folder_open(cache->folder, false, &folder, NULL);
-  bool found = read_entry(&folder, name, key, entry);
-  if (found) /* the time of last change serves as the time of last use, as many disks keep no other */
+  attnc_status status = read_entry(&folder, name, key, entry, error);
+  if (entry->storage) /* the time of last change serves as the time of last use, as many disks keep no other */
     utimensat(folder.descriptor, name, NULL, 0);
   folder_close(&folder);
-  return found;
+  return status;
 }
 
 /* ---- The whole folder ---- */
 
 typedef struct {
+  const Folder *folder;
   CacheListing *entries; /* the most recently used first */
-  size_t count;
+  size_t count, capacity;
 } Inventory;
 
 /* The folder may be one that holds a user's other files too. */
@@ -139,45 +149,53 @@ static int newest_first(const void *left, const void *right) {
 }
 
 /* Also removes the temporary files that killed writers left long ago. */
-static attnc_status take_inventory(const Folder *folder, Inventory *inventory, attnc_error *error) {
-  *inventory = (Inventory){0};
-  if (folder->descriptor < 0)
+static attnc_status note_file(const char *name, void *data, attnc_error *error) {
+  Inventory *inventory = data;
+  int folder = inventory->folder->descriptor;
+  bool is_entry = is_ours(name, ENTRY_SUFFIX);
+  struct stat status;
+  if ((!is_entry && !is_ours(name, TEMPORARY_SUFFIX)) || fstatat(folder, name, &status, 0) != 0)
     return ATTNC_OK;
-  struct dirent **names;
-  int count = scandirat(folder->descriptor, ".", &names, NULL, NULL);
-  if (count < 0)
-    return fail(error, ATTNC_IO_FAILED, "cannot list %s: %m", folder->path);
-  inventory->entries = calloc(count + 1, sizeof(CacheListing));
-  for (int i = 0; i < count; i++) {
-    const char *name = names[i]->d_name;
-    bool is_entry = is_ours(name, ENTRY_SUFFIX);
-    struct stat status;
-    if ((is_entry || is_ours(name, TEMPORARY_SUFFIX)) && fstatat(folder->descriptor, name, &status, 0) == 0) {
-      if (is_entry && inventory->entries) {
-        CacheListing *listing = &inventory->entries[inventory->count++];
-        *listing = (CacheListing){.bytes = status.st_size, .last_used = status.st_mtim};
-        memcpy(listing->file, name, HASH_DIGITS + sizeof ENTRY_SUFFIX);
-      } else if (!is_entry && status.st_mtime < time(NULL) - ABANDONED_SECONDS) {
-        unlinkat(folder->descriptor, name, 0);
-      }
-    }
-    free(names[i]);
+  if (!is_entry) {
+    if (status.st_mtime < time(NULL) - ABANDONED_SECONDS)
+      unlinkat(folder, name, 0);
+    return ATTNC_OK;
   }
-  free((void *)names);
-  if (!inventory->entries)
-    return out_of_memory(error);
-  qsort(inventory->entries, inventory->count, sizeof(CacheListing), newest_first);
+  if (inventory->count == inventory->capacity) {
+    inventory->capacity = 2 * inventory->capacity + 64;
+    CacheListing *grown = realloc(inventory->entries, inventory->capacity * sizeof *grown);
+    if (!grown)
+      return out_of_memory(error);
+    inventory->entries = grown;
+  }
+  CacheListing *listing = &inventory->entries[inventory->count++];
+  *listing = (CacheListing){.bytes = status.st_size, .last_used = status.st_mtim};
+  memcpy(listing->file, name, HASH_DIGITS + sizeof ENTRY_SUFFIX);
   return ATTNC_OK;
 }
 
-static void trim(const Folder *folder, int64_t max_bytes) {
+/* The caller frees the entries, of which a failure leaves none. */
+static attnc_status take_inventory(const Folder *folder, Inventory *inventory, attnc_error *error) {
+  *inventory = (Inventory){folder};
+  attnc_status status = folder_visit(folder, note_file, inventory, error);
+  if (status != ATTNC_OK)
+    inventory->count = 0;
+  if (inventory->count)
+    qsort(inventory->entries, inventory->count, sizeof(CacheListing), newest_first);
+  return status;
+}
+
+/* Leaves `room` for the entries other than `newest`, whose time may lag theirs if machines share the folder. */
+static void trim(const Folder *folder, const char *newest, int64_t room) {
   Inventory inventory;
   take_inventory(folder, &inventory, NULL);
-  int64_t total = 0;
   for (size_t i = 0; i < inventory.count; i++) {
-    total += inventory.entries[i].bytes;
-    if (total > max_bytes)
-      unlinkat(folder->descriptor, inventory.entries[i].file, 0);
+    const CacheListing *listing = &inventory.entries[i];
+    if (!strcmp(listing->file, newest))
+      continue;
+    room -= listing->bytes;
+    if (room < 0)
+      unlinkat(folder->descriptor, listing->file, 0);
   }
   free(inventory.entries);
 }
@@ -198,8 +216,9 @@ attnc_status cache_store(const Cache *cache, const CacheEntry *entry, attnc_erro
   TRY(folder_open(cache->folder, true, &folder, error));
   char name[FILE_NAME_SIZE];
   file_name_of(entry->key, ENTRY_SUFFIX, name);
-  trim(&folder, cache->max_bytes - size);
   attnc_status status = folder_publish(&folder, name, parts, COUNT_OF(parts), false, error);
+  /* Afterwards, so that the last of several racing writers sees all their entries. */
+  trim(&folder, name, cache->max_bytes - (status == ATTNC_OK ? size : 0));
   folder_close(&folder);
   return status;
 }
@@ -212,7 +231,7 @@ attnc_status cache_list(const Cache *cache, void (*visit)(const CacheListing *li
   attnc_status status = take_inventory(&folder, &inventory, error);
   for (size_t i = 0; i < inventory.count; i++) {
     CacheEntry entry;
-    read_entry(&folder, inventory.entries[i].file, NULL, &entry);
+    read_entry(&folder, inventory.entries[i].file, NULL, &entry, NULL);
     inventory.entries[i].key = entry.key;
     visit(&inventory.entries[i], user);
     free(entry.storage);

@@ -1,5 +1,4 @@
-/* Compiled code on disk. Nothing here can fail a plan: what cannot be read is a miss, and what cannot be written is
- * compiled again. */
+/* Compiled code on disk. What cannot be read is a miss, and what cannot be written is compiled again. */
 #ifndef ATTNC_RUNTIME_CACHE_H
 #define ATTNC_RUNTIME_CACHE_H
 
@@ -12,6 +11,7 @@
 typedef struct {
   char folder[PATH_MAX]; /* absolute; empty if the environment names no home */
   int64_t max_bytes;
+  bool log; /* ATTNC_LOG */
 } Cache;
 
 /* `folder` may be NULL for the default. Creates nothing. */
@@ -24,7 +24,8 @@ typedef struct {
   char *storage; /* what the reader frees */
 } CacheEntry;
 
-bool cache_load(const Cache *cache, const char *key, CacheEntry *entry);
+/* A miss leaves the entry zeroed. ATTNC_IO_FAILED is a miss too, with the reason that an entry could not be used. */
+attnc_status cache_load(const Cache *cache, const char *key, CacheEntry *entry, attnc_error *error);
 attnc_status cache_store(const Cache *cache, const CacheEntry *entry, attnc_error *error);
 
 typedef struct {

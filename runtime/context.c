@@ -34,11 +34,11 @@ static attnc_status start_context(const attnc_context_desc *given, attnc_context
   if (given)
     TRY(SIZED_READ(attnc_context_desc, given, 0, &desc, error));
   TRY(reserved_check(desc.reserved, "attnc_context_desc", error));
-  context->log = switched_on("ATTNC_LOG");
   context->time_kernels = switched_on("ATTNC_TIME_KERNELS");
   context->no_compile = desc.no_compile || switched_on("ATTNC_NO_COMPILE");
   TRY(read_bundles(&desc, &context->bundle, error));
   TRY(cache_locate(desc.cache_dir, &context->cache, error));
+  context->cache.log = switched_on("ATTNC_LOG");
   return device_open(desc.device, &context->device, error);
 }
 
@@ -73,12 +73,20 @@ attnc_status attnc_context_device(const attnc_context *context, attnc_device_inf
   return SIZED_WRITE(attnc_device_info, info, &ours, error);
 }
 
+static attnc_status allocate(const Device *device, size_t bytes, void **memory, attnc_error *error) {
+  RETURN_ON_DEVICE(device, error, DRIVER_CREATE(device, error, allocate, memory, bytes));
+}
+
 attnc_status attnc_memory_allocate(const attnc_context *context, size_t bytes, void **memory, attnc_error *error) {
   TRY(require_pointer(memory, "the pointer that receives the memory", error));
   *memory = NULL;
   TRY(require_pointer(context, "context", error));
-  const Device *device = context->device;
-  RETURN_ON_DEVICE(device, error, bytes ? DRIVER_CALL(device, error, allocate, memory, bytes) : ATTNC_OK);
+  attnc_status status = bytes ? allocate(context->device, bytes, memory, error) : ATTNC_OK;
+  if (status != ATTNC_OK) {
+    attnc_memory_free(context, *memory);
+    *memory = NULL;
+  }
+  return status;
 }
 
 void attnc_memory_free(const attnc_context *context, void *memory) {

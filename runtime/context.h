@@ -10,7 +10,7 @@ struct attnc_context {
   Cache cache;
   Bundle bundle;
   bool no_compile;
-  bool log, time_kernels; /* ATTNC_LOG and ATTNC_TIME_KERNELS, as they were when the context was made */
+  bool time_kernels; /* ATTNC_TIME_KERNELS, as it was when the context was made */
 };
 
 #endif

@@ -72,8 +72,8 @@ static attnc_status enter(const Device *device, Previous *previous, attnc_error 
   return previous->changed ? DRIVER_CALL(device, error, cuda_set_context, device->cuda.context) : ATTNC_OK;
 }
 
-static void restore(const Device *device, const Previous *previous) {
-  DRIVER_CALL(device, NULL, cuda_set_context, previous->context);
+static attnc_status restore(const Device *device, const Previous *previous, attnc_error *error) {
+  return DRIVER_CALL(device, error, cuda_set_context, previous->context);
 }
 
 /* The version number gives only the CUDA level; the library's real file name holds the driver's own release. */
@@ -86,7 +86,7 @@ static void name_assembler(Device *device) {
 }
 
 static attnc_status make_zeros(Device *device, attnc_error *error) {
-  TRY(DRIVER_CALL(device, error, allocate, &device->cuda.zeros, ZERO_BYTES));
+  TRY(DRIVER_CREATE(device, error, allocate, &device->cuda.zeros, ZERO_BYTES));
   TRY(DRIVER_CALL(device, error, cuda_fill, device->cuda.zeros, 0, ZERO_BYTES));
   return DRIVER_CALL(device, error, stream_wait, NULL);
 }
@@ -126,7 +126,7 @@ static attnc_status fill(const Device *device, void *memory, uint8_t byte, size_
 }
 
 static attnc_status create_event(const Device *device, void **event, attnc_error *error) {
-  return DRIVER_CALL(device, error, cuda_event_create, event, 0);
+  return DRIVER_CREATE(device, error, cuda_event_create, event, 0);
 }
 
 static attnc_status prepare(const Device *device, const RecipeKernel *kernel, void *function, attnc_error *error) {

@@ -181,7 +181,7 @@ void device_release(const Device *device, int (*release)(void *), void *handle) 
   bool entered = device->driver->enter(device, &previous, NULL) == ATTNC_OK;
   driver_check(device, release(handle), "", NULL);
   if (entered)
-    device_leave(device, &previous, ATTNC_OK);
+    device_leave(device, &previous, ATTNC_OK, NULL);
 }
 
 /* ---- Timers ---- */
@@ -208,17 +208,17 @@ attnc_status device_timer_start(const Device *device, void *stream, DeviceTimer 
   *timer = (DeviceTimer){.stream = stream};
   Previous previous;
   TRY(device->driver->enter(device, &previous, error));
-  attnc_status status = record_start(device, timer, error);
+  attnc_status status = device_leave(device, &previous, record_start(device, timer, error), error);
   if (status != ATTNC_OK)
     release_events(device, timer);
-  return device_leave(device, &previous, status);
+  return status;
 }
 
 attnc_status device_timer_stop(const Device *device, DeviceTimer *timer, float *milliseconds, attnc_error *error) {
   Previous previous;
   attnc_status status = device->driver->enter(device, &previous, error);
   if (status == ATTNC_OK)
-    status = device_leave(device, &previous, record_stop(device, timer, milliseconds, error));
+    status = device_leave(device, &previous, record_stop(device, timer, milliseconds, error), error);
   release_events(device, timer);
   return status;
 }

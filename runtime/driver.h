@@ -73,6 +73,16 @@ typedef struct {
 #define DRIVER_CALL(device, error, field, ...)                                                                         \
   driver_check(device, (device)->api.field.call(__VA_ARGS__), (device)->api.field.name, error)
 
+/* The same for one whose first argument receives a handle. A driver that fails may leave anything there. */
+#define DRIVER_CREATE(device, error, field, handle, ...)                                                               \
+  null_on_failure(DRIVER_CALL(device, error, field, handle __VA_OPT__(, ) __VA_ARGS__), handle)
+
+static inline attnc_status null_on_failure(attnc_status status, void **handle) {
+  if (status != ATTNC_OK)
+    *handle = NULL;
+  return status;
+}
+
 /* What was current on the thread before a call into attnc. */
 typedef struct {
   bool changed;
@@ -104,7 +114,7 @@ typedef struct {
   attnc_status (*attach)(Device *device, attnc_error *error); /* optional, as is `detach` */
   void (*detach)(Device *device);
   attnc_status (*enter)(const Device *device, Previous *previous, attnc_error *error);
-  void (*restore)(const Device *device, const Previous *previous);
+  attnc_status (*restore)(const Device *device, const Previous *previous, attnc_error *error);
   attnc_status (*copy)(const Device *device, void *to, const void *from, size_t bytes, bool to_device,
                        attnc_error *error);
   attnc_status (*fill)(const Device *device, void *memory, uint8_t byte, size_t bytes, attnc_error *error);
@@ -143,11 +153,12 @@ static inline attnc_status driver_check(const Device *device, int result, const 
   return result == 0 ? ATTNC_OK : driver_failure(device, result, function, error);
 }
 
-/* Undoes a successful `enter`, and passes `status` on. */
-static inline attnc_status device_leave(const Device *device, const Previous *previous, attnc_status status) {
-  if (previous->changed)
-    device->driver->restore(device, previous);
-  return status;
+/* Undoes a successful `enter`, and passes a failed `status` on. The caller must learn if its own device is no longer
+ * current, since its next work would go astray. */
+static inline attnc_status device_leave(const Device *device, const Previous *previous, attnc_status status,
+                                        attnc_error *error) {
+  attnc_status restored = previous->changed ? device->driver->restore(device, previous, status ? NULL : error) : 0;
+  return status ? status : restored;
 }
 
 /* Calls one of the table's functions that give a handle back, unless the handle is NULL. */
@@ -158,7 +169,7 @@ void device_release(const Device *device, int (*release)(void *), void *handle);
   do {                                                                                                                 \
     Previous previous;                                                                                                 \
     TRY((device)->driver->enter(device, &previous, error));                                                            \
-    return device_leave(device, &previous, work);                                                                      \
+    return device_leave(device, &previous, work, error);                                                               \
   } while (0)
 
 #endif

@@ -5,6 +5,7 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <dirent.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -16,6 +17,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <unistd.h>
+
+#define UNTRUSTED "is not trusted, since other users can write it; it must be yours or root's, with chmod go-w"
 
 static bool is_trusted(const struct stat *status) {
   return (status->st_uid == geteuid() || status->st_uid == 0) && !(status->st_mode & (S_IWGRP | S_IWOTH));
@@ -45,8 +48,7 @@ attnc_status folder_open(const char *path, bool create, Folder *folder, attnc_er
   struct stat status;
   if (fstat(descriptor, &status) != 0 || !is_trusted(&status)) {
     close(descriptor);
-    return fail(error, ATTNC_IO_FAILED,
-                "%s is not trusted, since other users can write it; it must be yours or root's, with chmod go-w", path);
+    return fail(error, ATTNC_IO_FAILED, "%s " UNTRUSTED, path);
   }
   folder->descriptor = descriptor;
   return ATTNC_OK;
@@ -73,25 +75,61 @@ void file_name_of(const char *key, const char *suffix, char name[FILE_NAME_SIZE]
   name_from(halves, suffix, name);
 }
 
-char *folder_read(const Folder *folder, const char *name, size_t max_size, size_t *size) {
+static attnc_status read_whole(int file, size_t max_size, char **bytes, size_t *size, attnc_error *error) {
+  struct stat status;
+  if (fstat(file, &status) != 0)
+    return fail(error, ATTNC_IO_FAILED, "cannot read it: %m");
+  if (!S_ISREG(status.st_mode) || (size_t)status.st_size > max_size)
+    return fail(error, ATTNC_IO_FAILED, "it is not a plain file of at most %zu MiB", max_size >> 20);
+  if (!is_trusted(&status))
+    return fail(error, ATTNC_IO_FAILED, "it " UNTRUSTED);
+  *bytes = calloc(status.st_size + 2, 1);
+  if (!*bytes)
+    return out_of_memory(error);
+  *size = 0;
+  for (ssize_t got = 1; got && *size < (size_t)status.st_size; *size += got) {
+    got = TEMP_FAILURE_RETRY(read(file, *bytes + *size, status.st_size - *size));
+    if (got < 0)
+      return fail(error, ATTNC_IO_FAILED, "cannot read it: %m");
+  }
+  return ATTNC_OK;
+}
+
+attnc_status folder_read(const Folder *folder, const char *name, size_t max_size, char **bytes, size_t *size,
+                         attnc_error *error) {
+  *bytes = NULL;
   if (folder->descriptor < 0)
-    return NULL;
+    return ATTNC_OK;
   int file = openat(folder->descriptor, name, O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0)
-    return NULL;
-  struct stat status;
-  char *bytes = NULL;
-  if (fstat(file, &status) == 0 && S_ISREG(status.st_mode) && is_trusted(&status) && (size_t)status.st_size <= max_size)
-    bytes = malloc(status.st_size + 1);
-  if (bytes && TEMP_FAILURE_RETRY(read(file, bytes, status.st_size)) == status.st_size) {
-    bytes[status.st_size] = '\0';
-    *size = status.st_size;
-  } else {
-    free(bytes);
-    bytes = NULL;
-  }
+    return errno == ENOENT ? ATTNC_OK : fail(error, ATTNC_IO_FAILED, "cannot open it: %m");
+  attnc_status status = read_whole(file, max_size, bytes, size, error);
   close(file);
-  return bytes;
+  if (status != ATTNC_OK) {
+    free(*bytes);
+    *bytes = NULL;
+  }
+  return status;
+}
+
+/* alphasort would follow the host program's locale. */
+static int by_bytes(const struct dirent **a, const struct dirent **b) { return strcmp((*a)->d_name, (*b)->d_name); }
+
+attnc_status folder_visit(const Folder *folder, attnc_status (*visit)(const char *name, void *data, attnc_error *error),
+                          void *data, attnc_error *error) {
+  if (folder->descriptor < 0)
+    return ATTNC_OK;
+  struct dirent **names;
+  int count = scandirat(folder->descriptor, ".", &names, NULL, by_bytes);
+  if (count < 0)
+    return errno == ENOMEM ? out_of_memory(error) : fail(error, ATTNC_IO_FAILED, "cannot list %s: %m", folder->path);
+  attnc_status status = ATTNC_OK;
+  for (int i = 0; i < count; i++) {
+    status = status ? status : visit(names[i]->d_name, data, error);
+    free(names[i]);
+  }
+  free((void *)names);
+  return status;
 }
 
 /* Returns an errno value. */

@@ -27,8 +27,14 @@ void file_name_of(const char *key, const char *suffix, char name[FILE_NAME_SIZE]
 /* A temporary file of folder_publish has a hashed name with this suffix. */
 #define TEMPORARY_SUFFIX ".tmp"
 
-/* The file's bytes and a zero after them, for free(); NULL if it is missing, unreadable, untrusted or too large. */
-char *folder_read(const Folder *folder, const char *name, size_t max_size, size_t *size);
+/* Gives the file's bytes and two zeros after them, for free(). They are NULL after a failure, and if the file is
+ * missing, which is none. A failure's message leaves out the name. */
+attnc_status folder_read(const Folder *folder, const char *name, size_t max_size, char **bytes, size_t *size,
+                         attnc_error *error);
+
+/* Visits each name in the order of its bytes, until a visit fails. */
+attnc_status folder_visit(const Folder *folder, attnc_status (*visit)(const char *name, void *data, attnc_error *error),
+                          void *data, attnc_error *error);
 
 /* `durable` also waits for the disk, for a file that cannot be made again. */
 attnc_status folder_publish(const Folder *folder, const char *name, const struct iovec *parts, int part_count,

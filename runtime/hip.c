@@ -85,8 +85,8 @@ static attnc_status enter(const Device *device, Previous *previous, attnc_error 
   return previous->changed ? DRIVER_CALL(device, error, hip_set_device, device->ordinal) : ATTNC_OK;
 }
 
-static void restore(const Device *device, const Previous *previous) {
-  DRIVER_CALL(device, NULL, hip_set_device, previous->ordinal);
+static attnc_status restore(const Device *device, const Previous *previous, attnc_error *error) {
+  return DRIVER_CALL(device, error, hip_set_device, previous->ordinal);
 }
 
 static attnc_status copy(const Device *device, void *to, const void *from, size_t bytes, bool to_device,
@@ -100,7 +100,7 @@ static attnc_status fill(const Device *device, void *memory, uint8_t byte, size_
 }
 
 static attnc_status create_event(const Device *device, void **event, attnc_error *error) {
-  return DRIVER_CALL(device, error, hip_event_create, event);
+  return DRIVER_CREATE(device, error, hip_event_create, event);
 }
 
 static attnc_status prepare(const Device *device, const RecipeKernel *kernel, void *function, attnc_error *error) {

@@ -7,6 +7,7 @@
 #include "runtime/driver.h"
 #include "runtime/folder.h"
 #include "runtime/library.h"
+#include "runtime/log.h"
 #include "runtime/tuning.h"
 
 #include <inttypes.h>
@@ -14,8 +15,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-
-#define LOG(context, format, ...) ((context)->log ? (void)fprintf(stderr, "attnc: " format "\n", __VA_ARGS__) : (void)0)
 
 static double now_milliseconds(void) {
   struct timespec now;
@@ -27,12 +26,10 @@ static double now_milliseconds(void) {
 
 static attnc_status load_kernels(attnc_plan *plan, const char *code, attnc_error *error) {
   const Device *device = plan->context->device;
-  void *module;
-  TRY(DRIVER_CALL(device, error, module_load, &module, code));
-  plan->module = module;
+  TRY(DRIVER_CREATE(device, error, module_load, &plan->module, code));
   for (int i = 0; i < plan->recipe.kernel_count; i++) {
     const RecipeKernel *kernel = &plan->recipe.kernels[i];
-    TRY(DRIVER_CALL(device, error, module_function, &plan->functions[i], module, kernel->name));
+    TRY(DRIVER_CALL(device, error, module_function, &plan->functions[i], plan->module, kernel->name));
     TRY(device->driver->prepare(device, kernel, plan->functions[i], error));
   }
   return ATTNC_OK;
@@ -66,7 +63,7 @@ static attnc_status assemble(const Device *device, CompileResult *result, attnc_
 static void store(const attnc_context *context, const CacheEntry *entry) {
   attnc_error cause;
   if (entry->key && cache_store(&context->cache, entry, &cause) != ATTNC_OK)
-    LOG(context, "not cached: %s", cause.message);
+    LOG(&context->cache, "not cached: %s", cause.message);
 }
 
 /* The plan takes the code, which is also stored under `key`, if there is one. */
@@ -90,11 +87,11 @@ static attnc_status compile(attnc_plan *plan, const char *schedule, const char *
   if (plan->context->no_compile)
     return fail(error, ATTNC_NOT_COMPILED, "compiling is forbidden");
   if (compiler_open(&compiler, error) != ATTNC_OK)
-    return plan->context->bundle.size ? ATTNC_NOT_COMPILED : error->status;
+    return ATTNC_NOT_COMPILED;
   CompileRequest request = {&plan->problem, plan->context->device->info.target, schedule, EMIT_OBJECT};
   CompileResult result = {0};
   attnc_status status = compiler.compile(&request, &result, error);
-  *refused = status != ATTNC_OK && status != ATTNC_OUT_OF_MEMORY && status != ATTNC_IO_FAILED;
+  *refused = status != ATTNC_OK && status != ATTNC_OUT_OF_MEMORY;
   if (status != ATTNC_OK)
     return status;
   status = finish(plan, key, result.recipe, result, error);
@@ -115,11 +112,21 @@ static void write_key(const attnc_plan *plan, const char *build, const char *sch
     text_append(key, "driver %s\n", device->assembler);
 }
 
+static attnc_status look_up(const Cache *cache, const char *key, CacheEntry *entry, attnc_error *cause) {
+  attnc_status status = cache_load(cache, key, entry, cause);
+  if (status == ATTNC_IO_FAILED)
+    LOG(cache, "cache miss: %s", cause->message);
+  return status;
+}
+
 /* An entry with no code records that this build refuses a stored schedule, so that later plans need no compiler. */
 static attnc_status fetch_keyed(attnc_plan *plan, const char *schedule, const char *key, bool *refused,
                                 attnc_error *error) {
   CacheEntry entry;
-  plan->origin.from_cache = cache_load(&plan->context->cache, key, &entry);
+  attnc_error miss = {0};
+  if (look_up(&plan->context->cache, key, &entry, &miss) == ATTNC_OUT_OF_MEMORY)
+    return out_of_memory(error);
+  plan->origin.from_cache = entry.storage;
   if (plan->origin.from_cache && entry.code_size)
     return load(plan, &entry, error);
   if (plan->origin.from_cache) {
@@ -131,6 +138,8 @@ static attnc_status fetch_keyed(attnc_plan *plan, const char *schedule, const ch
   attnc_status status = compile(plan, schedule, key, refused, error);
   if (*refused && schedule)
     store(plan->context, &(CacheEntry){.key = key, .recipe = error->message, .code = ""});
+  if (status == ATTNC_NOT_COMPILED && miss.status)
+    error_write(error, status, "%s; the cache was of no use: %s", error->message, miss.message);
   return status;
 }
 
@@ -151,7 +160,7 @@ static attnc_status fetch_tuned_or_shipped(attnc_plan *plan, attnc_error *error)
   plan->origin.tuned = schedule;
   if (schedule && (refused || status == ATTNC_NOT_COMPILED)) {
     plan->origin.tuned = false;
-    LOG(context, "using the shipped schedule, and not the tuned one: %s", error->message);
+    LOG(&context->cache, "using the shipped schedule, and not the tuned one: %s", error->message);
     status = fetch(plan, NULL, &refused, error);
   }
   free(schedule);
@@ -159,8 +168,10 @@ static attnc_status fetch_tuned_or_shipped(attnc_plan *plan, attnc_error *error)
 }
 
 static attnc_status load_bundled(attnc_plan *plan, const BundleEntry *bundled, const char *key, attnc_error *error) {
-  CacheEntry entry;
-  if (key && cache_load(&plan->context->cache, key, &entry))
+  CacheEntry entry = {0};
+  if (key && look_up(&plan->context->cache, key, &entry, error) == ATTNC_OUT_OF_MEMORY)
+    return ATTNC_OUT_OF_MEMORY;
+  if (entry.storage)
     return load(plan, &entry, error);
   CompileResult copy = {malloc(bundled->sizes[BUNDLE_CODE] + 1), bundled->sizes[BUNDLE_CODE]};
   if (!copy.code)
@@ -186,9 +197,11 @@ static attnc_status fetch_bundled(attnc_plan *plan, const BundleEntry *bundled, 
 
 /* `error` arrives with the reason that nothing can be compiled. */
 static attnc_status report_missing(const attnc_plan *plan, attnc_error *error) {
+  if (!plan->context->no_compile && !plan->context->bundle.size)
+    return ATTNC_COMPILE_FAILED; /* the caller counted on a compiler */
   Text key = {0};
   problem_key(&plan->problem, &key);
-  error_write(error, ATTNC_NOT_COMPILED, "neither a bundle nor the cache has '%.600s' for %s, and %s",
+  error_write(error, ATTNC_NOT_COMPILED, "neither a bundle nor the cache has '%.400s' for %s, and %s",
               key.failed ? "?" : key.data, plan->context->device->info.target, error->message);
   free(key.data);
   return ATTNC_NOT_COMPILED;
@@ -211,7 +224,7 @@ static void log_origin(const attnc_plan *plan) {
   Text key = {0};
   problem_key(&plan->problem, &key);
   const char *source = plan->origin.from_bundle ? "bundle hit" : plan->origin.from_cache ? "cache hit" : "compiled";
-  LOG(plan->context, "%s in %.2f ms for %s%s: %s", source, plan->origin.milliseconds,
+  LOG(&plan->context->cache, "%s in %.2f ms for %s%s: %s", source, plan->origin.milliseconds,
       plan->context->device->info.target, plan->origin.tuned ? ", tuned" : "", key.failed ? "?" : key.data);
   free(key.data);
 }
@@ -222,7 +235,7 @@ static attnc_status build(attnc_plan *plan, const attnc_problem *problem, const 
   bool refused;
   TRY(schedule ? compile(plan, schedule, NULL, &refused, error) : fetch_from_anywhere(plan, error));
   plan->origin.milliseconds = now_milliseconds() - start;
-  if (plan->context->log)
+  if (plan->context->cache.log)
     log_origin(plan);
   return ATTNC_OK;
 }

@@ -16,6 +16,9 @@
 extern "C" {
 #endif
 
+/* Of this header, as 10000 x major + 100 x minor + patch. attnc_version gives the library's. */
+#define ATTNC_VERSION 100
+
 #define ATTNC_API __attribute__((visibility("default")))
 
 /* ---- Errors ---- */
@@ -45,6 +48,7 @@ typedef struct attnc_error {
 /* Opens an initializer with the struct's size: `attnc_problem p = {ATTNC_SIZE(attnc_problem), .heads = 32};` */
 #define ATTNC_SIZE(type) .struct_size = sizeof(type)
 
+/* Such as "0.1.0". */
 ATTNC_API const char *attnc_version(void);
 ATTNC_API const char *attnc_status_name(attnc_status status);
 
@@ -296,7 +300,7 @@ ATTNC_API attnc_status attnc_plan_workspace(const attnc_plan *plan, const attnc_
 
 /* Enqueues the plan's kernels on `stream` (a hipStream_t or CUstream, or NULL), with no allocation, lock or wait, so a
  * graph can capture it. The workspace is device memory with any contents, aligned to 256 bytes, and one launch uses it
- * at a time. */
+ * at a time. After ATTNC_DRIVER_FAILED some kernels may have been enqueued; after a refusal none has. */
 ATTNC_API attnc_status attnc_plan_launch(const attnc_plan *plan, const attnc_args *args, void *workspace,
                                          size_t workspace_bytes, void *stream, attnc_error *error);
 

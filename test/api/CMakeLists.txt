@@ -23,11 +23,12 @@ target_compile_definitions(mock-fixture PRIVATE MOCK_DRIVER_PATH="$<TARGET_FILE:
 target_link_libraries(mock-fixture PUBLIC api-check attnc-runtime mock-driver)
 add_dependencies(mock-fixture mock-compiler)
 
-foreach(name problem options recipe cache bundle plan launch fault)
+foreach(name problem options recipe cache crash tuning bundle plan launch fault)
   add_executable(${name}-test ${name}_test.c)
   target_link_libraries(${name}-test PRIVATE mock-fixture)
   add_test(NAME api-${name} COMMAND ${name}-test)
 endforeach()
+target_compile_definitions(bundle-test PRIVATE FIRST_RELEASE="${PROJECT_SOURCE_DIR}/test/releases/0.1")
 target_link_options(cache-test PRIVATE -Wl,--wrap=writev)
 target_link_options(fault-test PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=realloc,--wrap=strdup,--wrap=free)
 

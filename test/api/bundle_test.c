@@ -9,23 +9,32 @@
 #include <stdlib.h>
 #include <string.h>
 
-static char path[128], bytes[4096];
+static char path[PATH_MAX], bytes[4096];
 static size_t size;
+
+static void save(const Bundle *bundle, const char *name) {
+  BundleHeader header = bundle_header(bundle);
+  memmove(bytes + sizeof header, bundle->bytes, bundle->size);
+  memcpy(bytes, &header, sizeof header);
+  size = sizeof header + bundle->size;
+  snprintf(path, sizeof path, "%s/%s", scratch_folder, name);
+  write_file(path, bytes, size);
+}
 
 /* Writes the fixture's problem for gfx942 and sm_90, with `code` for both. */
 static void write_bundle(const char *name, const char *code) {
   Bundle bundle = {0};
-  for (const char *const *target = (const char *[]){"gfx942", "sm_90", NULL}; *target; target++) {
-    static Problem resolved;
-    assert_ok(problem_resolve(&problem, *target, &resolved, &error));
-    assert_ok(bundle_add(&bundle, &resolved, *target, mock.recipe, code, strlen(code), &error));
-  }
-  BundleHeader header = bundle_header(&bundle);
-  memcpy(mempcpy(bytes, &header, sizeof header), bundle.bytes, bundle.size);
-  size = sizeof header + bundle.size;
-  snprintf(path, sizeof path, "%s/%s", scratch_folder, name);
-  write_file(path, bytes, size);
+  for (const char *const *target = (const char *[]){"gfx942", "sm_90", NULL}; *target; target++)
+    assert_ok(bundle_add(&bundle, &problem, *target, mock.recipe, code, strlen(code), &error));
+  save(&bundle, name);
   free(bundle.bytes);
+}
+
+/* As another release might have written that bundle. */
+static void respell(const char *word) {
+  for (char *at = bytes; (at = memmem(at, bytes + size - at, word, strlen(word)));)
+    *at = 'x';
+  save(&(Bundle){bytes + sizeof(BundleHeader), size - sizeof(BundleHeader)}, "a");
 }
 
 static attnc_status open_bundled(const char *device, bool no_compile) {
@@ -78,7 +87,7 @@ TEST(another_size_class_is_the_last_resort) {
 
 TEST(the_callers_bundles_come_before_the_environments) {
   write_bundle("b", "second");
-  char list[300];
+  char list[PATH_MAX + 2];
   snprintf(list, sizeof list, ":%s:", path);
   setenv("ATTNC_BUNDLES", list, 1);
   assert_ok(open_context("hip:0"));
@@ -91,7 +100,7 @@ TEST(the_callers_bundles_come_before_the_environments) {
 
 TEST(the_cache_serves_a_context_that_may_not_compile) {
   start("hip:0", mock.recipe);
-  assert_ok(tuning_store(&context->cache, plan_problem(plan), "gfx942", "never compiled", NULL, &error));
+  assert_ok(tuning_store(&context->cache, &problem, "gfx942", "never compiled", NULL, &error));
   setenv("ATTNC_NO_COMPILE", "1", 1);
   assert_ok(open_context("hip:0"));
   unsetenv("ATTNC_NO_COMPILE");
@@ -110,6 +119,28 @@ TEST(the_driver_assembles_each_bundles_ptx_once) {
     assert_loads(code);
     assert_int_equal(mock.assemblies, 1 + i / 2);
   }
+}
+
+TEST(an_entry_is_found_however_its_release_spelt_keys) {
+  problem.mask = "kv_idx <= q_pos\n  || kv_idx < 4";
+  write_bundle("a", "bundled");
+  respell("group=4");
+  assert_ok(open_bundled("hip:0", true));
+  assert_loads("bundled");
+  respell("kv-heads");
+  assert_fails(open_bundled("hip:0", true), ATTNC_UNSUPPORTED, "unknown key 'xv-heads'");
+}
+
+/* test/releases runs it only where there is a GPU. */
+TEST(the_first_releases_recipe_for_hopper_is_followed) {
+  snprintf(path, sizeof path, "%s", FIRST_RELEASE "/targets.bundle");
+  assert_ok(open_bundled("cuda:0", true));
+  problem.causal = true;
+  assert_ok(make_plan());
+  size_t needed;
+  assert_ok(attnc_plan_workspace(plan, &args, &needed, &error));
+  assert_ok(attnc_plan_launch(plan, &args, (void *)256, needed, NULL, &error));
+  assert_true(mock.assemblies == 1 && mock.launch_count >= 1);
 }
 
 TEST(every_truncation_and_flipped_byte_is_refused) {
@@ -135,6 +166,8 @@ int main(void) {
       MOCK_TEST(the_callers_bundles_come_before_the_environments),
       MOCK_TEST(the_cache_serves_a_context_that_may_not_compile),
       MOCK_TEST(the_driver_assembles_each_bundles_ptx_once),
+      MOCK_TEST(an_entry_is_found_however_its_release_spelt_keys),
+      MOCK_TEST(the_first_releases_recipe_for_hopper_is_followed),
       MOCK_TEST(every_truncation_and_flipped_byte_is_refused),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);

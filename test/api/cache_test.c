@@ -47,7 +47,7 @@ static attnc_status store(const char *key) {
 /* A hit must hold exactly what was stored. */
 static bool hits(const char *key) {
   CacheEntry entry;
-  if (!cache_load(&cache, key, &entry))
+  if (cache_load(&cache, key, &entry, NULL) != ATTNC_OK || !entry.storage)
     return false;
   if (entry.code_size != sizeof code - 1 || memcmp(entry.code, code, sizeof code) != 0 ||
       strcmp(entry.recipe, "recipe") != 0)
@@ -218,6 +218,31 @@ TEST(the_least_recently_used_goes_first) {
   assert_fails(store("e"), ATTNC_IO_FAILED, "ATTNC_CACHE_MAX_MB");
 }
 
+TEST(the_newest_entry_stays_though_other_machines_clocks_run_ahead) {
+  assert_ok(store("a"));
+  set_age(path_of("a", ".kernel"), -3600);
+  cache.max_bytes = (int64_t)read_file(path_of("a", ".kernel"), (char[256]){0}, 256);
+  assert_ok(store("b"));
+  assert_true(hits("b") && !hits("a"));
+}
+
+static bool race_to_fill(int index) {
+  bool stored = true;
+  for (int round = 'a'; round <= 'z'; round++) {
+    char key[] = {(char)('a' + index), (char)round, '\0'};
+    stored &= store(key) == ATTNC_OK;
+    hits(key); /* it may be gone already, but never wrong */
+  }
+  return stored;
+}
+
+TEST(racing_processes_keep_to_the_size_limit) {
+  assert_ok(store("ab"));
+  cache.max_bytes = 12 * (int64_t)read_file(path_of("ab", ".kernel"), (char[256]){0}, 256);
+  in_processes(8, race_to_fill);
+  assert_in_range(cache_files("*", NULL), 1, 12);
+}
+
 static void note_key(const CacheListing *listing, void *keys) {
   ((char *)keys)[strlen(keys)] = *(listing->key ? listing->key : "?");
 }
@@ -281,6 +306,8 @@ int main(void) {
       CACHE_TEST(a_killed_writer_blocks_nobody_and_is_cleaned_up),
       CACHE_TEST(racing_processes_all_succeed),
       CACHE_TEST(the_least_recently_used_goes_first),
+      CACHE_TEST(the_newest_entry_stays_though_other_machines_clocks_run_ahead),
+      CACHE_TEST(racing_processes_keep_to_the_size_limit),
       CACHE_TEST(listing_and_clearing_touch_only_entries),
       CACHE_TEST(the_environment_names_the_folder_and_its_size),
   };

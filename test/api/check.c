@@ -33,7 +33,8 @@ void check_status(attnc_status status, attnc_status expected, const char *text, 
 int scratch_setup(void **state) {
   (void)state;
   static const char *const settings[] = {"ATTNC_LOG",         "ATTNC_TIME_KERNELS", "ATTNC_CACHE_MAX_MB",
-                                         "ATTNC_SIM_DEVICES", "ATTNC_HIP_LIBRARY",  "ATTNC_CUDA_LIBRARY"};
+                                         "ATTNC_SIM_DEVICES", "ATTNC_HIP_LIBRARY",  "ATTNC_CUDA_LIBRARY",
+                                         "ATTNC_BUNDLES",     "ATTNC_NO_COMPILE"};
   for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
     unsetenv(settings[i]);
   snprintf(scratch_folder, sizeof scratch_folder, "/tmp/attnc-test-XXXXXX");

@@ -1,4 +1,5 @@
-/* Stand-ins for both GPU drivers and the compiler. Tests steer them, and read what they saw, through `mock`. */
+/* Stand-ins for both GPU drivers and the compiler. Tests steer them, and read what they saw, through `mock`.
+ * Each thread has its own, so that no lock of theirs hides a race of the runtime's. */
 #ifndef ATTNC_TEST_API_MOCK_H
 #define ATTNC_TEST_API_MOCK_H
 
@@ -34,7 +35,7 @@ typedef struct {
   int cuda_capabilities[MOCK_DEVICES];         /* such as 90; ends at the first zero */
   int driver_version;
   size_t cuda_argument_sizes[16];
-  bool capturing, reject_ptx, disk_full;
+  bool capturing, reject_ptx, compiler_lacks_memory;
   int failing_call; /* the driver call with this number fails */
   /* Current on the thread. CUDA's context n + 1 is device n's primary one, and MOCK_OWN_CONTEXT is on device 0. */
   int hip_device;
@@ -43,12 +44,13 @@ typedef struct {
   int calls, compiles, assemblies, waits, launch_count;
   int live; /* allocations, modules, events, assembler jobs and holds on a primary context */
   int hip_last_error;
+  bool release_failed;
   char schedule[64], loaded_image[256];
   MockLaunch launches[MOCK_HISTORY];
 } Mock;
 
 enum { MOCK_OWN_CONTEXT = 1000 };
 
-MOCK_API extern Mock mock;
+MOCK_API extern _Thread_local Mock mock;
 
 #endif

@@ -13,8 +13,8 @@ attnc_status attnc_compiler_compile(const CompileRequest *request, CompileResult
   const char *schedule = request->schedule ? request->schedule : "shipped";
   mock.compiles++;
   snprintf(mock.schedule, sizeof mock.schedule, "%s", schedule);
-  if (mock.disk_full)
-    return fail(error, ATTNC_IO_FAILED, "no room for the linker's files");
+  if (mock.compiler_lacks_memory)
+    return out_of_memory(error);
   if (!strncmp(schedule, "bad", 3))
     return fail(error, ATTNC_INVALID, "no such schedule");
   result->code_size = asprintf(&result->code, "code for %s, %s", request->target, schedule);

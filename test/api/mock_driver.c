@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-Mock mock;
+_Thread_local Mock mock;
 
 enum { INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_CONTEXT = 201, INVALID_PTX = 218, INJECTED = 999 };
 
@@ -19,6 +19,7 @@ static int outcome(void) { return ++mock.calls == mock.failing_call ? mock.hip_l
 #define IN_CONTEXT(call) return mock.cuda_context ? (call) : INVALID_CONTEXT
 
 static int acquire(void **handle, size_t bytes) {
+  *handle = (void *)INJECTED; /* no driver promises to leave it alone */
   MAY_FAIL();
   *handle = aligned_alloc(256, (bytes + 255) / 256 * 256);
   memset(*handle, 0, bytes);
@@ -30,6 +31,7 @@ static int acquire(void **handle, size_t bytes) {
 static int release(void *handle) {
   free(handle);
   mock.live--;
+  mock.release_failed |= mock.calls + 1 == mock.failing_call;
   return outcome();
 }
 

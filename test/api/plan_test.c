@@ -1,12 +1,12 @@
 /* Devices, and where a plan's code comes from. */
 #include "runtime/context.h"
 #include "runtime/plan.h"
-#include "runtime/tuning.h"
 #include "test/api/mock_fixture.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 static attnc_device_info opened(const char *device) {
   attnc_device_info info = {ATTNC_SIZE(attnc_device_info)};
@@ -155,57 +155,42 @@ TEST(the_library_prints_only_when_asked) {
                   "attnc: not cached: cannot create /dev/null/cache: Not a directory\nattnc: compiled in ");
 }
 
-static char tuning_path[PATH_MAX];
+static void copy_key(const CacheListing *listing, void *key) { snprintf(key, 512, "%s", listing->key); }
 
-static void tune(const char *schedule) {
-  assert_ok(tuning_store(&context->cache, plan_problem(plan), "gfx942", schedule, tuning_path, &error));
+TEST(another_builds_entry_is_a_miss_and_is_left_for_that_build) {
+  start("hip:0", mock.recipe);
+  char path[256], key[512];
+  cache_files("*", path);
+  assert_ok(cache_list(&context->cache, copy_key, key, &error));
+  strstr(key, "\nbuild ")[strlen("\nbuild ")] = 'x';
+  remove(path);
+  assert_ok(cache_store(&context->cache, &(CacheEntry){key, mock.recipe, "stale", 5}, &error));
+  assert_ok(make_plan());
+  assert_true(mock.compiles == 2 && cache_files("*", NULL) == 2);
+  assert_string_equal(mock.loaded_image, "code for gfx942, shipped");
 }
 
-TEST(a_tuning_result_replaces_the_shipped_schedule) {
+TEST(a_cache_of_no_use_is_named_when_nothing_else_serves) {
   start("hip:0", mock.recipe);
-  tune("rows=64 depth=2\n");
-  mock.disk_full = true; /* which must not be remembered as a refusal */
-  assert_fails(make_plan(), ATTNC_IO_FAILED, "no room");
-  mock.disk_full = false;
+  chmod(cache_folder, 0777);
   assert_ok(make_plan());
-  assert_string_equal(mock.loaded_image, "code for gfx942, rows=64 depth=2");
-  assert_ok(make_plan());
-  assert_true(plan_origin(plan)->tuned && plan_origin(plan)->from_cache);
+  assert_false(plan_origin(plan)->from_cache);
+  mock.build_id = "another";
+  assert_fails(make_plan(), ATTNC_COMPILE_FAILED, "/some/cache is not trusted");
+  chmod(cache_folder, 0700);
+  char path[256];
+  cache_files("*", path);
+  write_file(path, "attnc", 5);
+  context->no_compile = true;
+  assert_fails(make_plan(), ATTNC_NOT_COMPILED, ".kernel: it is damaged");
+}
+
+TEST(a_folder_that_vanishes_is_made_again) {
+  start("hip:0", mock.recipe);
   assert_ok(cache_clear(&context->cache, &(int){0}, &(int64_t){0}, &error));
+  assert_int_equal(remove(cache_folder), 0);
   assert_ok(make_plan());
-  assert_true(plan_origin(plan)->tuned && !plan_origin(plan)->from_cache);
-  start("hip:1", mock.recipe);
-  assert_string_equal(mock.loaded_image, "code for gfx950, shipped");
-}
-
-TEST(a_refused_schedule_falls_back_and_is_not_tried_again) {
-  start("hip:0", mock.recipe);
-  tune("bad rows=3");
-  for (int round = 0; round < 2; round++) {
-    attnc_status status = make_plan();
-    assert_string_equal(error.message, "");
-    assert_ok(status);
-    assert_string_equal(mock.loaded_image, "code for gfx942, shipped");
-    assert_true(!plan_origin(plan)->tuned && mock.compiles == 2);
-  }
-}
-
-/* This file, under this name, must work in every later release. */
-TEST(a_stored_result_of_the_first_release_is_read) {
-  static const char text[] = "\ufeffattnc-tuning 1\r\n# from another machine\r\n"
-                             "problem attention head-dim=64 v-head-dim=64 group=4 "
-                             "q:bf16:4 k:bf16:4 v:bf16:4 out:bf16:4 lse:f32:3\r\n"
-                             "target gfx942\r\n\r\nschedule rows=32\r\n";
-  start("hip:0", mock.recipe);
-  snprintf(tuning_path, sizeof tuning_path, "%s/e70826c760070571c3c812d0810732d3.tuning", cache_folder);
-  write_file(tuning_path, text, sizeof text - 1);
-  assert_ok(make_plan());
-  assert_string_equal(mock.schedule, "rows=32");
-  for (size_t size = 0; size <= (size_t)(strstr(text, "rows") - text); size++) {
-    write_file(tuning_path, text, size);
-    assert_ok(make_plan());
-    assert_false(plan_origin(plan)->tuned);
-  }
+  assert_true(mock.compiles == 2 && cache_files("*", NULL) == 1);
 }
 
 TEST(an_explicit_schedule_bypasses_the_cache) {
@@ -241,9 +226,9 @@ int main(void) {
       MOCK_TEST(a_compiler_of_another_build_is_needed_only_on_a_miss),
       MOCK_TEST(code_that_cannot_be_loaded_is_not_cached),
       MOCK_TEST(the_library_prints_only_when_asked),
-      MOCK_TEST(a_tuning_result_replaces_the_shipped_schedule),
-      MOCK_TEST(a_refused_schedule_falls_back_and_is_not_tried_again),
-      MOCK_TEST(a_stored_result_of_the_first_release_is_read),
+      MOCK_TEST(another_builds_entry_is_a_miss_and_is_left_for_that_build),
+      MOCK_TEST(a_cache_of_no_use_is_named_when_nothing_else_serves),
+      MOCK_TEST(a_folder_that_vanishes_is_made_again),
       MOCK_TEST(an_explicit_schedule_bypasses_the_cache),
       MOCK_TEST(null_handles_are_errors_or_harmless),
   };

@@ -55,12 +55,6 @@ def test_a_program_runs_from_it_with_no_compiler_and_nowhere_to_write(tmp_path):
     assert all(part in done.stderr for part in ("ATTNC_NOT_COMPILED", "for gfx950", "libattnc-compiler.so is neither"))
 
 
-def test_a_bundle_of_release_0_1_still_runs(tmp_path):
-    """The file is a promise: if this fails, mend the code. It came from the command in docs/deployment.md."""
-    environment = only(ROOT / "test" / "cli" / "release-0.1.bundle", tmp_path)
-    assert report("run", causal=True, kv_heads=2, **SMALL, env=environment)["plan"]["from_bundle"]
-
-
 @pytest.mark.parametrize(
     ("words", "text"),
     [

@@ -58,6 +58,12 @@ def test_the_header_is_cpp_too(prefix):
     output("clang++-22", "-xc++", "-fsyntax-only", "-Wall", "-pedantic", "-Werror", prefix / "include" / "attnc.h")
 
 
+def test_the_header_names_the_release(prefix):
+    release = output("pkg-config", "--modversion", "attnc", PKG_CONFIG_PATH=str(prefix / "lib" / "pkgconfig"))
+    major, minor, patch = map(int, release.split("."))
+    assert f"#define ATTNC_VERSION {10000 * major + 100 * minor + patch}\n" in (prefix / "include/attnc.h").read_text()
+
+
 def test_the_library_exports_the_header_and_needs_only_libc(prefix):
     library = prefix / "lib" / "libattnc.so"
     exported = output("llvm-nm-22", "--dynamic", "--defined-only", "--just-symbol-name", library).split()

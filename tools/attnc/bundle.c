@@ -30,7 +30,8 @@ static attnc_status read_targets(const char *list, unsigned *targets, attnc_erro
   return status;
 }
 
-static attnc_status add_problem(Bundle *bundle, CompileRequest request, attnc_error *error) {
+static attnc_status add_problem(Bundle *bundle, const attnc_problem *given, CompileRequest request,
+                                attnc_error *error) {
   BundleMatch match;
   TRY(bundle_find(bundle, request.problem, request.target, &match, &(BundleEntry){0}, error));
   if (match == BUNDLE_EXACT)
@@ -39,8 +40,7 @@ static attnc_status add_problem(Bundle *bundle, CompileRequest request, attnc_er
   CompileResult result = {0};
   TRY(compiler_open(&compiler, error));
   TRY(compiler.compile(&request, &result, error));
-  attnc_status status =
-      bundle_add(bundle, request.problem, request.target, result.recipe, result.code, result.code_size, error);
+  attnc_status status = bundle_add(bundle, given, request.target, result.recipe, result.code, result.code_size, error);
   free(result.code);
   free(result.recipe);
   return status;
@@ -55,7 +55,8 @@ static attnc_status add_file(Bundle *bundle, const Invocation *invocation, int f
   if (status == ATTNC_OK) {
     status = workload_read(&single, target, &workload, error);
     if (status == ATTNC_OK && bundle)
-      status = add_problem(bundle, (CompileRequest){&workload.problem, target, single.schedule, EMIT_OBJECT}, error);
+      status = add_problem(bundle, attnc_options_problem(single.options),
+                           (CompileRequest){&workload.problem, target, single.schedule, EMIT_OBJECT}, error);
     if (status != ATTNC_OK)
       error_write(error, status, "%s for %s: %s", single.word ? single.word : "the problem", target, error->message);
   }

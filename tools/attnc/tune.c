@@ -94,7 +94,7 @@ static attnc_status search_and_store(const Invocation *invocation, Search *searc
     report_fact(report, NULL, "gain", "%.3f times the speed of the shipped schedule, %s",
                 search->shipped_ms / search->best_ms, runner->device->simulated ? "modelled" : "measured");
   char path[PATH_MAX];
-  TRY(tuning_store(&runner->context->cache, &workload->problem, target, search->best, path, error));
+  TRY(tuning_store(&runner->context->cache, search->problem, target, search->best, path, error));
   report_fact(report, NULL, "stored", "%s", path);
   return ATTNC_OK;
 }
