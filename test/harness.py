@@ -82,12 +82,16 @@ FILE_TYPES |= {"fp8-e4m3fn": "F8_E4M3", "fp8-e4m3fnuz": "F8_E4M3FNUZ"}
 
 
 @functools.cache
+def target_of(device):
+    if device.startswith("sim:"):
+        return device.removeprefix("sim:")
+    (target,) = [found["target"] for found in report("devices") if found["device"] == device]
+    return target
+
+
 def fp8_type(device):
     """The device's FP8 type, or None."""
-    target = device.removeprefix("sim:")
-    if target == device:
-        (target,) = [found["target"] for found in report("devices") if found["device"] == device]
-    return {"gfx90a": None, "gfx942": "fp8-e4m3fnuz"}.get(target, "fp8-e4m3fn")
+    return {"gfx90a": None, "gfx942": "fp8-e4m3fnuz"}.get(target_of(device), "fp8-e4m3fn")
 
 
 def fp8_of(device):

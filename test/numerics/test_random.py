@@ -1,13 +1,14 @@
 """Seeded random problems that combine every feature. ATTNC_TEST_SEEDS picks them, as in 7,100-199."""
 
 import os
+import random
 import shlex
 import sys
 
 import pytest
 from random_problems import random_problem
 
-from harness import DEVICES, check, find_device, fp8_type, save
+from harness import DEVICES, attnc, check, find_device, fp8_type, save, target_of
 
 QUICK_COUNT = 10
 
@@ -31,13 +32,33 @@ def assert_widening_is_exact(tensors, found, options):
         assert found["check"]["out"]["error"] < found["check"]["out"]["limit"] / 5, found["check"]["out"]
 
 
+def check_with_another_schedule(seed, device, options):
+    """One of those that `attnc tune` would try. It passes over any that is refused, and so does this."""
+    problem = {key: value for key, value in options.items() if key not in ("layout", "no_hints", "repeat")}
+    _, *lines = attnc("compile", target=target_of(device), emit="schedules", **problem).stdout.splitlines()
+    for line in random.Random(seed).sample(lines, len(lines)):
+        try:
+            return check(device, **options, schedule=line)
+        except pytest.fail.Exception as failure:
+            if "\nattnc: schedule: " not in str(failure):
+                raise
+    return check(device, **options)
+
+
+def check_problem(seed, device, tensors, options):
+    tunes = seed % 7 == 0 and "schedule" not in options and tensors.keys() & {"q", "w"}
+    found = check_with_another_schedule(seed, device, options) if tunes else check(device, **options)
+    assert_widening_is_exact(tensors, found, options)
+    return found
+
+
 @pytest.mark.parametrize(("seed", "name"), CASES)
 def test_random_problem(seed, name, tmp_path):
     device = find_device(name)
     tensors, options = random_problem(seed, fp8_type(device), simulated=device.startswith("sim:"))
     inputs = save(tmp_path / "inputs.safetensors", tensors)
     try:
-        assert_widening_is_exact(tensors, check(device, input=inputs, **options), options)
+        check_problem(seed, device, tensors, options | {"input": inputs})
     except (AssertionError, pytest.fail.Exception) as failure:
         command = shlex.join([sys.executable, "-m", "pytest", __file__])
         message = f"{failure}\nTo repeat it: ATTNC_TEST_DEVICES={device} ATTNC_TEST_SEEDS={seed} {command}"

@@ -45,7 +45,7 @@ class Attention:
 
     def sequences(self, side, most):
         draft = self.draft
-        lengths_name = f"seqlens_{side}" if draft.chance(0.22) else None
+        lengths_name = f"seqlens_{side}" if draft.wants(0.22) else None
         if self.is_packed:
             return draft.packed(self.batch, most, f"cu_seqlens_{side}", lengths_name)
         return draft.dense(self.batch, draft.length(most), lengths_name)
@@ -154,16 +154,16 @@ def add_steps(problem):
     fresh_keys = problem.new if problem.appends else None if problem.cached else problem.keys
     takes = {"q": not problem.fp8_queries, "k": problem.appends or not (problem.cached or problem.fp8_keys)}
     sides = [side for side in "qk" if takes[side] and draft.chance(0.8)]
-    if sides and draft.chance(0.2):
+    if sides and draft.wants(0.2):
         add_norm(draft, sides, problem.head_dim, prefix=draft.chance(0.4))
-    if takes["q"] and (takes["k"] or problem.cached) and problem.head_dim > 1 and draft.chance(0.2):
+    if takes["q"] and (takes["k"] or problem.cached) and problem.head_dim > 1 and draft.wants(0.2):
         rows = max(problem.reach[1], 1) + draft.pick(0, 9)
         add_rotary(draft, problem.head_dim, rows)
         if draft.chance(0.3) or (problem.reach[0] > problem.reach[1] and not draft.options["causal"]):
             draft.add_indices("q_positions", draft.data.integers(-1, rows, queries.shape))
         if fresh_keys and draft.chance(0.3):
             draft.add_indices("k_positions", draft.data.integers(-1, rows, fresh_keys.shape))
-    if draft.chance(0.15):
+    if draft.wants(0.15):
         gate = draft.normal(*queries.shape, problem.heads, problem.v_head_dim)
         draft.add("out_gate", gate, draft.float_type(), queries.unused)
 
@@ -205,7 +205,7 @@ def attention(draft):
     add_score_changes(problem)
     add_descales(problem)
     add_steps(problem)
-    if not (problem.cached or problem.fp8_keys) and draft.chance(0.2):
+    if not (problem.cached or problem.fp8_keys) and draft.wants(0.2):
         add_dropout(draft)
     if problem.backward:
         add_gradients(problem)

@@ -38,11 +38,16 @@ class Draft:
         self.dtype = self.pick("bf16", "bf16", "fp16")
         self.options = {"dtype": self.dtype, "scalar": [], "operand": []}
         self.repeats_bits = True
+        self.appetite = self.pick(0.4, 1, 1, 2)
 
     # ---- Choices ----
 
     def chance(self, share):
         return self.random.random() < share
+
+    def wants(self, share):
+        """Whether to add a feature. Some problems take few, since one can hide another's fault, and some many."""
+        return self.chance(share * self.appetite)
 
     def pick(self, *choices):
         return self.random.choice(choices)

@@ -47,30 +47,30 @@ def add_masks(problem):
     draft = problem.draft
     hidden = problem.keys.unused
     draft.options["causal"] = draft.chance(0.45)
-    if draft.chance(0.25):
+    if draft.wants(0.25):
         hidden |= add_window(problem)
-    if draft.chance(0.15):
+    if draft.wants(0.15):
         hidden |= add_key_mask(problem)
-    if draft.chance(0.12):
+    if draft.wants(0.12):
         draft.add("mask", pattern(draft, pair_shape(problem)), "bool")
-    if draft.chance(0.25):
+    if draft.wants(0.25):
         draft.options["mask"] = Expressions(problem, "m").mask()
     return hidden
 
 
 def add_score_changes(problem):
     draft = problem.draft
-    if draft.chance(0.25):
+    if draft.wants(0.25):
         draft.options["scale"] = draft.pick(0, -1, 0.1, 0.5, 1.5) / problem.head_dim**0.5
-    if draft.chance(0.15):
+    if draft.wants(0.15):
         draft.options["softcap"] = draft.pick(1, 5, 20, 50, 1000)
-    if draft.chance(0.12):
+    if draft.wants(0.12):
         slopes = 2 ** draft.data.uniform(-8, -1, draft.pick([problem.heads], [problem.batch, problem.heads]))
         draft.add("alibi_slopes", slopes, "f32")
-    if draft.chance(0.18):
+    if draft.wants(0.18):
         bias = draft.normal(*pair_shape(problem))
         draft.add("bias", np.where(pattern(draft, bias.shape) | draft.chance(0.5), bias, -np.inf), draft.float_type())
-    if draft.chance(0.15):
+    if draft.wants(0.15):
         draft.add("sinks", 2 + 2 * draft.normal(problem.heads), draft.float_type())
-    if draft.chance(0.25):
+    if draft.wants(0.25):
         draft.options["score"] = Expressions(problem, "s").score()
