@@ -2,6 +2,7 @@
 #include "compiler/algorithms/forward.h"
 
 #include "compiler/algorithms/dropout.h"
+#include "compiler/algorithms/rows.h"
 #include "compiler/ir/functions.h"
 #include "compiler/target.h"
 
@@ -140,5 +141,5 @@ void build_forward(Builder *b, Op module, Op attention) {
   softmax_spoil_overflows(&f.softmax, &partial, element_of(q));
   forward_store(&f, partial);
   if (f.splits)
-    forward_merge(&f);
+    build_split_merge(b, module, attention, f.split_outs, f.split_lses, f.splits);
 }

@@ -49,7 +49,4 @@ Val forward_view(const Forward *f, int factor);
 Val forward_descale(const Forward *f, const char *role);
 void forward_store(const Forward *f, Partial partial);
 
-/* The kernel that joins the results of split keys. */
-void forward_merge(const Forward *f);
-
 #endif

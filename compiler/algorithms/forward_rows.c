@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-enum { MERGE_SHARE = 8 };
-
 /* The tile's rows among the sequence's first `count`. */
 static RowSet tile_rows(const Forward *f, Val count, int columns) {
   Builder *b = f->b;
@@ -112,15 +110,4 @@ void forward_store(const Forward *f, Partial partial) {
   Val view = sequence_view(&f->pairs, own_columns(f, out), QUERIES, f->pairs.head, f->part, queries.room);
   t_store(b, view, f->first_row, t_cast(b, results.out, element_of(view), rounding, false));
   t_store(b, statistics_view(&f->pairs, tensor_of(b, lse)), f->first_row, results.lse);
-}
-
-/* There are few rows and many parts, so each wave is a workgroup, which spreads them over more compute units. */
-void forward_merge(const Forward *f) {
-  Builder *b = f->b;
-  Val out = result(f->op, 0);
-  RowSet rows =
-      begin_rows_on(b, f->module, f->op, "attention_merge", operand(f->op, Q), columns_of(out), MERGE_SHARE, 1);
-  Merged merged =
-      merge_stacked(&rows, t_open(b, f->split_outs), t_open(b, f->split_lses), t_param(b, b->i32, f->splits));
-  store_merged(&rows, merged, out, result(f->op, 1), text_attribute(f->op, "rounding"));
 }

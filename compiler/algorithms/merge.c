@@ -5,8 +5,10 @@
 #include <math.h>
 
 enum {
-  SHARE = 8,   /* of each part */
-  AT_ONCE = 16 /* stacked parts whose loads overlap */
+  SHARE = 8,        /* of each part */
+  AT_ONCE = 8,      /* stacked parts whose loads overlap */
+  SLICE = 32,       /* columns of a workgroup that merges split keys */
+  WAVES_ON_UNIT = 8 /* up to which a compute unit runs such workgroups in about the time of one */
 };
 
 /* `sum` and `out` are scaled by e^-top. */
@@ -81,23 +83,37 @@ static Merged finish_total(Builder *b, Total total) {
   return merged;
 }
 
-Merged merge_stacked(const RowSet *rows, Val outs, Val lses, Val count) {
+/* Each row of the tile takes every `step`-th part, from its own `first` on. */
+static Total add_stacked(const RowSet *rows, Val outs, Val lses, Val count, Val first, Val step) {
   Builder *b = rows->b;
   Total total = start_total(rows);
-  Val rounds = ir_div(b, ir_plus(b, count, AT_ONCE - 1), ir_i32(b, AT_ONCE));
-  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), rounds, CHANGING(&total.top, &total.sum, &total.out))) {
+  Val round = ir_times(b, step, AT_ONCE);
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), count, CHANGING(&total.top, &total.sum, &total.out))) {
+    mlirOperationSetOperand(loop.op, 2, round);
     Merged parts[AT_ONCE];
-    Val exists[AT_ONCE];
+    Val numbers[AT_ONCE];
     for (int i = 0; i < AT_ONCE; i++) {
-      Val part = ir_plus(b, ir_times(b, loop.index, AT_ONCE), i);
-      exists[i] = ir_compare(b, part, CMP_LT, count);
-      parts[i] = load_part(rows, outs, lses, ir_select(b, exists[i], part, ir_i32(b, -1)));
+      Val offset = ir_add(b, loop.index, ir_times(b, step, i));
+      numbers[i] = MAP(b, ir_add(b, x[0], offset), first);
+      parts[i] = load_part(rows, outs, lses, numbers[i]);
     }
     for (int i = 0; i < AT_ONCE; i++) /* only now, since the first use of a load waits for it */
-      parts[i].lse = MAP(b, lse_or_nothing(b, x[0], exists[i]), parts[i].lse);
+      parts[i].lse = MAP(b, lse_or_nothing(b, x[0], ir_compare(b, x[1], CMP_LT, count)), parts[i].lse, numbers[i]);
     add_parts(b, parts, AT_ONCE, &total);
   }
-  return finish_total(b, total);
+  return total;
+}
+
+static Val reduce_down(Builder *b, const char *kind, Val tile) {
+  return t_transpose(b, t_reduce(b, kind, t_transpose(b, tile), 1, NO_TILE));
+}
+
+/* Gives each row the total of them all. */
+static void join_rows(Builder *b, Total *total) {
+  Val top = reduce_down(b, "max", total->top), fade = weight_below(b, total->top, top);
+  Val sum = reduce_down(b, "sum", MAP(b, ir_mul(b, x[0], x[1]), total->sum, fade));
+  Val out = reduce_down(b, "sum", MAP(b, add_weighted(b, ir_f32(b, 0), x[1], x[0]), total->out, fade));
+  *total = (Total){MAP(b, x[1], total->top, top), MAP(b, x[1], total->sum, sum), MAP(b, x[1], total->out, out)};
 }
 
 static Merged merge_listed(const RowSet *rows, Op merge) {
@@ -139,7 +155,28 @@ void build_merge(Builder *b, Op module, Op op) {
     merged = merge_listed(&rows, op);
   } else {
     Val outs = tensor_of(b, operand(op, 0)), lses = tensor_of(b, operand(op, 1));
-    merged = merge_stacked(&rows, outs, lses, t_param(b, b->i32, t_size_formula(outs, 0)));
+    Val count = t_param(b, b->i32, t_size_formula(outs, 0)), first = t_fill(b, ir_i32(b, 0), rows_of(rows.token), 1);
+    merged = finish_total(b, add_stacked(&rows, outs, lses, count, first, ir_i32(b, 1)));
   }
   store_merged(&rows, merged, result(op, 0), result(op, 1), text_attribute(op, "rounding"));
+}
+
+/* Each wave is a workgroup, which spreads them over more compute units. If there are few rows and many parts, all of a
+ * tile's rows are the same one, and share its parts. */
+void build_split_merge(Builder *b, Op module, Op attention, Temporary outs, Temporary lses, const char *count) {
+  Val out = result(attention, 0);
+  Dealing dealing = {SLICE, SHARE, 1, (columns_of(out) + SLICE - 1) / SLICE};
+  int height = rows_for(b, module, 1, SHARE, SLICE);
+  const char *waves = ir_format(b, "%d", dealing.slices);
+  for (int axis = 1; axis < lses.rank; axis++)
+    waves = ir_format(b, "%s * %s", waves, lses.sizes[axis]);
+  dealing.repeat = ir_format(b, "%s > %d && %s <= device.units * %d ? %d : 0", count, AT_ONCE, waves, WAVES_ON_UNIT,
+                             __builtin_ctz(height));
+  RowSet rows = begin_dealt_rows(b, module, attention, "attention_merge", operand(attention, 0), dealing);
+  Val step = VAL(b, "arith.shli", b->i32, IN(ir_i32(b, 1), t_param(b, b->i32, dealing.repeat)));
+  Val first = MAP(b, ir_and(b, x[0], ir_plus(b, step, -1)), t_iota(b, height, 1));
+  Total total = add_stacked(&rows, t_open(b, outs), t_open(b, lses), t_param(b, b->i32, count), first, step);
+  IR_IF(b, ir_compare(b, step, CMP_GT, ir_i32(b, 1)), CHANGING(&total.top, &total.sum, &total.out))
+    join_rows(b, &total);
+  store_merged(&rows, finish_total(b, total), out, result(attention, 1), text_attribute(attention, "rounding"));
 }

@@ -46,25 +46,34 @@ static Val find_sequences(Builder *b, Val offsets, Val tokens) {
 }
 
 RowSet begin_rows(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share) {
-  return begin_rows_on(b, module, op, name, like, columns, share, ROW_WAVES);
+  return begin_dealt_rows(b, module, op, name, like, (Dealing){padded_columns(columns), share, ROW_WAVES, 1});
 }
 
-RowSet begin_rows_on(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share, int waves) {
+RowSet begin_dealt_rows(Builder *b, Op module, Op op, const char *name, Val like, Dealing dealing) {
   const char *source = tensor_name(b, like);
-  const char *length = ir_format(b, "%s.size%d", source, rank_of(like) - 3);
   const char *heads = ir_format(b, "%s.size%d", source, rank_of(like) - 2);
-  int count = rows_for(b, module, waves, share, padded_columns(columns));
-  const char *tiles = ir_format(b, "ceil_div(%s * %s, %d)", length, heads, count);
+  const char *all = ir_format(b, "%s.size%d * %s", source, rank_of(like) - 3, heads);
+  all = dealing.repeat ? ir_format(b, "%s << (%s)", all, dealing.repeat) : all;
+  int count = rows_for(b, module, dealing.waves, dealing.share, dealing.columns);
+  const char *tiles = ir_format(b, "ceil_div(%s, %d)", all, count);
   const char *grid[] = {is_packed_rows(like) ? tiles : ir_format(b, "%s * %s.size0", tiles, source), "1", "1"};
+  grid[0] = dealing.slices > 1 ? ir_format(b, "%s * %d", grid[0], dealing.slices) : grid[0];
   Map *scalars = NEW(b, Map, 1);
-  begin_plain_kernel(b, op, name, grid, waves, scalars);
+  begin_plain_kernel(b, op, name, grid, dealing.waves, scalars);
 
   /* The parameter counts rows, so that a launch is refused if they do not fit 32 bits. */
   Val tile_count = ir_div(b, t_param(b, b->i32, ir_format(b, "%s * %d", tiles, count)), ir_i32(b, count));
   Val work = t_work(b, 0), head_count = t_param(b, b->i32, heads);
-  RowSet rows = {b, scalars, padded_columns(columns), ir_div(b, work, tile_count)};
+  RowSet rows = {b, scalars, dealing.columns, .column_step = dealing.columns};
+  if (dealing.slices > 1) {
+    rows.first_column = ir_times(b, ir_rem(b, work, ir_i32(b, dealing.slices)), dealing.columns);
+    work = ir_div(b, work, ir_i32(b, dealing.slices));
+  }
+  rows.batch = ir_div(b, work, tile_count);
   Val first = ir_times(b, ir_sub(b, work, ir_mul(b, rows.batch, tile_count)), count);
   Val row = sum_of(b, t_iota(b, count, 1), first);
+  if (dealing.repeat)
+    row = MAP(b, VAL(b, "arith.shrui", b->i32, IN(x[0], t_param(b, b->i32, dealing.repeat))), row);
   rows.place = rows.token = MAP(b, ir_div(b, x[0], head_count), row);
   rows.head = MAP(b, ir_sub(b, x[0], ir_mul(b, x[1], head_count)), row, rows.token);
   Op place = find_step(like, "attn.place");

@@ -63,7 +63,13 @@ void begin_plain_kernel(Builder *b, Op op, const char *name, const char *const g
 /* Starts a kernel for `op` that deals out the rows of the graph value `like`. */
 RowSet begin_rows(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share);
 
-RowSet begin_rows_on(Builder *b, Op module, Op op, const char *name, Val like, int columns, int share, int waves);
+/* The same with other tiles. */
+typedef struct {
+  int columns, share, waves;
+  int slices;         /* workgroups that each take `columns` of the same rows */
+  const char *repeat; /* null, or a formula: each row fills 2 to this power of the tile's rows */
+} Dealing;
+RowSet begin_dealt_rows(Builder *b, Op module, Op op, const char *name, Val like, Dealing dealing);
 
 void build_materialise(Builder *b, Op module, Op op);
 
@@ -78,8 +84,9 @@ typedef struct {
   Val out, lse;
 } Merged;
 
-/* Merges the first `count` parts of two tile.tensors, which have an axis of parts before an output's and an LSE's. */
-Merged merge_stacked(const RowSet *rows, Val outs, Val lses, Val count);
+/* A kernel that merges `count` parts, which lie before an output's and an LSE's axes, into the results of `attention`.
+ */
+void build_split_merge(Builder *b, Op module, Op attention, Temporary outs, Temporary lses, const char *count);
 
 void store_part(const RowSet *rows, Merged results, Val outs, Val lses, Val part);
 

@@ -21,6 +21,13 @@ def test_decode_at_lengths_around_its_blocks_and_splits(any_chip):
     check_each(any_chip, [{"seq_k": length} for length in lengths], **DECODE)
 
 
+def test_a_few_rows_merge_any_number_of_splits(any_chip):
+    """Past eight splits, lanes share a row's parts. 132 splits take them a second round."""
+    shared = DECODE | {"heads": 3, "kv_heads": 1, "batch": 1, "head_dim": 32, "v_head_dim": 40, "out_gate": True}
+    variants = [{"seq_k": length} for length in (1100, 2400, 34000)] + [{"seq_k": 5000, "fill": "cache_seqlens: 70"}]
+    check_each(any_chip, variants, **shared, operand="cache_seqlens")
+
+
 @pytest.mark.parametrize(("group", "tokens"), [(1, 16), (5, 4), (7, 1), (24, 2), (130, 1)])
 def test_a_groups_heads_share_a_tile(any_chip, group, tokens):
     check(
