@@ -123,6 +123,7 @@ static bool parse_operand(const Kernel *kernel, char *token, Operand *operand) {
   operand->negate = consume(&text, "neg(") || (!isdigit(text[1]) && consume(&text, "-"));
   operand->absolute = consume(&text, "|");
   operand->sign_extend = consume(&text, "sext(");
+  consume(&text, "lit("); // a literal that has an inline code too, as the linker leaves in an address
   token[text - token + strcspn(text, "|)")] = 0;
   if (!isdigit(*text) && *text != '-')
     return parse_register(kernel, text, operand);

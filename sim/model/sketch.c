@@ -13,6 +13,11 @@ static inline bool any_unknown(const bool *unknown, const Instruction *in, int f
   return false;
 }
 
+// An exchange between lanes goes through the LDS unit too, but can carry addresses.
+static inline bool reads_bulk_data(const Instruction *in) {
+  return in->unit == UNIT_MFMA || (in->unit == UNIT_LDS && in->traits & TOUCHES_MEMORY);
+}
+
 // LLVM makes a 32-bit multiply-add of v_mad_u64_u32, and leaves whatever was there in the addend's upper half. The
 // result's lower half does not depend on it.
 static bool knows_lower_half(const bool *unknown, const Instruction *in) {
@@ -47,7 +52,7 @@ static size_t run(Wave *wave, const int *leanings, size_t limit) {
     bool known = false, half_known = false;
     if (in->unit == UNIT_VMEM) {
       known = sketch_memory(wave, in, unknown);
-    } else if (in->unit != UNIT_MFMA && in->unit != UNIT_LDS && !any_unknown(unknown, in, 0)) {
+    } else if (!reads_bulk_data(in) && !any_unknown(unknown, in, 0)) {
       in->run(wave, &wave->real, in);
       known = true;
     } else if (knows_lower_half(unknown, in)) {

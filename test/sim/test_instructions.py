@@ -181,6 +181,15 @@ def test_buffer_load_is_cut_at_the_bound_dword_by_dword():
     np.testing.assert_array_equal(result.T.reshape(-1), [1, 2, 3, 4, 5, 6] + [0] * 250)
 
 
+def test_a_constant_table_is_read_from_the_code_object():
+    source = """static const GLOBAL u32 table[5] = {2, 3, 5, 7, 11};
+        KERNEL test(GLOBAL u32 *out) { out[THREAD] = table[THREAD % 5]; }"""
+    with Device("gfx942") as device:
+        out = device.empty([64], np.uint32)
+        device.launch(build("gfx942", source), "test", [1], 64, [out])
+        np.testing.assert_array_equal(out, np.array([2, 3, 5, 7, 11])[LANE % 5])
+
+
 def test_load_to_lds_writes_zero_beyond_the_bound():
     assembly = f"""{RESOURCE}; s_mov_b32 m0, 64; s_nop 0; buffer_load_dwordx4 v4, s[28:31], 0 offen lds
         s_waitcnt vmcnt(0); ds_read_b32 v10, v2 offset:64"""

@@ -117,12 +117,21 @@ def test_streams_are_bound_by_memory_unless_l2_serves_them(shared, bytes_a_cycle
     assert taken == pytest.approx(UNITS * each / bytes_a_cycle, rel=0.05)
 
 
-def test_an_address_needs_only_the_lower_half_of_a_wide_multiply_add():
-    # The addend's upper half is bulk data. Were the address lost with it, every line would count as an L2 miss.
+@pytest.mark.parametrize(
+    "address",
+    [
+        "ds_write_b32 v2, v1; ds_read_b32 v11, v2; s_waitcnt 0; v_mov_b32 v10, 0;"
+        "v_mad_u64_u32 v[8:9], vcc, v1, 16, v[10:11]",
+        "v_lshlrev_b32 v8, 4, v1; ds_bpermute_b32 v8, v2, v8; s_waitcnt 0",
+    ],
+    ids=["beside bulk data in a wide multiply-add", "from another lane"],
+)
+def test_sketches_follow_an_address(address):
+    # Were the address lost, every line would count as an L2 miss.
     each = 1 << 20
-    program = f"""ds_write_b32 v2, v1; ds_read_b32 v11, v2; s_waitcnt 0; v_mov_b32 v10, 0
-        v_mad_u64_u32 v[8:9], vcc, v1, 16, v[10:11]
-        .rept {each // 8192}; global_load_dwordx4 v[4:7], v8, s[20:21]; v_add_u32 v8, 8192, v8; .endr"""
+    program = (
+        f"{address}; .rept {each // 8192}; global_load_dwordx4 v[4:7], v8, s[20:21]; v_add_u32 v8, 8192, v8; .endr"
+    )
     taken = cycles(program, threads=512, groups=UNITS, buffer_bytes=each)
     assert taken == pytest.approx(UNITS * each / (8 * 2048), rel=0.05)
 
