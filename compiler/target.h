@@ -60,8 +60,6 @@ typedef struct {
   /* Between a word of four FP8 values and f32. What is too large saturates, unless it is promised `in_range`. */
   void (*widen_fp8)(Lowering *, Val word, Val values[4]);
   Val (*narrow_fp8)(Lowering *, const Val values[4], bool in_range);
-  /* If set: the i32 `value` of another lane. */
-  Val (*read_lane)(Lowering *, Val value, Val lane);
   /* Ends with a null name, and comes before the shared lowerings. It may hold scalar ops too. */
   const OpLowering *lowerings;
 } Vendor;

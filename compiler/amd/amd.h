@@ -52,11 +52,16 @@ extern const OpLowering amd_lowerings[];
 void amd_widen_fp8(Lowering *l, Val word, Val values[4]);
 Val amd_narrow_fp8(Lowering *l, const Val values[4], bool in_range);
 
+/* ---- pages.c ---- */
+
+void amd_load_pages(Lowering *l, const View *view, Val first_row, Val wanted, Lanes *lanes);
+
 /* ---- copies.c ---- */
 
 typedef struct {
   int direct_loads; /* issued so far, along the way through the code */
   MlirAttribute copy_scope, access_scope;
+  bool has_zeros; /* whether pages.c has declared its row of them */
 } Copies;
 
 void amd_begin_copies(Lowering *l);

@@ -24,7 +24,6 @@ static const Vendor amd = {
     .mma_layouts = amd_mma_layouts,
     .place_slot = amd_place_slot,
     .lower_kernel = amd_lower_kernel,
-    .read_lane = amd_read_lane,
     .join_lanes = amd_join_lanes,
     .widen_fp8 = amd_widen_fp8,
     .narrow_fp8 = amd_narrow_fp8,

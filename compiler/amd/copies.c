@@ -54,7 +54,11 @@ static Val buffer_offset(Lowering *l, const Buffer *buffer, int index) {
 }
 
 static void load_tile(Lowering *l, const View *view, Val row, Val wanted, Lanes *lanes) {
-  if (!view->aligned || is_paged(view->tensor)) {
+  if (is_paged(view->tensor)) {
+    amd_load_pages(l, view, row, wanted, lanes);
+    return;
+  }
+  if (!view->aligned) {
     load_guarded(l, view, row, wanted, lanes);
     return;
   }

@@ -30,7 +30,7 @@ typedef struct Node {
   int need_count;
   int due;  /* the first matrix instruction that needs it */
   int slot; /* the matrix instruction that it follows */
-  bool placed, is_vector;
+  bool placed, is_vector, feeds_transfer;
   bool is_late; /* it needs the result of a matrix instruction or a lookup, so placing it early would stall */
 } Node;
 
@@ -270,6 +270,16 @@ static void place_due_fences(Stretch *s) {
       place(s, waiting->needs[i]);
 }
 
+/* Loads finish in order, so waiting for a lookup behind one copy would wait for that copy too. */
+static void place_lookups(Stretch *s) {
+  for (Node *node = s->nodes + s->count - 1; node >= s->nodes; node--)
+    for (int i = 0; i < node->need_count; i++)
+      node->needs[i]->feeds_transfer |= node->kind == TRANSFER || (node->kind == WORK && node->feeds_transfer);
+  for (Node *node = s->nodes; node < s->nodes + s->count; node++)
+    if (is_lookup(node->op) && node->feeds_transfer && !node->is_late)
+      place(s, node);
+}
+
 static int by_due_slot(const void *x, const void *y) {
   const Node *a = *(Node *const *)x, *b = *(Node *const *)y;
   return a->due != b->due ? a->due - b->due : (int)(a - b);
@@ -294,6 +304,7 @@ static void order_stretch(Stretch *s) {
   place_due_fences(s);
   while (place_read(s)) {
   }
+  place_lookups(s);
   fill_gap(s, total * READ_LATENCY / (s->matrix_count + READ_LATENCY));
   for (Node *matrix = s->nodes; matrix < s->nodes + s->count; matrix++) {
     if (matrix->kind != MATRIX)

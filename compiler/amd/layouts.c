@@ -223,6 +223,7 @@ static int improve(Arrangement *a, const Traffic *traffic, int count) {
   return cost;
 }
 
+/* Pages would need global_load_lds, which LLVM 22 wrongly counts on lgkmcnt (its pull request 179305). */
 static bool can_load_directly(const Chip *chip, const Schedule *schedule, Op fetch) {
   Val view = operand(fetch, 0), slot = result(fetch, 0);
   int bytes = bytes_of(element_of(slot));

@@ -58,7 +58,6 @@ const ScheduleRow cdna3_schedules[] = {
     {FORWARD, 0, 0, "fp8", "keys=64"},
     {FORWARD, 0, 0, "short fp8", "waves=2 mma=32"},
     {FORWARD, 0, 0, "decode", DECODE},
-    {FORWARD, 0, 128, "decode", "split=3"},
     {FORWARD, 0, 0, "decode fp8-cache", "rows=16 waves=1 keys=32 split=4"},
     {FORWARD, 0, 0, "decode fp8", "waves=2 mma=32"},
     {DELTA_RULE, 0, 0, NULL, DELTA_RULE_BASE DELTA_STAGED},

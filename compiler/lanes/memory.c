@@ -112,19 +112,6 @@ static int guarded_end(const View *view, const Layout *layout, int first, int ru
   return end == first ? first + run : end;
 }
 
-/* Finding a row's page takes a division and a load, so lane i does it for row i, and the others ask it. */
-static Val paged_row_address(Lowering *l, const View *view, Val first_row, Val tile_row, int rows) {
-  Builder *b = l->b;
-  if (rows > l->target->vendor->wave_size || !l->target->vendor->read_lane)
-    return view_address(l, view, ir_add(b, first_row, tile_row));
-  Val own = view_address(l, view, ir_add(b, first_row, l->lane));
-  Val halves = ll_bitcast(b, VAL(b, "llvm.ptrtoint", b->i64, IN(own)), ir_vector_type(b->i32, 2)), asked[2];
-  for (int i = 0; i < 2; i++)
-    asked[i] =
-        l->target->vendor->read_lane(l, VAL(b, "llvm.extractelement", b->i32, IN(halves, ir_i32(b, i))), tile_row);
-  return VAL(b, "llvm.inttoptr", type_of(own), IN(ll_bitcast(b, ll_vector(b, asked, 2), b->i64)));
-}
-
 static bool may_pass_rows(const View *view, const Layout *layout, Val first_row) {
   int64_t first, rows;
   int count = digits_size_along(&layout->reg, ROW) * digits_size_along(&layout->lane, ROW) *
@@ -153,12 +140,8 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
     Val *values = NEW(b, Val, accesses);
     for (int i = 0; i < accesses; i++)
       values[i] = ll_zero(b, packed_type(l, lanes, run));
-    Val paged = {0};
-    if (is_paged(view->tensor))
-      paged = paged_row_address(l, view, first_row, ir_plus(b, thread_position(l, layout, ROW), start.at[ROW]),
-                                layout_size(layout, ROW));
     IR_IF(b, inside, ir_variables(b, values, accesses), accesses) {
-      Val base = ll_offset(b, paged.ptr ? paged : view_address(l, view, row), ir_times(b, column, bytes));
+      Val base = ll_offset(b, view_address(l, view, row), ir_times(b, column, bytes));
       for (int i = first; i < end; i += run) {
         Val address = ll_offset(b, base, ir_i32(b, digits_point(&layout->reg, i).at[COLUMN] * bytes));
         if (loaded)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import attnc, check, check_each, check_tensors, normal_qkv, save
+from harness import DEVICES, attnc, check, check_each, check_tensors, normal_qkv, save
 
 DECODE = {"heads": 8, "kv_heads": 2, "head_dim": 128, "batch": 2, "seq_q": 1, "seq_k": 700, "no_hints": False}
 FP8_CACHE = ["k:fp8", "v:fp8"]
@@ -14,6 +14,11 @@ def test_one_plan_serves_every_page_size(device, no_hints):
     variants = [{"page_size": size} for size in (1, 16, 48, 544)]
     reports = check_each(device, variants, **DECODE | {"no_hints": no_hints, "seq_q": 3}, causal=True)
     assert all(report["plan"]["from_cache"] for report in reports[1:])
+
+
+@pytest.mark.parametrize("device", [name for name in DEVICES if name == "sim:gfx950"])
+def test_a_block_has_more_paged_rows_than_a_wave_has_lanes(device):
+    check(device, **DECODE | {"head_dim": 40, "seq_k": 300}, page_size=16, operand="key_mask", schedule="keys=128")
 
 
 def test_decode_at_lengths_around_its_blocks_and_splits(any_chip):
