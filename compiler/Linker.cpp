@@ -8,38 +8,57 @@
 #include "llvm/Support/raw_ostream.h"
 #include "llvm/Transforms/Scalar.h"
 
+#include <csignal>
 #include <cstdio>
 #include <mutex>
+#include <pthread.h>
 
 LLD_HAS_DRIVER(elf)
 
 static LinkJob *current;
+static std::vector<uint8_t> output;
 
-bool glue_link(LinkJob *job) {
-  static std::mutex one_at_a_time;
-  const std::lock_guard<std::mutex> lock(one_at_a_time);
-  current = job;
+static void *run_linker(void *linked) {
   std::string text;
   llvm::raw_string_ostream stream(text);
   const lld::Result result = lld::lldMain({"ld.lld", "-shared", "--no-undefined", "--threads=1", "kernel.o"}, stream,
                                           stream, {{lld::Gnu, &lld::elf::link}});
-  snprintf(job->message, sizeof job->message, "%s", text.c_str());
-  return result.retCode == 0;
+  snprintf(current->message, sizeof current->message, "%s", text.c_str());
+  *static_cast<bool *>(linked) = result.retCode == 0;
+  return nullptr;
+}
+
+// LLD keeps a kilobyte of each link until its thread ends, so it gets one of its own if there is one to be had. That
+// thread takes none of the host's signals.
+bool glue_link(LinkJob *job) {
+  static std::mutex one_at_a_time;
+  const std::lock_guard<std::mutex> lock(one_at_a_time);
+  current = job;
+  bool linked = false;
+  sigset_t all, callers;
+  sigfillset(&all);
+  pthread_sigmask(SIG_SETMASK, &all, &callers);
+  pthread_t thread;
+  const bool started = pthread_create(&thread, nullptr, run_linker, &linked) == 0;
+  pthread_sigmask(SIG_SETMASK, &callers, nullptr);
+  if (started)
+    pthread_join(thread, nullptr);
+  else
+    run_linker(&linked);
+  job->kept = linked && job->keep(reinterpret_cast<const char *>(output.data()), output.size(), job->user);
+  output = std::vector<uint8_t>();
+  return linked;
 }
 
 // LLD knows only files, but a host may have no disk to write, or a limit on file sizes that raises a signal. So the
 // link wraps the four functions that LLD would reach the disk through.
 namespace {
 struct Output final : llvm::FileOutputBuffer {
-  mutable std::vector<uint8_t> bytes;
-  explicit Output(size_t size) : FileOutputBuffer(""), bytes(size) {}
-  uint8_t *getBufferStart() const override { return bytes.data(); }
-  uint8_t *getBufferEnd() const override { return bytes.data() + bytes.size(); }
-  size_t getBufferSize() const override { return bytes.size(); }
-  llvm::Error commit() override {
-    current->kept = current->keep(reinterpret_cast<const char *>(bytes.data()), bytes.size(), current->user);
-    return llvm::Error::success();
-  }
+  explicit Output(size_t size) : FileOutputBuffer("") { output.assign(size, 0); }
+  uint8_t *getBufferStart() const override { return output.data(); }
+  uint8_t *getBufferEnd() const override { return output.data() + output.size(); }
+  size_t getBufferSize() const override { return output.size(); }
+  llvm::Error commit() override { return llvm::Error::success(); }
 };
 } // namespace
 
