@@ -53,7 +53,7 @@ static MlirLogicalResult note_diagnostic(MlirDiagnostic diagnostic, void *data) 
     attnc_error cause = {0};
     mlirDiagnosticPrint(diagnostic, print_message, &cause);
     bool callers_fault = job->request->schedule && !strncmp(cause.message, "schedule:", strlen("schedule:"));
-    job->status = !strcmp(cause.message, "out of memory")
+    job->status = !strcmp(cause.message, "out of host memory")
                       ? out_of_memory(job->error)
                       : fail(job->error, callers_fault ? ATTNC_INVALID : ATTNC_COMPILE_FAILED, "%s", cause.message);
   }
@@ -175,7 +175,7 @@ static void list_schedules(Builder *b, Op module, const void *data) {
   char **result = (char **)data;
   *result = strdup(lines);
   if (!*result)
-    ir_fail(b, "out of memory");
+    ir_fail(b, "out of host memory");
 }
 
 attnc_status attnc_compiler_schedules(const Problem *problem, const char *target, char **lines, attnc_error *error) {

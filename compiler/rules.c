@@ -158,12 +158,13 @@ static Val build_term(Rules *rules, const Term *term, const Val *x) {
 
 static Val build_rule(Rules *rules, RuleKind kind, const char *source, TermType wanted) {
   Builder *b = rules->b;
+  Term *terms = NEW(b, Term, strlen(source)); /* first, since a failure would jump past the free below */
   Rule *parsed;
   attnc_error error;
   if (rule_parse(kind, source, rules->problem, &parsed, &error) != ATTNC_OK)
     ir_fail(b, "%s", error.message);
   int count = parsed->count;
-  Term *terms = memcpy(NEW(b, Term, count), parsed->terms, sizeof(Term) * (size_t)count);
+  memcpy(terms, parsed->terms, sizeof(Term) * (size_t)count);
   free(parsed);
   Val *values = NEW(b, Val, count);
   for (int i = 0; i < count; i++) {

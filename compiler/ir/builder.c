@@ -57,7 +57,7 @@ void ir_fail(Builder *b, const char *format, ...) {
 void *ir_allocate(Builder *b, size_t bytes) {
   struct Allocation *allocation = calloc(1, sizeof *allocation + bytes);
   if (!allocation)
-    ir_fail(b, "out of memory");
+    ir_fail(b, "out of host memory");
   allocation->next = b->allocations;
   b->allocations = allocation;
   return allocation->bytes;
