@@ -26,6 +26,7 @@ typedef struct {
   char *warnings, *answer;
   TimedKernel timed[MAX_KERNELS];
   unsigned timed_count;
+  bool lost_text; // for lack of memory, since the latest launch began
 } Session;
 
 static _Thread_local Session session;
@@ -69,6 +70,7 @@ static void free_when_thread_exits(void) {
       statement;                                                                                                       \
       fclose(out);                                                                                                     \
     }                                                                                                                  \
+    session.lost_text |= !captured;                                                                                    \
     free(*(text));                                                                                                     \
     *(text) = captured;                                                                                                \
     free_when_thread_exits();                                                                                          \
@@ -102,6 +104,7 @@ static void keep(const Launch *launch, const Timing *timing) {
   else
     session.timed_count++;
   *timed = (TimedKernel){.kernel = strdup(launch->kernel->name), .timing = *timing};
+  session.lost_text |= !timed->kernel;
   CAPTURE(&timed->texts[PROFILE], write_profile(out, launch, timing));
   CAPTURE(&timed->texts[ANNOTATED_CODE], write_annotated_code(out, launch->kernel, &timing->profile));
 }
@@ -129,13 +132,14 @@ static hipError_t time_launch(const Launch *launch, Timing *timing) {
 hipError_t session_launch(const Launch *launch, bool timed, double *milliseconds) {
   Timing timing = {0};
   hipError_t status = hipSuccess;
+  session.lost_text = false;
   if (session.mode == ATTNC_SIM_MODEL_ONLY || (timed && chip_timing(launch->kernel->chip)))
     status = time_launch(launch, &timing);
   if (!status && (session.mode == ATTNC_SIM_EXECUTE || timing.instructions < SHORT_LAUNCH_INSTRUCTIONS))
     status = launch_execute(launch);
   *milliseconds = timing.milliseconds;
   CAPTURE(&session.warnings, write_warnings(out, launch));
-  return status;
+  return !status && session.lost_text ? out_of_memory() : status;
 }
 
 int attnc_sim_set_mode(attnc_sim_mode mode) {

@@ -10,9 +10,11 @@ enum { MAX_ENTRIES = 1 << 24, MAX_BANKS = 64 };
 static void *with_room(Wave *wave, void *entries, size_t needed, size_t *capacity, size_t entry_size) {
   if (needed <= *capacity)
     return entries;
-  entries = needed <= MAX_ENTRIES ? reallocarray(entries, 2 * needed, entry_size) : NULL;
-  if (!entries)
+  if (needed > MAX_ENTRIES)
     fault(wave, "the wave runs too long for the timing model, which holds %d instructions of each", MAX_ENTRIES);
+  entries = reallocarray(entries, 2 * needed, entry_size);
+  if (!entries)
+    fault(wave, "out of host memory");
   *capacity = 2 * needed;
   return entries;
 }
