@@ -7,6 +7,7 @@ SOURCES = git ls-files --cached --others --exclude-standard --
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: build demo test soak test-torch test-wheel wheel lint configure packages lint-packages
+.PHONY: test-long sanitize sanitize-address sanitize-thread sanitizer-packages
 .NOTPARALLEL:
 
 build: configure
@@ -31,10 +32,27 @@ soak: .venv/installed build
 	ATTNC_BUILD_DIR=$(BUILD) ATTNC_TEST_SEEDS=$(SEEDS) ATTNC_TEST_PAIRS=1e7 .venv/bin/pytest -q -n auto \
 	  test/numerics/test_random.py test/numerics/test_fp8_shapes.py
 
+# 100,000 launches, 1,000 compiles, and a failure of every allocation of a compile.
+test-long: build
+	ATTNC_TEST_LONG=1 ctest --test-dir $(BUILD) --parallel $$(nproc) --verbose -R '^api-(memory|fallible)$$'
+
+# Each has a build of its own. A report gets an exit status that no test expects of the command.
+sanitize: sanitize-address sanitize-thread
+sanitize-address: SANITIZERS = address,undefined
+sanitize-address: SUITES ?= ^(api-|cli|lit|numerics-|releases|sim)
+sanitize-thread: SANITIZERS = thread
+sanitize-thread: SUITES ?= ^api-(threads|concurrency|simulator)
+sanitize-address sanitize-thread: export UBSAN_OPTIONS = halt_on_error=1:print_stacktrace=1:exitcode=66
+sanitize-address sanitize-thread: export ASAN_OPTIONS = exitcode=66
+sanitize-address sanitize-thread: sanitize-%: .venv/installed sanitizer-packages
+	cmake -S . -B $(BUILD)-$* -G Ninja --log-level=WARNING -DATTNC_SANITIZE=$(SANITIZERS)
+	cmake --build $(BUILD)-$*
+	ctest --test-dir $(BUILD)-$* --parallel $$(nproc) --output-on-failure --no-tests=error -R '$(SUITES)'
+
 # `test` skips these, since PyTorch for the CPU takes 2 GB. Give TORCH_PYTHON to use an environment of your own.
 TORCH_PYTHON ?= .venv-torch/bin/python3
 test-torch: build $(filter .venv-torch/%,$(TORCH_PYTHON))
-	ATTNC_BUILD_DIR=$(BUILD) $(TORCH_PYTHON) -m pytest -q test/python
+	ATTNC_BUILD_DIR=$(BUILD) $(TORCH_PYTHON) -m pytest -q test/python test/install/test_neighbours.py
 
 .venv-torch/bin/python3:
 	@command -v micromamba >/dev/null || { echo 'Install micromamba, or set TORCH_PYTHON to a Python with PyTorch.'; exit 1; }
@@ -64,7 +82,8 @@ configure: packages
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
 
 lint-packages: PACKAGES += $(LINT_PACKAGES)
-packages lint-packages:
+sanitizer-packages: PACKAGES += libclang-rt-22-dev
+packages lint-packages sanitizer-packages:
 	@missing=$$(for name in $(PACKAGES); do \
 	  dpkg-query -W -f '$${db:Status-Status}' $$name 2>/dev/null | grep -q '^installed' || echo $$name; done); \
 	if [ -n "$$missing" ]; then \
