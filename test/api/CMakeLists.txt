@@ -1,6 +1,6 @@
 find_library(CMOCKA_LIBRARY cmocka REQUIRED)
 add_library(api-check STATIC check.c)
-target_link_libraries(api-check PUBLIC ${CMOCKA_LIBRARY})
+target_link_libraries(api-check PUBLIC ${CMOCKA_LIBRARY} Threads::Threads)
 
 # These programs hold the runtime statically, so it finds the mock compiler that lies beside them.
 set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
@@ -23,7 +23,7 @@ target_compile_definitions(mock-fixture PRIVATE MOCK_DRIVER_PATH="$<TARGET_FILE:
 target_link_libraries(mock-fixture PUBLIC api-check attnc-runtime mock-driver)
 add_dependencies(mock-fixture mock-compiler)
 
-foreach(name problem options recipe cache crash tuning bundle plan launch fault)
+foreach(name problem options recipe cache crash tuning bundle plan launch fault threads)
   add_executable(${name}-test ${name}_test.c)
   target_link_libraries(${name}-test PRIVATE mock-fixture)
   add_test(NAME api-${name} COMMAND ${name}-test)
@@ -39,9 +39,18 @@ if(EXISTS /usr/share/i18n/locales/de_DE)
   set_tests_properties(api-options PROPERTIES ENVIRONMENT LOCPATH=${CMAKE_CURRENT_BINARY_DIR})
 endif()
 
-# This one uses libattnc.so as any program would.
-add_executable(simulator-test simulator_test.c)
+# These use libattnc.so as any program would, with the real compiler and the simulator.
+add_library(api-lookup STATIC lookup.c)
+target_link_libraries(api-lookup PUBLIC api-check m)
+foreach(name simulator host concurrency memory)
+  add_executable(${name}-test ${name}_test.c)
+  target_link_libraries(${name}-test PRIVATE api-lookup attnc::attnc)
+  add_dependencies(${name}-test attnc-compiler attnc-sim)
+  add_test(NAME api-${name} COMMAND ${name}-test)
+endforeach()
 target_compile_definitions(simulator-test PRIVATE SIMULATOR_PATH="$<TARGET_FILE:attnc-sim>")
-target_link_libraries(simulator-test PRIVATE api-check attnc::attnc Threads::Threads)
-add_dependencies(simulator-test attnc-compiler attnc-sim)
-add_test(NAME api-simulator COMMAND simulator-test)
+set_tests_properties(api-host PROPERTIES ENVIRONMENT LOCPATH=${CMAKE_CURRENT_BINARY_DIR})
+
+set(EXACT_HEAP GLIBC_TUNABLES=glibc.malloc.tcache_count=0)
+set_tests_properties(api-memory PROPERTIES ENVIRONMENT ${EXACT_HEAP})
+add_subdirectory(fallible)

@@ -3,6 +3,8 @@
 #include <fcntl.h>
 #include <ftw.h>
 #include <glob.h>
+#include <malloc.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -108,6 +110,55 @@ void in_processes(int count, bool (*work)(int index)) {
     assert_int_equal(status, 0);
   }
 }
+
+typedef struct {
+  pthread_t thread;
+  pthread_barrier_t *start;
+  bool (*work)(int index);
+  int index;
+  bool succeeded;
+} Worker;
+
+static void *run_worker(void *argument) {
+  Worker *worker = argument;
+  pthread_barrier_wait(worker->start);
+  worker->succeeded = worker->work(worker->index);
+  return NULL;
+}
+
+void in_threads(int count, bool (*work)(int index)) {
+  Worker workers[count];
+  pthread_barrier_t start;
+  pthread_barrier_init(&start, NULL, count);
+  for (int i = 0; i < count; i++) {
+    workers[i] = (Worker){.start = &start, work, i};
+    assert_int_equal(pthread_create(&workers[i].thread, NULL, run_worker, &workers[i]), 0);
+  }
+  int successes = 0;
+  for (int i = 0; i < count; i++)
+    successes += pthread_join(workers[i].thread, NULL) == 0 && workers[i].succeeded;
+  pthread_barrier_destroy(&start);
+  assert_int_equal(successes, count);
+}
+
+__attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void); // NOLINT(bugprone-reserved-identifier)
+
+int64_t heap_bytes(void) {
+  if (__sanitizer_get_current_allocated_bytes)
+    return (int64_t)__sanitizer_get_current_allocated_bytes();
+  struct mallinfo2 heap = mallinfo2();
+  return (int64_t)(heap.uordblks + heap.hblkhd);
+}
+
+int open_files(void) {
+  glob_t found;
+  int count = glob("/proc/self/fd/*", 0, NULL, &found) == 0 ? (int)found.gl_pathc : 0;
+  globfree(&found);
+  assert_true(count > 0);
+  return count;
+}
+
+bool is_long_run(void) { return getenv("ATTNC_TEST_LONG"); }
 
 attnc_args attention_args(Sizes sizes, attnc_tensor tensors[ATTENTION_TENSORS]) {
   static const char *const names[] = {"q", "k", "v", "out", "lse"};

@@ -42,6 +42,17 @@ const char *capture_end(void);
 /* Runs `work` in `count` processes at once, and requires each to return true. */
 void in_processes(int count, bool (*work)(int index));
 
+/* Runs `work` on `count` threads that start together, and requires each to return true. */
+void in_threads(int count, bool (*work)(int index));
+
+/* The bytes that the process has from malloc. The tests that use it turn off glibc's own cache of freed blocks. */
+int64_t heap_bytes(void);
+
+int open_files(void);
+
+/* Whether ATTNC_TEST_LONG asks for the full counts, as `make test-long` does. */
+bool is_long_run(void);
+
 /* q, k, v, out and lse, contiguous but with their strides written out. */
 enum { Q, K, V, OUT, LSE, ATTENTION_TENSORS };
 typedef struct {

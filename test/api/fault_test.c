@@ -5,7 +5,6 @@
 #include "runtime/tuning.h"
 #include "test/api/mock_fixture.h"
 
-#include <dirent.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -57,10 +56,7 @@ static int held_resources(void) {
   int count = mock.live;
   for (size_t i = 0; i < COUNT_OF(live_blocks); i++)
     count += live_blocks[i] != NULL;
-  DIR *descriptors = opendir("/proc/self/fd");
-  while (descriptors && readdir(descriptors))
-    count++;
-  return descriptors && closedir(descriptors) == 0 ? count : -1;
+  return count + open_files();
 }
 
 /* ---- A program's whole use of the library ---- */
@@ -190,20 +186,36 @@ TEST(each_driver_call_fails_cleanly) {
   }
 }
 
-TEST(a_launch_allocates_nothing) {
-  assert_int_equal(mock_setup(NULL), 0);
-  start("cuda:0", cuda_recipe);
-  allocations = 0;
-  assert_ok(launch());
-  assert_int_equal(allocations, 0);
-  assert_int_equal(mock_teardown(NULL), 0);
+TEST(launches_allocate_nothing) {
+  for (int is_cuda = 0; is_cuda < 2; is_cuda++) {
+    start(is_cuda ? "cuda:1" : "hip:1", is_cuda ? cuda_recipe : hip_recipe);
+    int held = held_resources(), failures = 0;
+    allocations = 0;
+    for (int round = 0; round < 100000; round++)
+      failures += launch() != ATTNC_OK;
+    assert_true(failures == 0 && allocations == 0 && held_resources() == held);
+  }
+}
+
+TEST(plans_leave_nothing_behind) {
+  for (int is_cuda = 0; is_cuda < 2; is_cuda++) {
+    start(is_cuda ? "cuda:1" : "hip:1", is_cuda ? cuda_recipe : hip_recipe);
+    assert_ok(make_plan()); /* from the cache, as the last will be */
+    int held = held_resources();
+    for (int round = 0; round < 1000; round++) {
+      problem.head_dim = 1 + round % 50;
+      assert_ok(make_plan());
+    }
+    assert_int_equal(held_resources(), held);
+  }
 }
 
 int main(void) {
   const struct CMUnitTest tests[] = {
       cmocka_unit_test(each_allocation_fails_cleanly),
       cmocka_unit_test(each_driver_call_fails_cleanly),
-      cmocka_unit_test(a_launch_allocates_nothing),
+      MOCK_TEST(launches_allocate_nothing),
+      MOCK_TEST(plans_leave_nothing_behind),
   };
   return cmocka_run_group_tests(tests, NULL, NULL);
 }
