@@ -26,7 +26,7 @@ demo: build
 test: .venv/installed build
 	ctest --test-dir $(BUILD) --parallel $$(nproc) --output-on-failure --no-tests=error
 
-# Random problems, on each simulated chip and the first GPU. A seed takes about a second on each.
+# Random problems, on each simulated chip and the first GPU. A seed takes about two seconds on each.
 SEEDS ?= 0-999
 soak: .venv/installed build
 	ATTNC_BUILD_DIR=$(BUILD) ATTNC_TEST_SEEDS=$(SEEDS) ATTNC_TEST_PAIRS=1e7 .venv/bin/pytest -q -n auto \

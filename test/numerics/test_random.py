@@ -6,11 +6,11 @@ import shlex
 import sys
 
 import pytest
-from random_problems import random_problem
+from random_problems import VARIATIONS, random_problem
 
 from harness import DEVICES, attnc, check, find_device, fp8_type, save, target_of
 
-QUICK_COUNT = 10
+QUICK_COUNT = 7
 
 
 def seeds_for(device_index):
@@ -32,37 +32,40 @@ def assert_widening_is_exact(tensors, found, options):
         assert found["check"]["out"]["error"] < found["check"]["out"]["limit"] / 5, found["check"]["out"]
 
 
-def check_with_another_schedule(seed, device, options):
-    """One of those that `attnc tune` would try. It passes over any that is refused, and so does this."""
-    problem = {key: value for key, value in options.items() if key not in ("layout", "no_hints", "repeat")}
-    _, *lines = attnc("compile", target=target_of(device), emit="schedules", **problem).stdout.splitlines()
-    for line in random.Random(seed).sample(lines, len(lines)):
+def check_with_any_of(schedules, device, options):
+    """Passes over the schedules that are refused, as `attnc tune` does."""
+    for schedule in schedules:
         try:
-            return check(device, **options, schedule=line)
+            return check(device, **options, schedule=schedule)
         except pytest.fail.Exception as failure:
             if "\nattnc: schedule: " not in str(failure):
                 raise
     return check(device, **options)
 
 
-def check_problem(seed, device, tensors, options):
-    tunes = seed % 7 == 0 and "schedule" not in options and tensors.keys() & {"q", "w"}
-    found = check_with_another_schedule(seed, device, options) if tunes else check(device, **options)
+def other_schedules(seed, device, options):
+    problem = {key: value for key, value in options.items() if key not in ("layout", "no_hints", "repeat")}
+    _, *lines = attnc("compile", target=target_of(device), emit="schedules", **problem).stdout.splitlines()
+    return random.Random(seed).sample(lines, len(lines))
+
+
+def check_variation(seed, variation, device, inputs):
+    tensors, options = random_problem(seed, variation, fp8_type(device), simulated=device.startswith("sim:"))
+    options["input"] = save(inputs, tensors)
+    tunes = (seed + variation) % 25 == 0 and "schedule" not in options and tensors.keys() & {"q", "w"}
+    found = check_with_any_of(other_schedules(seed, device, options) if tunes else [], device, options)
     assert_widening_is_exact(tensors, found, options)
+    inputs.unlink()
     return found
 
 
 @pytest.mark.parametrize(("seed", "name"), CASES)
 def test_random_problem(seed, name, tmp_path):
     device = find_device(name)
-    tensors, options = random_problem(seed, fp8_type(device), simulated=device.startswith("sim:"))
-    inputs = save(tmp_path / "inputs.safetensors", tensors)
     try:
-        check_problem(seed, device, tensors, options | {"input": inputs})
+        for variation in range(VARIATIONS):
+            check_variation(seed, variation, device, tmp_path / f"variation-{variation}.safetensors")
     except (AssertionError, pytest.fail.Exception) as failure:
-        command = shlex.join([sys.executable, "-m", "pytest", __file__])
-        message = f"{failure}\nTo repeat it: ATTNC_TEST_DEVICES={device} ATTNC_TEST_SEEDS={seed} {command}"
-    else:
-        inputs.unlink()
-        return
-    pytest.fail(message, pytrace=False)
+        runner = shlex.join([sys.executable, "-m", "pytest", __file__])
+        command = f"ATTNC_TEST_DEVICES={device} ATTNC_TEST_SEEDS={seed} {runner}"
+        raise pytest.fail.Exception(f"{failure}\nTo repeat it: {command}", pytrace=False) from None

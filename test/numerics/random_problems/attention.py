@@ -22,7 +22,10 @@ class Attention:
         widest = 256 if self.backward else 512
         self.head_dim = draft.head_size(widest)
         self.v_head_dim = draft.head_size(widest) if draft.chance(0.25) else self.head_dim
-        self.batch, self.kv_heads = draft.batch(), draft.between(1, 4) if draft.large else draft.pick(1, 1, 1, 2, 2, 3)
+        self.batch, self.kv_heads = (
+            draft.batch(),
+            draft.sizes.between(1, 4) if draft.large else draft.sizes.pick(1, 1, 1, 2, 2, 3),
+        )
         few_queries = draft.chance(0.55 if self.cached else 0.1)
         group = draft.pick(1, 2, 4, 5, 8, 16, 33) if few_queries else draft.pick(1, 1, 1, 2, 2, 3, 4, 7)
         self.heads = group * self.kv_heads
@@ -30,9 +33,9 @@ class Attention:
 
         # The simulator's time goes with the count of padded tiles, and the reference's with that of pairs.
         rows = max(self.batch, 1) * (self.kv_heads if few_queries else self.heads)
-        budget = (4e6 if draft.large else 2e5) / rows / (1 + self.backward)
+        budget = (4e6 if draft.large else 3e5) / rows / (1 + self.backward)
         budget /= max(1, (self.head_dim + self.v_head_dim) / 192)
-        self.most_q = 4 if few_queries else int(min(budget**0.5 * draft.pick(0.4, 1, 1, 2.5), 2100))
+        self.most_q = 4 if few_queries else int(min(budget**0.5 * draft.sizes.pick(0.4, 1, 1, 2.5), 2100))
         self.most_k = int(min(budget / max(self.most_q, 64), 2100))
 
     def choose_hints(self, few_queries):
@@ -48,7 +51,7 @@ class Attention:
         lengths_name = f"seqlens_{side}" if draft.wants(0.22) else None
         if self.is_packed:
             return draft.packed(self.batch, most, f"cu_seqlens_{side}", lengths_name)
-        return draft.dense(self.batch, draft.length(most), lengths_name)
+        return draft.dense(self.batch, draft.sizes.length(most), lengths_name)
 
 
 # ---- Caches ----
@@ -59,7 +62,9 @@ def new_tokens(problem):
     queries = problem.queries
     if problem.is_packed:
         return queries
-    tokens = problem.draft.dense(problem.batch, problem.draft.pick(*[queries.shape[1]] * 3, problem.draft.length(20)))
+    tokens = problem.draft.dense(
+        problem.batch, problem.draft.sizes.pick(*[queries.shape[1]] * 3, problem.draft.sizes.length(20))
+    )
     if "seqlens_q" in problem.draft.tensors:
         tokens.lengths = np.minimum(tokens.lengths, queries.lengths)
         tokens.places[tokens.places >= tokens.lengths[:, None]] = -1
@@ -79,27 +84,29 @@ def contiguous_cache(draft, lengths):
     draft.add_indices("cache_seqlens", lengths)
     count, rows = len(lengths), np.arange(len(lengths))
     if draft.chance(0.5):
-        count += draft.between(1, 2)
+        count += draft.sizes.between(1, 2)
         rows = draft.data.permutation(count)[: len(lengths)]
         draft.add_indices("cache_batch_idx", rows)
-    return scatter(lengths, rows[:, None], (count, lengths.max(initial=1) + draft.pick(0, 0, 5, 200)))
+    return scatter(lengths, rows[:, None], (count, lengths.max(initial=1) + draft.sizes.pick(0, 0, 5, 200)))
 
 
 def paged_cache(draft, lengths):
-    page_size = draft.pick(1, 2, 7, 16, 16, 32, 48, 64, 128, 256, draft.between(1, 300))
+    page_size = draft.sizes.pick(1, 2, 7, 16, 16, 32, 48, 64, 128, 256, draft.sizes.between(1, 300))
     counts = -(-lengths // page_size)
     offsets = np.cumsum([0, *counts])
-    listed = draft.data.permutation(offsets[-1] + draft.between(1, 3))
+    listed = draft.data.permutation(offsets[-1] + draft.sizes.between(1, 3))
     pages = np.split(listed, offsets[1:])[:-1]
     kind = draft.weighted({"table": 6, "list and lengths": 1, "list and last pages": 2, "whole pages": 1})
     if kind == "table":
-        table = np.full((len(lengths), counts.max(initial=1) + draft.pick(0, 0, 3)), draft.pick(-1, 0, 2**31 - 1))
+        table = np.full(
+            (len(lengths), counts.max(initial=1) + draft.sizes.pick(0, 0, 3)), draft.sizes.pick(-1, 0, 2**31 - 1)
+        )
         for row, own in zip(table, pages, strict=True):
             row[: len(own)] = own
         draft.add_indices("block_table", table)
     else:
         draft.add_indices("kv_indptr", offsets)
-        draft.add_indices("kv_page_indices", listed[: offsets[-1] + draft.between(0, 1)])
+        draft.add_indices("kv_page_indices", listed[: offsets[-1] + draft.sizes.between(0, 1)])
     if kind == "whole pages":
         lengths = counts * page_size
     elif kind == "list and last pages":
@@ -111,7 +118,7 @@ def paged_cache(draft, lengths):
 
 def cache(problem):
     draft = problem.draft
-    lengths = np.array([draft.length(problem.most_k) for _ in range(problem.batch)], int)
+    lengths = np.array([draft.sizes.length(problem.most_k) for _ in range(problem.batch)], int)
     if problem.appends:
         problem.new = new_tokens(problem)
         lengths = np.maximum(lengths, problem.new.lengths)
@@ -132,6 +139,8 @@ def add_factors(problem, hidden_keys):
         if problem.appends:
             rows = make(*problem.new.shape, problem.kv_heads, width)
             draft.add(f"{name}_new", rows, draft.float_type(), problem.new.unused)
+    if draft.wants(0.15):  # outliers, which make a lazy softmax rescale
+        draft.tensors["k"][0][draft.data.random(keys.shape) < 0.02] *= 3
     fp8_out = problem.fp8_keys and draft.chance(0.15)
     draft.output("out", draft.fp8 if fp8_out else draft.pick(*[draft.dtype] * 8, "f32", draft.pick("bf16", "fp16")))
     draft.outputs["lse"] = "f32"
@@ -144,7 +153,8 @@ def add_descales(problem):
     for name in ["q"] * problem.fp8_queries + ["k", "v"] * problem.fp8_keys + ["out"] * fp8_out:
         size = 1 / 16 if name == "out" else 1
         if name in "kv" and problem.is_paged and draft.chance(0.3):
-            draft.add_descale(f"{name}_page_descale", problem.keys.shape[0], problem.kv_heads)
+            descales = 2 ** draft.data.uniform(-3, 0.5, (problem.keys.shape[0], problem.kv_heads))
+            draft.add(f"{name}_page_descale", descales, "f32", problem.keys.unused.all(1))
         elif name == "out" or draft.chance(0.8):
             draft.add_descale(f"{name}_descale", *draft.pick([1], [problem.batch, problem.kv_heads]), size=size)
 
@@ -157,10 +167,11 @@ def add_steps(problem):
     if sides and draft.wants(0.2):
         add_norm(draft, sides, problem.head_dim, prefix=draft.chance(0.4))
     if takes["q"] and (takes["k"] or problem.cached) and problem.head_dim > 1 and draft.wants(0.2):
-        rows = max(problem.reach[1], 1) + draft.pick(0, 9)
+        rows = max(problem.reach[1], 1) + draft.sizes.pick(0, 9)
         add_rotary(draft, problem.head_dim, rows)
+        positions, dtype = draft.data.integers(-1, rows, queries.shape), draft.pick("i32", "i64")
         if draft.chance(0.3) or (problem.reach[0] > problem.reach[1] and not draft.options["causal"]):
-            draft.add_indices("q_positions", draft.data.integers(-1, rows, queries.shape))
+            draft.add("q_positions", positions, dtype)
         if fresh_keys and draft.chance(0.3):
             draft.add_indices("k_positions", draft.data.integers(-1, rows, fresh_keys.shape))
     if draft.wants(0.15):
@@ -169,8 +180,10 @@ def add_steps(problem):
 
 
 def add_dropout(draft):
-    draft.options["dropout"] = draft.pick(0.01, 0.1, 0.1, 0.3, 0.5, 0.9)
-    draft.options["dropout_seed"], draft.options["dropout_offset"] = (draft.random.getrandbits(64) for _ in range(2))
+    draft.options["dropout"] = draft.sizes.pick(0.01, 0.1, 0.1, 0.3, 0.5, 0.9)
+    draft.options["dropout_seed"], draft.options["dropout_offset"] = (
+        draft.sizes.random.getrandbits(64) for _ in range(2)
+    )
     if draft.chance(0.3):
         draft.add("dropout_state", draft.data.integers(-(2**62), 2**62, 2), "i64")
 
@@ -199,7 +212,7 @@ def attention(draft):
     # How many queries and keys a mask must cover.
     problem.reach = (problem.queries.shape[-1], problem.keys.shape[-1])
     if problem.is_packed or problem.is_paged:
-        problem.reach = tuple(side.longest + draft.pick(1, 1, 8) for side in (problem.queries, problem.keys))
+        problem.reach = tuple(side.longest + draft.sizes.pick(1, 1, 8) for side in (problem.queries, problem.keys))
         problem.reach = (problem.reach[0] if problem.is_packed else problem.queries.shape[1], problem.reach[1])
     add_factors(problem, hidden_keys=add_masks(problem))
     add_score_changes(problem)

@@ -1,11 +1,11 @@
 """A problem while it is made, and the random choices that all ops share."""
 
-import random
 from dataclasses import dataclass
 
 import numpy as np
 
-TILE_EDGES = [16, 32, 48, 64, 80, 96, 128, 160, 176, 192, 256, 352, 384, 512, 768, 1024, 2048]
+from .dice import Dice
+
 LAYOUTS = {"bshd": 6, "bhsd": 4, "sbhd": 2, "padded": 5, "offset": 2, "backwards": 1}
 
 
@@ -30,10 +30,14 @@ class Sequences:
         return int(self.lengths.max(initial=0))
 
 
-class Draft:
-    def __init__(self, seed, fp8, simulated, large):
+class Draft(Dice):
+    """Its own dice choose what a plan depends on, and `sizes` what a launch may change. So a seed's variations mostly
+    share one compile, which costs far more than a run."""
+
+    def __init__(self, seed, variation, fp8, simulated, large):
+        super().__init__(seed)
+        self.sizes, self.data = Dice(f"{seed} {variation}"), np.random.default_rng([seed, variation])
         self.fp8, self.simulated, self.large = fp8, simulated, large
-        self.random, self.data = random.Random(seed), np.random.default_rng(seed)
         self.tensors, self.outputs = {}, {}
         self.dtype = self.pick("bf16", "bf16", "fp16")
         self.options = {"dtype": self.dtype, "scalar": [], "operand": []}
@@ -42,30 +46,12 @@ class Draft:
 
     # ---- Choices ----
 
-    def chance(self, share):
-        return self.random.random() < share
-
     def wants(self, share):
         """Whether to add a feature. Some problems take few, since one can hide another's fault, and some many."""
         return self.chance(share * self.appetite)
 
-    def pick(self, *choices):
-        return self.random.choice(choices)
-
-    def weighted(self, shares):
-        return self.random.choices(list(shares), list(shares.values()))[0]
-
-    def between(self, least, most):
-        return self.random.randint(least, most)
-
-    def length(self, most):
-        """Often empty, tiny, or next to the edge of a tile."""
-        edge = self.pick(*[edge for edge in TILE_EDGES if edge <= max(most, 16)][-7:]) + self.between(-1, 1)
-        shares = [(0, 1), (1, 2), (self.between(2, 9), 4), (edge, 20), (self.between(1, max(most, 1)), 20)]
-        return min(self.random.choices(*zip(*shares, strict=True))[0], most)
-
     def batch(self):
-        return self.between(3, 9) if self.large else self.weighted({0: 1, 1: 40, 2: 35, 3: 18, 5: 6})
+        return self.sizes.between(3, 9) if self.large else self.sizes.weighted({0: 1, 1: 30, 2: 35, 3: 22, 5: 8, 9: 3})
 
     def head_size(self, most=512):
         usual = self.pick(32, 64, 64, 64, 96, 128, 128, 128, 192, 256)
@@ -105,20 +91,20 @@ class Draft:
     def dense(self, batch, room, lengths_name=None):
         lengths = np.full(batch, room)
         if lengths_name:
-            lengths = np.array([self.pick(room, self.length(room)) for _ in range(batch)], int)
+            lengths = np.array([self.sizes.pick(room, self.sizes.length(room)) for _ in range(batch)], int)
             self.add_indices(lengths_name, lengths)
         owners, places = np.indices((batch, room))
         return Sequences(lengths, np.where(places < lengths[:, None], places, -1), owners)
 
     def packed(self, batch, most, offsets_name, lengths_name=None):
         """With spare rows before the first offset and after the last, now and then."""
-        rooms = lengths = np.array([self.length(most) for _ in range(batch)], int)
-        offsets = np.cumsum([self.pick(0, 0, 0, self.length(70)), *rooms])
+        rooms = lengths = np.array([self.sizes.length(most) for _ in range(batch)], int)
+        offsets = np.cumsum([self.sizes.pick(0, 0, 0, self.sizes.length(70)), *rooms])
         self.add_indices(offsets_name, offsets)
         if lengths_name:
-            lengths = np.array([self.pick(room, self.length(room)) for room in rooms.tolist()], int)
+            lengths = np.array([self.sizes.pick(room, self.sizes.length(room)) for room in rooms.tolist()], int)
             self.add_indices(lengths_name, lengths)
-        places, owners = np.full((2, offsets[-1] + self.pick(0, 0, self.length(70))), -1)
+        places, owners = np.full((2, offsets[-1] + self.sizes.pick(0, 0, self.sizes.length(70))), -1)
         for index, (start, length) in enumerate(zip(offsets, lengths, strict=False)):
             places[start : start + length], owners[start : start + length] = np.arange(length), index
         return Sequences(lengths, places, owners)

@@ -102,7 +102,7 @@ class Expressions:
         sizes = {"b": problem.batch, "h": problem.heads, "q_idx": queries, "q_pos": keys, "kv_idx": keys}
         usual = [["kv_idx"], ["b", "kv_idx"], ["b", "q_pos"], ["q_idx", "kv_idx"], ["h", "q_pos - kv_idx + 20"], []]
         indices = indices or draft.pick(*usual, [self.integer(1)], ["kv_idx", "h", self.integer(0)])
-        shape = [max(draft.pick(*[sizes.get(index, 40)] * 4, draft.between(1, 50)), 1) for index in indices]
+        shape = [max(draft.sizes.pick(*[sizes.get(index, 40)] * 4, draft.sizes.between(1, 50)), 1) for index in indices]
         draft.add(name, make(shape), dtype)
         return f"{name}[{', '.join(indices)}]" if indices else name
 
@@ -115,7 +115,7 @@ class Expressions:
     def uniform(self):
         draft = self.draft
         if self.wants_a_name(0.15):
-            return self.scalar("i32", draft.length(200) - 3)
+            return self.scalar("i32", draft.sizes.length(200) - 3)
         if self.wants_a_name(0.15):
             return self.integer_element(150, draft.pick(["b"], ["h"], ["b", "h"]))
         return draft.pick(*[str(draft.length(200))] * 4, "(9 * h)", "(40 * b + 5)", "(kv_len / 2)", "(q_len % 50)")
@@ -146,7 +146,7 @@ class Expressions:
         if self.wants_a_name(0.3):
             return self.real_element()
         if self.wants_a_name(0.1):
-            return self.scalar("f32", draft.between(-16, 16) / 8)
+            return self.scalar("f32", draft.sizes.between(-16, 16) / 8)
         if depth > 0 and draft.chance(0.3):
             return draft.pick(*FUNCTIONS).replace("X", self.real(depth - 1))
         return self.fill(draft.pick(*REALS), depth) if depth > 0 else draft.pick("0.75", "(pi / 2)", "(kv_idx % 3)")

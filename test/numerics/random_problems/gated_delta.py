@@ -12,15 +12,17 @@ class Tokens:
 
     def __init__(self, draft, decode):
         self.key_size, self.value_size = (draft.pick(64, 64, 64, 128, 128, 256) for _ in range(2))
-        self.batch, self.heads = draft.batch(), draft.between(1, 4) if draft.large else draft.pick(1, 1, 2)
+        self.batch, self.heads = draft.batch(), draft.sizes.between(1, 4) if draft.large else draft.sizes.pick(1, 1, 2)
         self.v_heads = self.heads * draft.pick(1, 1, 2, 3)
         states = max(self.batch, 1) * self.v_heads * self.key_size * self.value_size / 64**2
-        most = draft.pick(1, 4, 12) if decode else int(min(max((1e5 if draft.large else 1200) / states, 40), 2100))
+        most = (
+            draft.sizes.pick(1, 4, 12) if decode else int(min(max((1e5 if draft.large else 2400) / states, 40), 2100))
+        )
         if draft.chance(0.4):
             packed = draft.packed(self.batch, most, "cu_seqlens")
             self.sequences = Sequences(packed.lengths, packed.places[None], packed.owners[None])
         else:
-            self.sequences = draft.dense(self.batch, draft.length(most))
+            self.sequences = draft.dense(self.batch, draft.sizes.length(most))
         draft.options |= {"tiled_heads": draft.chance(0.3), "state_v_first": draft.chance(0.4)}
         if not decode and draft.chance(0.3):  # else only long sequences are split
             draft.options["schedule"] = "segment=64"
@@ -41,9 +43,9 @@ def log_decays(draft, tokens):
 
 def add_pool(draft, tokens, state_shape, each_token):
     """No two sequences share a slot. Those that none reads hold NaN."""
-    batch, columns = tokens.batch, draft.between(1, tokens.sequences.longest + 1) if each_token else 1
+    batch, columns = tokens.batch, draft.sizes.between(1, tokens.sequences.longest + 1) if each_token else 1
     slots = draft.data.permutation(batch * (1 + columns) + 1)
-    padding = draft.pick(-1, int(slots[-1]))
+    padding = draft.sizes.pick(-1, int(slots[-1]))
     draft.options["pad_slot"] = padding if padding >= 0 else None
     given = np.where(draft.data.random(len(slots)) < 0.15, padding, slots)
     draft.add_indices("state_slots", given[:batch])
@@ -75,7 +77,11 @@ def gated_delta_rule(draft):
     tokens = Tokens(draft, decode)
     normalises, activation = draft.chance(0.5), draft.pick("none", "none", "sigmoid", "double-sigmoid")
     draft.options |= {"op": "gated-delta", "qk_l2norm": normalises, "beta_activation": activation}
-    draft.options |= {"no_hints": not decode, "seq_q": 1 if decode else None, "scale": draft.pick(None, None, 1, -0.3)}
+    draft.options |= {
+        "no_hints": not decode,
+        "seq_q": 1 if decode else None,
+        "scale": draft.sizes.pick(None, None, 1, -0.3),
+    }
     add_rows(draft, tokens, "q", tokens.heads, tokens.key_size)
     add_rows(draft, tokens, "k", tokens.heads, tokens.key_size, norm=None if normalises else 1)
     add_rows(draft, tokens, "v", tokens.v_heads, tokens.value_size)

@@ -8,7 +8,7 @@ def add_norm(draft, sides, head_dim, prefix=False):
     offset = draft.pick(0, 0, 1)
     draft.options |= {"norm_offset": offset, "norm_eps": draft.pick(None, 1e-5, 0.25)}
     if prefix:
-        draft.options["norm_prefix"] = draft.length(140) or None
+        draft.options["norm_prefix"] = draft.sizes.length(140) or None
     for side in sides:
         for kind in ["norm"] + ["prefix"] * prefix:
             weights = (3 if side == "q" else 1) * (1 + draft.normal(head_dim) / 4) - offset
@@ -25,10 +25,14 @@ def add_rotary(draft, head_dim, rows):
 
 def merge(draft):
     draft.options["op"] = "merge"
-    heads, head_dim, length = draft.between(1, 5), draft.head_size(), draft.length(300 if draft.large else 70)
+    heads, head_dim, length = (
+        draft.sizes.between(1, 5),
+        draft.head_size(),
+        draft.sizes.length(300 if draft.large else 70),
+    )
     stacked = draft.chance(0.4)
-    outer = [draft.between(1, 9), draft.batch()] if stacked else draft.pick([draft.batch()], [])
-    level = draft.pick(0, 0, -500, 3000)
+    outer = [draft.sizes.between(1, 9), draft.batch()] if stacked else draft.pick([draft.batch()], [])
+    level = draft.sizes.pick(0, 0, -500, 3000)
     for part in ["parts"] if stacked else "ab":
         lse = level + 3 * draft.normal(*outer, heads, length)
         empty = draft.data.random(lse.shape) < 0.2
@@ -41,11 +45,11 @@ def merge(draft):
 
 def quantise(draft):
     draft.options["op"] = "quantise"
-    batch, kv_heads, most = draft.batch(), draft.between(1, 3), 300 if draft.large else 70
-    per_head, shape = draft.chance(0.5), [batch, draft.length(most)]
+    batch, kv_heads, most = draft.batch(), draft.sizes.between(1, 3), 300 if draft.large else 70
+    per_head, shape = draft.chance(0.5), [batch, draft.sizes.length(most)]
     if draft.chance(0.4):
         shape = draft.packed(batch, most, "cu_seqlens_q").shape if per_head else shape[1:]
-    size = 10.0 ** draft.between(-2, 2)
+    size = 10.0 ** draft.sizes.between(-2, 2)
     draft.add("x", size * draft.normal(*shape, kv_heads * draft.between(1, 3), draft.head_size()), draft.float_type())
     draft.options["kv_heads"] = kv_heads if per_head else None
     if draft.chance(0.4):
@@ -57,9 +61,13 @@ def quantise(draft):
 
 def append(draft):
     draft.options["op"] = "append"
-    tokens, kv_heads, head_dim = draft.length(600 if draft.large else 140), draft.between(1, 4), draft.head_size()
-    page_size = draft.pick(1, 16, draft.between(1, 70))
-    pages = tokens // page_size + draft.between(1, 3)
+    tokens, kv_heads, head_dim = (
+        draft.sizes.length(600 if draft.large else 140),
+        draft.sizes.between(1, 4),
+        draft.head_size(),
+    )
+    page_size = draft.sizes.pick(1, 16, draft.sizes.between(1, 70))
+    pages = tokens // page_size + draft.sizes.between(1, 3)
     skipped = draft.data.random(tokens) < 0.15
     draft.add_indices("slots", np.where(skipped, -1, draft.data.permutation(pages * page_size)[:tokens]))
     cache_type = draft.fp8 if draft.fp8 and draft.chance(0.5) else draft.dtype
