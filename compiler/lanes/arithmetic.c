@@ -2,6 +2,8 @@
 #include "compiler/ir/functions.h"
 #include "compiler/lanes/lowering.h"
 
+#include <math.h>
+
 /* ---- Maps ---- */
 
 /* A comparison of an iota with something else, whose lane's part moves to the other side. Each element then compares
@@ -127,6 +129,31 @@ static Val round_bits(Builder *b, Val value, const char *rounding, bool ignore_n
   return ignore_nan ? rounded : ir_select(b, ir_compare(b, value, CMP_NE, value), ir_i32(b, 0x7fff0000), rounded);
 }
 
+static Val either_is_nan(Builder *b, Val x, Val y) {
+  enum { UNORDERED = 14 };
+  return VAL(b, "arith.cmpf", b->i1, IN(x, y), ATTRS({"predicate", attr_i64(b, UNORDERED)}));
+}
+
+/* One comparison finds a NaN in two values, and a rare branch then gives each one bits that rounding cannot carry out
+ * of. */
+static const Lanes *with_plain_nans(Lowering *l, const Lanes *from) {
+  Builder *b = l->b;
+  Val *values = NEW(b, Val, from->count), any = ir_bool(b, false);
+  for (int i = 0; i < from->count; i++) {
+    values[i] = lanes_get(l, from, i);
+    any = i % 2 ? ir_or(b, any, either_is_nan(b, values[i - 1], values[i])) : any;
+  }
+  IR_SCOPE(b, branch, ir_if_begin(b, any, ir_variables(b, values, from->count), from->count)) {
+    ir_set(branch.op, "rare", attr_flag(b, true));
+    for (int i = 0; i < from->count; i++)
+      values[i] = ir_select(b, either_is_nan(b, values[i], values[i]), ir_f32(b, NAN), values[i]);
+  }
+  Lanes *plain = lanes_new(l, from->layout, b->f32);
+  for (int i = 0; i < from->count; i++)
+    lanes_set(plain, i, values[i]);
+  return plain;
+}
+
 static Val widen_bits(Builder *b, Val bits, Type narrow) {
   return VAL(b, "llvm.fpext", b->f32, IN(ll_bitcast(b, bits, narrow)));
 }
@@ -158,11 +185,17 @@ void lower_cast(Lowering *l, Op op) {
     return;
   }
   bool by_hand = mlirTypeIsABF16(narrow) && !(l->rounds_bf16 && !strcmp(rounding, "nearest-even"));
+  bool ignore_nan = has(op, "ignore_nan") || !strcmp(rounding, "truncate");
+  /* In a sweep the branch would part the work from the products that hide it. */
+  if (by_hand && !l->rounds_bf16 && !ignore_nan && !has(op, "step") && from->count % 16 == 0) {
+    from = with_plain_nans(l, from);
+    ignore_nan = true;
+  }
   for (int i = 0, count = from->count % 2 ? 1 : 2; i < from->count; i += count) {
     Val packed;
     if (by_hand) {
       for (int j = i; j < i + count; j++)
-        to->at[j] = (Element){round_bits(b, lanes_get(l, from, j), rounding, has(op, "ignore_nan")), true, 1};
+        to->at[j] = (Element){round_bits(b, lanes_get(l, from, j), rounding, ignore_nan), true, 1};
       packed = lanes_pack(l, to, NULL, i, count);
     } else {
       packed = VAL(b, "llvm.fptrunc", ir_vector_type(narrow, count), IN(lanes_pack(l, from, NULL, i, count)));

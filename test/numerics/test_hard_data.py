@@ -108,6 +108,18 @@ def test_rounding(device, tmp_path, mode, steps):
     check(device, round=mode, head_dim=128, seq_q=130, seq_k=400)
 
 
+@pytest.mark.parametrize("mode", ["nearest-even", "nearest-away"])
+def test_rounding_keeps_a_nan_whose_bits_are_all_set(device, tmp_path, mode):
+    """Adding half a step to those bits would carry out of them, and give zero."""
+    sinks = np.array([0x7FFFFFFF, 0, 0xFFFFFFFF], np.uint32).view(np.float32)
+    inputs = save(
+        tmp_path / "in.safetensors", normal_qkv(5, 9, heads=3, kv_heads=3, head_dim=64) | {"sinks": (sinks, "f32")}
+    )
+    attnc("run", device=device, input=inputs, output=tmp_path / "out.safetensors", round=mode)
+    is_nan = np.isnan(load(tmp_path / "out.safetensors")["out"])
+    assert is_nan[:, :, [0, 2]].all() and not is_nan[:, :, 1].any()
+
+
 def test_v_strided_differently_from_k(device):
     """https://github.com/ROCm/pytorch/issues/3230"""
     check(device, heads=16, head_dim=128, seq_q=62, layout="bhsd,v=bshd")
