@@ -32,6 +32,7 @@ static const struct {
     KEY(segment, 0, 65536), /* the fewest tokens in each part of a split recurrence; zero for no splitting */
     KEY(pack, 0, 1),        /* the query heads of a KV head share a tile */
     KEY(split, 0, 64),      /* split the keys until there are this many workgroups for each compute unit */
+    KEY(serial, 0, 16), /* on AMD, the most work items that a workgroup takes in turn, as far as the chip stays full */
 };
 
 static int *value_of(const Schedule *schedule, int key) { return (int *)((char *)schedule + keys[key].offset); }

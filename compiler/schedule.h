@@ -14,7 +14,7 @@ typedef struct {
 /* schedule.c describes each key. */
 typedef struct {
   int rows, keys, waves, mma, lazy, spread, buffers, direct, shared_q, lookahead, keep_pace, stagger, resident;
-  int turns, cluster, balance, segment, pack, split;
+  int turns, cluster, balance, segment, pack, split, serial;
   int step_count;
   Step order[32];
 } Schedule;

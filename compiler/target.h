@@ -14,7 +14,7 @@ typedef struct Lowering Lowering;
 typedef struct {
   const char *op;
   int least_head_dim, most_head_dim; /* of the larger of Q's and V's; zero for no bound */
-  const char *when;                  /* NULL, or words that must all describe the problem: "short", "masked" */
+  const char *when;                  /* NULL, or words that must all describe the problem: "short masked !paged" */
   const char *schedule;
 } ScheduleRow;
 

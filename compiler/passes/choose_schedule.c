@@ -7,9 +7,12 @@
 #include "dialect/gated_delta.h"
 
 static bool describes(Builder *b, const char *when, const char *traits) {
-  for (char *rest = when ? ir_format(b, "%s", when) : NULL; rest;)
-    if (!strstr(traits, ir_format(b, " %s ", strsep(&rest, " "))))
+  for (char *rest = when ? ir_format(b, "%s", when) : NULL; rest;) {
+    const char *word = strsep(&rest, " ");
+    bool is_denied = *word == '!';
+    if ((strstr(traits, ir_format(b, " %s ", word + is_denied)) != NULL) == is_denied)
       return false;
+  }
   return true;
 }
 
@@ -38,6 +41,12 @@ static const char *variant_of(Builder *b, Op attention) {
                    score.ptr && reaches_a_read(argument(score, PAIR_KV_IDX)) ? " biased" : "");
 }
 
+/* "uniform" keys and values have 16 bits and one width, and lie in no pages. */
+static const char *storage_of(Op op) {
+  Val k = operand(op, 1), v = operand(op, 2);
+  return has_pages(op) ? "paged" : bits_of(element_of(k)) == 16 && columns_of(k) == columns_of(v) ? "uniform" : "";
+}
+
 static const char *traits_of(Builder *b, Op module, Op op) {
   const char *size_class = text_attribute(module, "attn.size_class");
   const char *traits =
@@ -50,7 +59,7 @@ static const char *traits_of(Builder *b, Op module, Op op) {
                    bits_of(element_of(operand(op, 0))) == 8   ? "fp8"
                    : bits_of(element_of(operand(op, 1))) == 8 ? "fp8-cache"
                                                               : "",
-                   has_pages(op) ? "paged" : "", variant_of(b, op));
+                   storage_of(op), variant_of(b, op));
 }
 
 /* From the rows for `name`. */
