@@ -158,6 +158,15 @@ static void find_due_slots(Stretch *s) {
 
 static void hold_order(Builder *b) { OP(b, "rocdl.sched.barrier", ATTRS({"mask", attr_i32(b, 0)})); }
 
+/* On gfx950 a result of 16 passes needs 20 wait states, but LLVM 22 looks back only 19, and so misses a use that is
+ * just that far. It does not count this one, which falls where the vector unit is shut out anyway. */
+static void add_hidden_wait_state(Builder *b) {
+  OP(b, "llvm.inline_asm",
+     ATTRS({"asm_string", attr_text(b, "s_nop 0")}, {"constraints", attr_text(b, "")},
+           {"has_side_effects", attr_flag(b, true)}));
+  hold_order(b);
+}
+
 static bool is_scalar(const Node *node) {
   return node->kind == WORK && !node->cost && !node->is_vector && !is_free(node->op);
 }
@@ -175,6 +184,8 @@ static void place(Stretch *s, Node *node) {
     hold_order(s->b);
     s->last = node;
   }
+  if (op_starts(node->op, "rocdl.mfma.scale.f32.32x32x64"))
+    add_hidden_wait_state(s->b);
 }
 
 /* Whether placing it now would neither stall nor pull along anything that takes vector time. */
@@ -379,6 +390,11 @@ static void order_block(Builder *b, const Schedule *schedule, MlirBlock block) {
     first = op_after(op);
     if (region_count(op))
       order_block(b, schedule, body(op, 0));
+    /* LLVM would drop an empty way round a sweep, and clear that way's sums before the branch. */
+    if (op_is(op, "scf.if") && result_count(op)) {
+      ir_before(b, terminator(op, 1));
+      hold_order(b);
+    }
   }
 }
 
