@@ -61,6 +61,7 @@ void amd_load_pages(Lowering *l, const View *view, Val first_row, Val wanted, La
 typedef struct {
   int direct_loads; /* issued so far, along the way through the code */
   MlirAttribute copy_scope, access_scope;
+  Val item;       /* along the grid's second axis, if a workgroup takes several */
   bool has_zeros; /* whether pages.c has declared its row of them */
 } Copies;
 

@@ -96,8 +96,10 @@ static void lower_any(Lowering *l, Op op) {
 /* ---- Scalars ---- */
 
 static void lower_work(Lowering *l, Op op) {
-  const char *name = ir_format(l->b, "rocdl.workgroup.id.%c", "xyz"[int_attribute(op, "axis")]);
-  set_scalar(l, result(op, 0), VAL(l->b, name, l->b->i32));
+  int axis = int_attribute(op, "axis");
+  Val item = axis == 1 ? ((const Copies *)l->vendor_data)->item : (Val){0};
+  set_scalar(l, result(op, 0),
+             item.ptr ? item : VAL(l->b, ir_format(l->b, "rocdl.workgroup.id.%c", "xyz"[axis]), l->b->i32));
 }
 
 /* The bare instructions, without LLVM's scaling for denormals. */
@@ -173,6 +175,24 @@ bool amd_grant_registers(Builder *b, Op function) {
   return true;
 }
 
+/* Short items would spend much of their time on being dispatched. Two rounds of workgroups are left, so that
+ * they drift apart and the last ones even out. Gives the launch's grid. */
+static const char *lower_items_in_turn(Lowering *l, Op kernel) {
+  Builder *b = l->b;
+  const char *x = list_text(kernel, "grid", 0), *y = list_text(kernel, "grid", 1), *z = list_text(kernel, "grid", 2);
+  const char *rounds = ir_format(b, "(%s) * (%s) * (%s) * %d / (device.units * %d)", x, y, z, l->schedule.waves,
+                                 SIMDS * resident_waves(&l->schedule));
+  const char *takers = ir_format(b, "ceil_div(%s, min(max(%s / 2, 1), %d))", y, rounds, l->schedule.serial);
+  Val first = VAL(b, "rocdl.workgroup.id.y", b->i32), step = kernel_param(l, b->i32, takers);
+  IR_SCOPE(b, loop, ir_for_begin(b, first, kernel_param(l, b->i32, y), NULL, 0)) {
+    mlirOperationSetOperand(loop.op, 2, step);
+    ((Copies *)l->vendor_data)->item = loop.index;
+    lower_block(l, body(kernel, 0));
+    amd_lower_sync(l, kernel);
+  }
+  return ir_format(b, "grid %s; %s; %s\n", x, takers, z);
+}
+
 void amd_lower_kernel(Lowering *l, Op kernel) {
   Builder *b = l->b;
   int threads = WAVE_SIZE * l->schedule.waves;
@@ -184,9 +204,13 @@ void amd_lower_kernel(Lowering *l, Op kernel) {
                   ATTRS({"global_name", mlirFlatSymbolRefAttrGet(b->context, ref(lds))}));
   l->accumulator_width = l->schedule.mma * l->schedule.mma / WAVE_SIZE;
   l->rounds_bf16 = chip_of(l->target)->rounds_bf16;
-  l->launch = ir_format(b, "block %d\nshared 0\n%s", threads, grid_line(b, kernel));
   amd_begin_copies(l);
-  lower_block(l, body(kernel, 0));
+  const char *grid = grid_line(b, kernel);
+  if (l->schedule.serial > 1)
+    grid = lower_items_in_turn(l, kernel);
+  else
+    lower_block(l, body(kernel, 0));
+  l->launch = ir_format(b, "block %d\nshared 0\n%s", threads, grid);
   if (is_used(l->shared))
     declare_lds(l, lds);
   else

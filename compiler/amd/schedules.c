@@ -13,7 +13,8 @@
 #define TWO_SLOTS "order=qk@1,k.land@2,v.land,sync,k@3,v@1," SECOND_HALF
 /* In decode the waves are there for the copies, so most of their rows are idle. */
 #define DECODE "rows=64 waves=4 mma=16 pack=1 split=2 direct=0 " ONE_SLOT
-#define NO_OVERLAP "order=k.land,v.land,sync,k@1,v@1,qk,mask,max,shift,rescale,exp,sum,round,pv" /* fewer registers */
+/* With fewer registers. Only direct copies can lead by two. */
+#define NO_OVERLAP(lead) "order=k.land,v.land,sync,k@" #lead ",v@" #lead ",qk,mask,max,shift,rescale,exp,sum,round,pv"
 #define STAGGERED "stagger=1 order=qk@1,k.land@3,v.land@1,sync,k@4,v@2," SECOND_HALF ",sync"
 
 #define DELTA_RULE "attn.gated_delta"
@@ -82,8 +83,10 @@ const ScheduleRow cdna4_schedules[] = {
     {FORWARD, 129, 0, NULL, "resident=1"},
     {FORWARD, 0, 0, "short", "rows=64 mma=16"},
     {FORWARD, 0, 128, "narrow", "pack=1 keys=32"},
-    {FORWARD, 0, 64, "narrow", "resident=5 lookahead=3 " NO_OVERLAP},
+    {FORWARD, 0, 64, "narrow", "resident=4 serial=2 lookahead=3 " NO_OVERLAP(1)},
+    {FORWARD, 64, 64, "narrow aligned uniform", NO_OVERLAP(2)},
     {FORWARD, 0, 0, "fp8", "keys=64"},
+    {FORWARD, 65, 128, "long fp8 aligned !paged !listed !scored", "keys=128 lookahead=2"}, /* all the registers */
     {FORWARD, 0, 0, "short fp8", "waves=2 mma=32"},
     {FORWARD, 0, 0, "decode", DECODE},
     {FORWARD, 0, 0, "decode fp8-cache", "rows=16 waves=1 keys=32 split=4"},

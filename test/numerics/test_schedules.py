@@ -24,3 +24,10 @@ def test_waves_share_columns_that_are_no_power_of_two(device):
     cases = [{"head_dim": 192, "schedule": "rows=32 waves=2 keys=32"}]
     cases += [{"head_dim": 384, "schedule": "rows=32 waves=4 keys=32"}]
     check_each(device, cases, heads=1, seq_q=40, seq_k=100)
+
+
+@pytest.mark.parametrize("device", [name for name in DEVICES if name == "sim:gfx950"])
+def test_a_workgroup_takes_several_items(device):
+    """Enough of them that three workgroups share each sample's five tiles."""
+    shape = {"batch": 210, "heads": 1, "head_dim": 8, "seq_q": 520, "seq_k": 520}
+    check_each(device, [{"schedule": "serial=2 resident=1 keys=32"}], **shape, causal=True, window="3,0")
