@@ -29,7 +29,9 @@ void emit_initialize(void) {
       "-structurizecfg-skip-uniform-regions",          /* scalar branches stay plain branches */
       "-disable-lsr",
       "-disable-machine-sink", /* instructions stay where the passes put them */
-      "-nvptx-short-ptr",      /* addresses in shared memory have 32 bits */
+      "-enable-post-misched=false",
+      "-amdgpu-scalar-ir-passes=false", /* an eighth of AMD's time, for next to nothing */
+      "-nvptx-short-ptr",               /* addresses in shared memory have 32 bits */
   };
   LLVMParseCommandLineOptions(COUNT(options), options, NULL);
 }
