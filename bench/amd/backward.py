@@ -15,29 +15,29 @@ from simulator import VALU_COSTS
 ROOT = Path(__file__).resolve().parents[2]
 
 
-def row(command: Path, arch: str, shape: Shape, costs: str) -> str:
+def attnc_ms(command: Path, arch: str, shape: Shape, costs: str) -> float:
     words = [str(command), "bench", str(ROOT / "examples/aiter.attn"), "--backward", "--json", f"--device=sim:{arch}"]
     words += [f"--seq-{side}={shape.tokens}" for side in "qk"] + [f"--valu-costs={costs}"] + ["--causal"] * shape.causal
-    fast, deterministic = (
-        float(json.loads(subprocess.check_output(words + mode))["ms"]) for mode in ([], ["--deterministic"])
-    )
-    peer = aiter_ms(arch, shape, "backward-a32", "rtne", costs)
-    cells = [arch, "causal" if shape.causal else "full", str(shape.tokens), f"{shape.tflops(fast, 'backward'):.0f}"]
-    return "| " + " | ".join([*cells, f"{peer / fast:.2f}", f"{deterministic / fast:.2f}"]) + " |"
+    return float(json.loads(subprocess.check_output(words))["ms"])
+
+
+def cell(command: Path, arch: str, shape: Shape) -> str:
+    """attnc's TFLOP/s under the first set of VALU costs, and its speed over AITER's under each."""
+    ours = {costs: attnc_ms(command, arch, shape, costs) for costs in VALU_COSTS}
+    ratios = (aiter_ms(arch, shape, "backward-a32", "rtne", costs) / ms for costs, ms in ours.items())
+    return f"{shape.tflops(ours[VALU_COSTS[0]], 'backward'):.0f}: " + " / ".join(f"{ratio:.2f}" for ratio in ratios)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--attnc", type=Path, default=ROOT / "build/bin/attnc")
     parser.add_argument("--tokens", type=int, nargs="+", default=[1024, 4096, 8192])
-    parser.add_argument("--valu-costs", choices=VALU_COSTS, default="llvm")
     options = parser.parse_args()
-    print("| Chip | Mask | Tokens | TFLOP/s, modelled | Speed over AITER | Deterministic time over fast |")
-    print("|---" * 6 + "|")
+    print(f"| Modelled | {' | '.join(map(str, options.tokens))} |\n" + "|---" * (len(options.tokens) + 1) + "|")
     for arch in ("gfx942", "gfx950"):
         for causal in (False, True):
-            for tokens in options.tokens:
-                print(row(options.attnc, arch, Shape(8, 64, 8, tokens, causal), options.valu_costs), flush=True)
+            cells = (cell(options.attnc, arch, Shape(8, 64, 8, tokens, causal)) for tokens in options.tokens)
+            print(f"| {arch}, {'causal' if causal else 'full'} | {' | '.join(cells)} |", flush=True)
 
 
 if __name__ == "__main__":
