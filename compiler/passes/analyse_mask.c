@@ -7,7 +7,7 @@
 /* An integer that is q x q_idx + kv x kv_idx + a part that depends on neither. */
 typedef struct {
   int64_t q, kv;
-  Val at_first_key; /* its value where kv_idx is 0, in the span and in 64 bits, so that a huge bound cannot wrap */
+  Val rest; /* in the span, and in 64 bits so that a huge bound cannot wrap */
 } Linear;
 
 /* The keys below `end` that are at least `begin` or below `lead`. Each may be null. */
@@ -49,8 +49,7 @@ static void note_linear(Analysis *analysis, Val value, Linear linear) {
 }
 
 static Linear combine(Builder *b, Linear x, int sign, Linear y) {
-  return (Linear){x.q + sign * y.q, x.kv + sign * y.kv,
-                  (sign > 0 ? ir_add : ir_sub)(b, x.at_first_key, y.at_first_key)};
+  return (Linear){x.q + sign * y.q, x.kv + sign * y.kv, (sign > 0 ? ir_add : ir_sub)(b, x.rest, y.rest)};
 }
 
 static void classify(Analysis *analysis, Op op) {
@@ -103,17 +102,31 @@ static bool unite(Builder *b, Interval *into, Interval other) {
 
 static const Comparison mirrored[] = {CMP_EQ, CMP_NE, CMP_GT, CMP_GE, CMP_LT, CMP_LE};
 
+/* `slope` x q_idx + `offset`. No length reaches 2^30, so an offset that is cut to that hides the same keys, and what
+ * each query has to compute fits 32 bits. */
+static Val bound_of(const Analysis *analysis, int64_t slope, Val offset) {
+  Builder *b = analysis->b;
+  Val q_idx = argument(analysis->span, PAIR_Q_IDX);
+  if (slope > 1)
+    offset = ir_add(b, offset, ir_mul(b, ir_resize(b, q_idx, b->i64), ir_int(b, b->i64, slope)));
+  offset = ir_resize(b, ir_clamp(b, offset, ir_int(b, b->i64, -(1 << 30)), ir_int(b, b->i64, 1 << 30)), b->i32);
+  return slope == 1 ? ir_add(b, q_idx, offset) : offset;
+}
+
 /* By `gap` compared with zero, if that is a bound on kv_idx that never falls as q_idx grows. */
-static bool narrow(Builder *b, Interval *into, Linear gap, Comparison comparison) {
+static bool narrow(const Analysis *analysis, Interval *into, Linear gap, Comparison comparison) {
+  Builder *b = analysis->b;
   if ((gap.kv != 1 && gap.kv != -1) || gap.q * gap.kv > 0 || comparison == CMP_NE)
     return false;
-  Val bound = gap.kv > 0 ? ir_negate(b, gap.at_first_key) : gap.at_first_key;
+  Val offset = gap.kv > 0 ? ir_negate(b, gap.rest) : gap.rest;
+  int64_t slope = -gap.q * gap.kv;
   comparison = gap.kv > 0 ? comparison : mirrored[comparison];
   Interval interval = {0};
   if (comparison != CMP_GT && comparison != CMP_GE)
-    interval = (Interval){.end = ir_plus(b, bound, comparison != CMP_LT), .end_moves = gap.q != 0};
+    interval =
+        (Interval){.end = bound_of(analysis, slope, ir_plus(b, offset, comparison != CMP_LT)), .end_moves = gap.q != 0};
   if (comparison != CMP_LT && comparison != CMP_LE)
-    interval.begin = ir_plus(b, bound, comparison == CMP_GT);
+    interval.begin = bound_of(analysis, slope, ir_plus(b, offset, comparison == CMP_GT));
   return intersect(b, into, interval);
 }
 
@@ -123,11 +136,11 @@ static bool bounds_by(Analysis *analysis, Val left, Comparison comparison, Val r
   if (!is_linear(analysis, right, &y))
     return false;
   if (is_linear(analysis, left, &x))
-    return narrow(b, interval, combine(b, x, -1, y), comparison);
+    return narrow(analysis, interval, combine(b, x, -1, y), comparison);
   Op size = definition(left);
   return op_is(size, "math.absi") && (comparison == CMP_LT || comparison == CMP_LE) &&
-         is_linear(analysis, operand(size, 0), &x) && narrow(b, interval, combine(b, x, -1, y), comparison) &&
-         narrow(b, interval, combine(b, x, 1, y), mirrored[comparison]);
+         is_linear(analysis, operand(size, 0), &x) && narrow(analysis, interval, combine(b, x, -1, y), comparison) &&
+         narrow(analysis, interval, combine(b, x, 1, y), mirrored[comparison]);
 }
 
 /* Whether the condition holds on just an interval. */
@@ -166,10 +179,7 @@ static Val take_bounds(Analysis *analysis, Val condition) {
 
 static Val within_keys(const Analysis *analysis, Val bound, Val otherwise) {
   Builder *b = analysis->b;
-  if (!bound.ptr)
-    return otherwise;
-  Val kv_len = ir_resize(b, argument(analysis->span, PAIR_KV_LEN), b->i64);
-  return ir_resize(b, ir_clamp(b, bound, ir_int(b, b->i64, 0), kv_len), b->i32);
+  return bound.ptr ? ir_clamp(b, bound, ir_i32(b, 0), argument(analysis->span, PAIR_KV_LEN)) : otherwise;
 }
 
 static void erase_block(MlirBlock block) {
@@ -185,8 +195,7 @@ static void analyse(Builder *b, Op attention) {
   for (int i = 0; i < PAIR_ARGUMENTS; i++)
     map_value(b, &analysis.copies, argument(analysis.mask, i), argument(analysis.span, i));
   note_linear(&analysis, argument(analysis.mask, PAIR_KV_IDX), (Linear){0, 1, ir_int(b, b->i64, 0)});
-  note_linear(&analysis, argument(analysis.mask, PAIR_Q_IDX),
-              (Linear){1, 0, ir_resize(b, argument(analysis.span, PAIR_Q_IDX), b->i64)});
+  note_linear(&analysis, argument(analysis.mask, PAIR_Q_IDX), (Linear){1, 0, ir_int(b, b->i64, 0)});
   Op yield = mlirBlockGetTerminator(analysis.mask);
   FOR_EACH_OP(op, analysis.mask)
     if (op.ptr != yield.ptr)

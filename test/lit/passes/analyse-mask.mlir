@@ -4,8 +4,8 @@
 // CHECK-LABEL: attn.graph
 // CHECK-NOT: mask
 // CHECK: span {
-// CHECK: %[[BEGIN:.*]] = arith.trunci
-// CHECK: %[[END:.*]] = arith.trunci
+// CHECK: %[[BEGIN:.*]] = arith.minsi {{.*}} : i32
+// CHECK: %[[END:.*]] = arith.minsi {{.*}} : i32
 // CHECK: attn.yield %[[BEGIN]], %[[END]]
 attn.graph {
   %q = attn.input "q" {aligned} : tensor<?x?x?x64xbf16>
