@@ -70,10 +70,12 @@ static int assign_offsets(Stashes *s, Op kernel) {
 /* What has happened to each stash since the last sync. */
 enum { WRITTEN = 1, READ = 2 };
 
+/* A loop or branch counts as reading what its body does, so that one sync before it serves. */
 static bool needs_sync(const Stashes *s, Op op, const char *history) {
+  Vals inputs = ir_inputs(s->b, op);
   for (int i = 0; i < s->count; i++) {
-    for (int j = 0; j < operand_count(op); j++)
-      if (same(operand(op, j), result(s->at[i].op, 0)) && history[i] & WRITTEN)
+    for (int j = 0; j < inputs.count; j++)
+      if (same(inputs.at[j], result(s->at[i].op, 0)) && history[i] & WRITTEN)
         return true;
     for (int j = 0; j < s->count && s->at[i].op.ptr == op.ptr; j++)
       if (history[j] && overlap(&s->at[i], &s->at[j]))
@@ -84,13 +86,6 @@ static bool needs_sync(const Stashes *s, Op op, const char *history) {
 
 static void add_syncs(const Stashes *s, MlirBlock block, char *history) {
   FOR_EACH_OP(op, block) {
-    /* A body may not run, and a loop's may follow itself. */
-    for (int round = 0; round < (op_is(op, "scf.for") ? 2 : op_is(op, "scf.if")); round++) {
-      char *inside = memcpy(NEW(s->b, char, s->count), history, (size_t)s->count);
-      add_syncs(s, body(op, 0), inside);
-      for (int i = 0; i < s->count; i++)
-        history[i] = (char)(history[i] | inside[i]);
-    }
     bool needed = needs_sync(s, op, history);
     if (needed) {
       ir_before(s->b, op);
@@ -98,6 +93,13 @@ static void add_syncs(const Stashes *s, MlirBlock block, char *history) {
     }
     if (needed || op_is(op, "tile.sync"))
       memset(history, 0, (size_t)s->count);
+    /* A body may not run, and a loop's may follow itself. */
+    for (int round = 0; round < (op_is(op, "scf.for") ? 2 : op_is(op, "scf.if")); round++) {
+      char *inside = memcpy(NEW(s->b, char, s->count), history, (size_t)s->count);
+      add_syncs(s, body(op, 0), inside);
+      for (int i = 0; i < s->count; i++)
+        history[i] = (char)(history[i] | inside[i]);
+    }
     for (int i = 0; i < s->count; i++) {
       history[i] |= s->at[i].op.ptr == op.ptr ? WRITTEN : 0;
       for (int j = 0; j < operand_count(op); j++)
