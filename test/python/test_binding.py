@@ -4,6 +4,7 @@ import ctypes
 import gc
 import os
 import pickle
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -17,6 +18,7 @@ from attnc import _native
 ROOT = Path(__file__).resolve().parents[2]
 
 
+@pytest.mark.skipif(not shutil.which("clang-22"), reason="needs clang")
 def test_the_structs_match_the_header(tmp_path):
     structs = {
         "attnc_error": _native.Error,

@@ -3,12 +3,14 @@
 import copy
 import importlib
 import re
+from unittest.mock import Mock
 
 import pytest
 from oracle import DEVICE, assert_close, assert_lse, error, expected, normal, torch
 
 diffusers = pytest.importorskip("diffusers")
 dispatch = importlib.import_module("diffusers.models.attention_dispatch")
+ops = importlib.import_module("attnc._ops")
 importlib.import_module("attnc.diffusers").register()
 
 SIZES = {"num_layers": 1, "attention_head_dim": 32, "num_attention_heads": 2, "axes_dims_rope": (8, 12, 12)}
@@ -55,11 +57,14 @@ def step(model, arguments, backend):
 
 
 @pytest.mark.parametrize("make", [flux, qwen_image])
-def test_forward_and_backward(make):
+def test_forward_and_backward(make, monkeypatch):
+    launch = Mock(wraps=ops.launch)
+    monkeypatch.setattr(ops, "launch", launch)
     model, arguments = make()
     exact = step(copy.deepcopy(model).float(), arguments, "native")
     theirs, ours = (list(map(error, step(model, arguments, backend), exact)) for backend in ("native", "attnc"))
-    assert all(mine <= MARGIN * native and mine != native for mine, native in zip(ours, theirs, strict=True))
+    assert all(mine <= MARGIN * native for mine, native in zip(ours, theirs, strict=True)), (ours, theirs)
+    assert {"dout" in call.args[0] for call in launch.call_args_list} == {False, True}, "attnc must run both passes"
 
 
 def test_the_context_manager_a_flat_key_mask_and_the_lse():
