@@ -85,7 +85,7 @@ def Tile_ElementOp : VerifiedOp<Tile_Dialect, "element", [Pure]> {
 
 def Tile_LoadOp : VerifiedOp<Tile_Dialect, "load", [MemoryEffects<[MemRead]>]> {
   let summary = "Reads a view from `row` on into a tile";
-  let arguments = (ins Tile_View:$view, I32:$row);
+  let arguments = (ins Tile_View:$view, I32:$row, UnitAttr:$accumulated);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$view `[` $row `]` attr-dict `:` type($view) `->` type($result)";
 }
@@ -98,7 +98,10 @@ def Tile_StoreOp : VerifiedOp<Tile_Dialect, "store", [MemoryEffects<[MemWrite]>]
 
 def Tile_AccumulateOp : VerifiedOp<Tile_Dialect, "accumulate", [MemoryEffects<[MemWrite]>]> {
   let summary = "Adds an f32 tile to a view from `row` on, atomically";
-  let description = [{ The view must have all the tile's rows, with no gaps between them. }];
+  let description = [{
+    The view must have all the tile's rows, with no gaps between them. The order of the elements within those rows is
+    the target's, and only a `tile.load` of the same rows that is marked `accumulated` undoes it.
+  }];
   let arguments = (ins Tile_View:$view, I32:$row, Tile_Tile:$value);
   let assemblyFormat = "$view `[` $row `]` `,` $value attr-dict `:` type($view) `,` type($value)";
 }

@@ -42,28 +42,32 @@ static Val times_slope(Builder *b, Val tile, Val slope) {
   return ir_is_one(slope) ? tile : MAP(b, ir_mul(b, x[0], x[1]), tile, t_as_tile(b, slope, 1, 1));
 }
 
-/* From q.k and dO.V. */
+static Val in_registers(Builder *b, Val matrix) { return is_tile(matrix) ? matrix : t_read(b, matrix); }
+
+/* From q.k and dO.V. A statistic in a slot is read as late as it can be, to spare registers. */
 static Terms find_terms(const Sweeper *s, const Pairs *pairs, const Staged *score, Patch patch, Val products, Val dp,
                         const Val statistics[STATISTICS]) {
   Builder *b = pairs->b;
   Val scale = mapped(&pairs->scalars, operand(pairs->op, 3)), log2e = ir_f32(b, M_LOG2E);
   Val changed[TERMS] = {[SCORE_SHARES] = ir_f32(b, 1)};
+  Val shifts = in_registers(b, statistics[SHIFTS]);
   Terms terms = {0};
   if (score->block.ptr) {
     Val scores = MAP(b, ir_mul(b, x[0], scale), products);
     finish_region_into(pairs, score, patch_indices(b, patch, QUERIES), patch_indices(b, patch, KEYS), scores, changed);
-    terms.at[EXPONENTS] = MAP(b, ir_mul(b, ir_add(b, x[1], x[2]), log2e), scores,
-                              t_as_tile(b, changed[EXPONENTS], 1, 1), statistics[SHIFTS]);
+    terms.at[EXPONENTS] =
+        MAP(b, ir_mul(b, ir_add(b, x[1], x[2]), log2e), scores, t_as_tile(b, changed[EXPONENTS], 1, 1), shifts);
   } else {
     Val factor = ir_mul(b, scale, log2e);
-    terms.at[EXPONENTS] = MAP(b, ir_fma(b, x[0], factor, x[1]), products, statistics[SHIFTS]);
+    terms.at[EXPONENTS] = MAP(b, ir_fma(b, x[0], factor, x[1]), products, shifts);
   }
   if (has_dropout(pairs->op))
     terms.kept = drop_pairs(pairs, patch, dropout_factor(pairs));
   if (!dp.ptr)
     return terms;
-  Val shares = terms.kept.ptr ? MAP(b, ir_fma(b, x[0], x[2], ir_negate(b, x[1])), dp, statistics[DELTAS], terms.kept)
-                              : MAP(b, ir_sub(b, x[0], x[1]), dp, statistics[DELTAS]);
+  Val deltas = in_registers(b, statistics[DELTAS]);
+  Val shares = terms.kept.ptr ? MAP(b, ir_fma(b, x[0], x[2], ir_negate(b, x[1])), dp, deltas, terms.kept)
+                              : MAP(b, ir_sub(b, x[0], x[1]), dp, deltas);
   terms.at[SCORE_SHARES] = times_slope(b, shares, changed[SCORE_SHARES]);
   if (changed[BIAS_SHARES].ptr && s->gives[DK])
     terms.at[BIAS_SHARES] = times_slope(b, shares, changed[BIAS_SHARES]);
@@ -144,7 +148,9 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
   Staged score = stage_region(&blocks.pairs, SCORE_REGION, NO_TILE, blocks.kv_idx);
   Val all_q = q_factor(pass), all_dout = dout_factor(pass);
   Val first_block = first_tile_of(&s->pairs, QUERIES, queries);
-  int count = s->gives[DK] + s->gives[DV];
+  int count = s->gives[DK] + s->gives[DV], last_statistic = s->gives[DK] ? DELTAS : SHIFTS;
+  const char *statistics_step = schedule_find(&s->schedule, "statistics") >= 0 ? "statistics" : "lse";
+  bool fetches_statistics = strcmp(statistics_step, "lse") != 0 && s->schedule.direct && queries % 32 == 0;
   IR_SCOPE(b, sweep,
            t_sweep_begin(b, ir_i32(b, 0), blocks.count, ir_variables(b, sums + DV - s->gives[DK], count), count)) {
     QueryBlock block = query_block(&blocks, sweep.index);
@@ -156,10 +162,12 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
     t_step(b, "b");
     Val dout =
         t_fetch(b, rows_view(pairs, all_dout, QUERIES, pairs->head), block.first_query, queries, tile_width(all_dout));
-    t_step(b, "lse");
+    t_step(b, statistics_step);
     Val view = head_view(b, pass->statistics, s->sample, pairs->head);
-    for (int which = SHIFTS; which <= (s->gives[DK] ? DELTAS : SHIFTS); which++)
-      statistics[which] = t_load(b, view, ir_plus(b, ir_times(b, number, STATISTICS), which), 1, queries);
+    for (int which = SHIFTS; which <= last_statistic; which++) {
+      Val row = ir_plus(b, ir_times(b, number, STATISTICS), which);
+      statistics[which] = (fetches_statistics ? t_fetch : t_load)(b, view, row, 1, queries);
+    }
 
     t_step(b, "qk");
     Val products = t_mma_transposed(b, k, q, NO_TILE);

@@ -148,7 +148,7 @@ void build_dq_rounding(const Backward *pass) {
   Builder *b = pass->b;
   Block block = begin_block(pass, "backward_round_dq");
   Val sums = head_view(b, pass->sums, block.sample, block.pairs.head);
-  Val dq = t_load(b, sums, ir_times(b, block.number, pass->queries), pass->queries, columns_of(sums));
+  Val dq = t_load_accumulated(b, sums, ir_times(b, block.number, pass->queries), pass->queries);
   store_gradient(&block.pairs, DQ, block.pairs.head, block.first_row, dq);
 }
 

@@ -58,8 +58,9 @@ static Val invert(Builder *b, Val lower, int newton_steps) {
   Val levels = ir_i32(b, __builtin_ctz((unsigned)rows_of(lower)));
   IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 1), levels, CHANGING(&inverse))) {
     Val blocks = delta_narrow(b, inverse, bf16);
-    Val links = quarters(b, t_mma(b, blocks, halves.high, NO_TILE), loop.index);
-    inverse = t_mma(b, delta_narrow(b, links, bf16), blocks, inverse);
+    Val links = t_mma(b, blocks, halves.high, NO_TILE);
+    blocks = t_stash(b, blocks); /* while that product runs */
+    inverse = t_mma(b, delta_narrow(b, quarters(b, links, loop.index), bf16), blocks, inverse);
   }
   for (int step = 0; step < newton_steps; step++) {
     Halves guess = step ? delta_split(b, inverse, bf16) : (Halves){delta_narrow(b, inverse, bf16)};

@@ -128,10 +128,12 @@ static Val advance(const Scan *s, Val index, Val state) {
   t_step(b, "update");
   state = delta_multiply(b, d->is_scan_alone ? t_mma : t_mma_transposed, news, c.update, state);
   if (s->out.ptr) {
-    t_step(b, "stash");
-    out = t_stash(b, t_transpose(b, delta_round(d, out, s->out)));
+    bool is_stashed = schedule_find(&d->schedule, "stash") >= 0; /* which makes the lanes' stores wide */
+    t_step(b, is_stashed ? "stash" : "store");
+    out = t_transpose(b, delta_round(d, out, s->out));
+    out = is_stashed ? t_stash(b, out) : out;
     t_step(b, "store");
-    t_store(b, s->out, ir_times(b, index, d->schedule.keys), t_read(b, out));
+    t_store(b, s->out, ir_times(b, index, d->schedule.keys), is_stashed ? t_read(b, out) : out);
   }
   return state;
 }

@@ -44,17 +44,19 @@ static Val tensor_map(Lowering *l, const View *view, const SlotLayout *slot, int
 }
 
 /* Innermost first. Returns the end of the list. */
-static Val *list_coordinates(Builder *b, const View *view, Val row, int column, Val *list) {
+static Val *list_coordinates(Builder *b, const View *view, Val row, Val column, Val *list) {
   for (int axis = view->rank - 1; axis >= 0; axis--)
-    *list++ =
-        ir_add(b, view->origin[axis], axis == view->row_axis ? row : ir_i32(b, axis == view->rank - 1 ? column : 0));
+    *list++ = ir_add(b, view->origin[axis],
+                     axis == view->row_axis   ? row
+                     : axis == view->rank - 1 ? column
+                                              : ir_i32(b, 0));
   return list;
 }
 
 void load_by_tma(Lowering *l, const View *view, Val row, const SlotLayout *slot, Val start, Val barrier, int sharers) {
   Builder *b = l->b;
   int rows = digits_size_along(&slot->order, ROW) / sharers;
-  if (rows % 8)
+  if (slot->swizzle && rows % 8)
     ir_fail(b, "schedule: keys must be a multiple of 8 x cluster");
   Val first = sharers > 1 ? ir_times(b, hopper_of(l)->rank, rows) : ir_i32(b, 0);
   start = ir_add(b, start, ir_times(b, first, slot->swizzle));
@@ -65,7 +67,7 @@ void load_by_tma(Lowering *l, const View *view, Val row, const SlotLayout *slot,
     Val arguments[8 + MOST_AXES] = {
         VAL(b, "llvm.inttoptr", mlirLLVMPointerTypeGet(b->context, CLUSTER_SPACE), IN(address)), barrier,
         tensor_map(l, view, slot, rows)};
-    Val *end = list_coordinates(b, view, row, column, arguments + 3);
+    Val *end = list_coordinates(b, view, row, ir_i32(b, column), arguments + 3);
     *end++ = ir_int(b, b->i16, (1 << sharers) - 1); /* the workgroups that receive it */
     *end++ = ir_int(b, b->i64, 0);                  /* a cache policy */
     *end++ = ir_bool(b, sharers > 1);               /* which of those two apply */
@@ -76,9 +78,10 @@ void load_by_tma(Lowering *l, const View *view, Val row, const SlotLayout *slot,
   }
 }
 
-static void store_by_tma(Lowering *l, const View *view, Val row, int column, const SlotLayout *panel, Val start) {
+static void store_by_tma(Lowering *l, const View *view, Val row, Val column, const SlotLayout *panel, Val start) {
   Builder *b = l->b;
-  Val arguments[4 + MOST_AXES] = {shared_at(l, start), tensor_map(l, view, panel, WARP_ROWS)};
+  Val arguments[4 + MOST_AXES] = {shared_at(l, start),
+                                  tensor_map(l, view, panel, digits_size_along(&panel->order, ROW))};
   Val *end = list_coordinates(b, view, row, column, arguments + 2);
   *end++ = ir_int(b, b->i64, 0); /* no cache policy */
   *end++ = ir_bool(b, false);
@@ -150,13 +153,13 @@ void hopper_lower_stash(Lowering *l, Op op) {
   set_scalar(l, result(op, 0), start);
 }
 
-/* Each warp passes its rows through its own panels, as many at a time as `capacity`, and waits for no other warp. */
+/* Each warp passes its share through its own panels, as many at a time as `capacity`, and waits for no other warp. */
 static void store_through_panels(Lowering *l, const View *view, Val row, const Lanes *tile, const SlotLayout *panel,
-                                 int capacity) {
+                                 int capacity, bool transposed) {
   Builder *b = l->b;
-  int bytes = slot_bytes(panel), per_panel = panel_columns(panel) / 2, panels = tile->count / per_panel;
+  int bytes = slot_bytes(panel), per_panel = digits_size(&panel->order) / WARP_SIZE, panels = tile->count / per_panel;
   Val start = ir_plus(b, ir_times(b, l->wave, hopper_of(l)->staging_bytes), hopper_of(l)->staging);
-  Layout addresses = square_addresses((Layout){tile->layout.reg}, false);
+  Layout addresses = square_addresses((Layout){tile->layout.reg}, transposed);
   Val offset = slot_thread_offset(l, panel, &addresses), leads = ir_compare(b, l->lane, CMP_EQ, ir_i32(b, 0));
   for (int first = 0; first < panels; first += capacity) {
     int count = panels - first < capacity ? panels - first : capacity;
@@ -164,7 +167,7 @@ static void store_through_panels(Lowering *l, const View *view, Val row, const L
     sync_warp(b);
     for (int i = 0; i < count * per_panel; i += 8) {
       Val address = slot_address(l, panel, &addresses, start, offset, i % per_panel);
-      store_square(l, tile, first * per_panel + i, ll_offset(b, address, ir_i32(b, i / per_panel * bytes)), false);
+      store_square(l, tile, first * per_panel + i, ll_offset(b, address, ir_i32(b, i / per_panel * bytes)), transposed);
     }
     fence_shared(b);
     sync_warp(b);
@@ -172,7 +175,8 @@ static void store_through_panels(Lowering *l, const View *view, Val row, const L
       for (int i = 0; i < count; i++) {
         Point corner = digits_point(&tile->layout.reg, (first + i) * per_panel);
         Val panel_row = ir_plus(b, row, corner.at[ROW]);
-        store_by_tma(l, view, panel_row, corner.at[COLUMN], panel, ir_plus(b, start, i * bytes));
+        Val column = ir_plus(b, ir_times(b, l->wave, transposed ? WARP_ROWS : 0), corner.at[COLUMN]);
+        store_by_tma(l, view, panel_row, column, panel, ir_plus(b, start, i * bytes));
       }
       nvvm_do(b, "cp.async.bulk.commit.group");
     }
@@ -183,17 +187,20 @@ static void store_through_panels(Lowering *l, const View *view, Val row, const L
 void hopper_lower_store(Lowering *l, Op op) {
   Builder *b = l->b;
   Val value = operand(op, 2);
-  if (!l->schedule.direct || !is_mappable(operand(op, 0)) || !is_fragment(l, value)) {
+  bool transposed = is_transposed_fragment(l, value);
+  if (!l->schedule.direct || !is_mappable(operand(op, 0)) || !(transposed || is_fragment(l, value))) {
     lower_store(l, op);
     return;
   }
   const View *view = view_of(l, operand(op, 0));
   const Lanes *tile = lanes_of(l, value);
   SlotLayout whole = panelled_slot(b, WARP_ROWS, columns_of(value), view->element_bytes);
-  SlotLayout panel = panelled_slot(b, WARP_ROWS, panel_columns(&whole), view->element_bytes);
+  SlotLayout panel = transposed ? panelled_slot(b, rows_of(value), WARP_ROWS, view->element_bytes)
+                                : panelled_slot(b, WARP_ROWS, panel_columns(&whole), view->element_bytes);
   int share = (l->target->shared_bytes + SYSTEM_BYTES) / residents(l) - SYSTEM_BYTES;
   int spare = (share - l->shared_bytes) / SWIZZLE_PERIOD * SWIZZLE_PERIOD;
-  int capacity = spare / l->schedule.waves / slot_bytes(&panel), needed = 2 * tile->count / panel_columns(&panel);
+  int capacity = spare / l->schedule.waves / slot_bytes(&panel),
+      needed = WARP_SIZE * tile->count / digits_size(&panel.order);
   Hopper *hopper = hopper_of(l);
   if (!hopper->staging_bytes && capacity > 0) {
     hopper->staging_bytes = (capacity < needed ? capacity : needed) * slot_bytes(&panel);
@@ -203,11 +210,11 @@ void hopper_lower_store(Lowering *l, Op op) {
     lower_store(l, op);
     return;
   }
-  Val row = scalar_of(l, operand(op, 1)), warp_row = ir_add(b, row, ir_times(b, l->wave, WARP_ROWS));
-  int reach = rows_of(value) - (l->schedule.waves - 1) * WARP_ROWS;
+  int wave_rows = transposed ? 0 : WARP_ROWS, reach = rows_of(value) - (l->schedule.waves - 1) * wave_rows;
+  Val row = scalar_of(l, operand(op, 1)), warp_row = ir_add(b, row, ir_times(b, l->wave, wave_rows));
   Val overruns = overruns_view(l, view, ir_plus(b, warp_row, reach));
   IR_IF(b, ir_xor(b, overruns, ir_bool(b, true)), NULL, 0)
-    store_through_panels(l, view, warp_row, tile, &panel, hopper->staging_bytes / slot_bytes(&panel));
+    store_through_panels(l, view, warp_row, tile, &panel, hopper->staging_bytes / slot_bytes(&panel), transposed);
   IR_IF(b, overruns, NULL, 0)
     store_guarded(l, view, row, tile);
 }

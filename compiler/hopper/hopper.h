@@ -13,6 +13,7 @@ enum {
   GROUP_SIZE = GROUP_WARPS * WARP_SIZE,
   WARP_ROWS = 16,        /* that each warp holds of one wgmma */
   SWIZZLE_PERIOD = 1024, /* bytes; slots start at multiples of it */
+  TMA_ALIGNMENT = 128,
   CLUSTER_SPACE = 7,
   CHUNK_BYTES = 16,      /* that a lane moves at once */
   TRANSPOSING_WARPS = 3, /* the producer's last */
@@ -94,11 +95,17 @@ void hopper_place_slot(Builder *b, const Target *target, const Schedule *schedul
 
 /* A slot is a row of panels, each as wide as its swizzle. That is what TMA writes and wgmma reads. */
 SlotLayout panelled_slot(Builder *b, int rows, int columns, int element_bytes);
-static inline int panel_columns(const SlotLayout *slot) { return slot->swizzle / slot->element_bytes; }
+
+/* A single row is one panel, without a swizzle. */
+static inline int panel_width(const SlotLayout *slot) { return slot->swizzle ? slot->swizzle : slot_bytes(slot); }
+static inline int panel_columns(const SlotLayout *slot) { return panel_width(slot) / slot->element_bytes; }
 
 /* Whether a tile of 16-bit elements is held as wgmma holds its results, which ldmatrix and stmatrix also do. */
 bool is_fragment(const Lowering *l, Val tile);
 bool is_transposed_fragment(const Lowering *l, Val tile);
+
+/* The layout that a tile has if it is the transpose of a product. */
+Layout transposed_fragments(const Lowering *l, Val tile);
 
 /* wgmma reads FP8 only along the depth, so such a right factor has to be transposed first. */
 bool needs_transposing(Op mma);
@@ -135,13 +142,19 @@ void hopper_lower_kernel(Lowering *l, Op kernel);
 /* ---- products.c ---- */
 
 void hopper_lower_mma(Lowering *l, Op op);
-void begin_turns(Lowering *l);
 
 /* Waits for the products that must finish before `op`. */
 void settle_products(Lowering *l, Op op);
 
 /* False if no running product reads the ring's slots. */
 bool defer_release(Lowering *l, Val old_ring, Ring *ring);
+
+/* ---- turns.c ---- */
+
+void begin_turns(Lowering *l);
+void begin_products(Lowering *l);
+void end_products(Lowering *l);
+void follow_marks(Lowering *l, Op op);
 
 /* ---- rings.c ---- */
 
@@ -166,6 +179,11 @@ void load_by_tma(Lowering *l, const View *view, Val row, const SlotLayout *slot,
 void hopper_lower_read(Lowering *l, Op op);
 void hopper_lower_stash(Lowering *l, Op op);
 void hopper_lower_store(Lowering *l, Op op);
+
+/* ---- sums.c ---- */
+
+void hopper_lower_accumulate(Lowering *l, Op op);
+void hopper_lower_load(Lowering *l, Op op);
 
 /* ---- thread_copies.c ---- */
 

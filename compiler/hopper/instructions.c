@@ -90,6 +90,8 @@ const OpLowering hopper_lowerings[] = {
     {"tile.work", lower_work},
     {"tile.any", lower_any},
     {"tile.mma", hopper_lower_mma},
+    {"tile.load", hopper_lower_load},
+    {"tile.accumulate", hopper_lower_accumulate},
     {"tile.store", hopper_lower_store},
     {"tile.read", hopper_lower_read},
     {"tile.stash", hopper_lower_stash},

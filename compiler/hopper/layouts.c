@@ -27,6 +27,10 @@ static bool holds_fragments(const Lowering *l, Val tile, bool transposed) {
          same_type(type_of(tile), with_layout(l->b, tile, transposed ? layout_transpose(layout) : layout));
 }
 
+Layout transposed_fragments(const Lowering *l, Val tile) {
+  return layout_transpose(fragment_layout(l->schedule.waves, columns_of(tile), rows_of(tile), 2));
+}
+
 bool is_fragment(const Lowering *l, Val tile) { return holds_fragments(l, tile, false); }
 bool is_transposed_fragment(const Lowering *l, Val tile) { return holds_fragments(l, tile, true); }
 
@@ -77,14 +81,16 @@ void hopper_place_slot(Builder *b, const Target *target, const Schedule *schedul
   Val slot = result(writer, 0);
   int rows = rows_of(slot), columns = columns_of(slot), bytes = bytes_of(element_of(slot));
   bool fetches = op_is(writer, "tile.fetch");
+  bool is_direct = fetches && schedule->direct && is_mappable(operand(writer, 0)) && rows <= LARGEST_BOX;
+  bool is_direct_row = is_direct && rows == 1 && columns <= LARGEST_BOX && columns * bytes % TMA_ALIGNMENT == 0;
   SlotLayout layout = {.element_bytes = bytes};
-  if (fetches || (rows % 8 == 0 && columns * bytes % NARROWEST_SWIZZLE == 0)) {
+  if ((fetches && !is_direct_row) || (rows % 8 == 0 && columns * bytes % NARROWEST_SWIZZLE == 0)) {
     layout = panelled_slot(b, rows, columns, bytes);
   } else {
     digits_add(&layout.order, columns, COLUMN, 1);
     digits_add(&layout.order, rows, ROW, 1);
   }
   mlirValueSetType(slot, with_slot_layout(b, slot, layout));
-  if (fetches && schedule->direct && is_mappable(operand(writer, 0)) && rows <= LARGEST_BOX)
+  if (is_direct)
     ir_set(writer, "direct", attr_flag(b, true));
 }

@@ -3,42 +3,6 @@
 
 enum { DEPTH_BYTES = 32, WIDEST_SECOND_SUM = 128 };
 
-/* ---- Turns ---- */
-
-/* Warpgroups start their products one after another, so that each does its other work while the rest multiply. */
-static int group_count(const Lowering *l) { return l->schedule.waves / GROUP_WARPS; }
-static bool takes_turns(const Lowering *l) { return l->schedule.turns && group_count(l) > 1; }
-
-static void meet(Lowering *l, const char *how, Val group) {
-  NVVM_DO(l->b, ir_format(l->b, "barrier.cta.%s.aligned.count", how), ir_plus(l->b, group, FIRST_TURN_BARRIER),
-          ir_i32(l->b, 2 * GROUP_SIZE));
-}
-
-static Val is_last_group(Lowering *l) {
-  return ir_compare(l->b, hopper_of(l)->group, CMP_EQ, ir_i32(l->b, group_count(l) - 1));
-}
-
-void begin_turns(Lowering *l) {
-  if (takes_turns(l))
-    IR_IF(l->b, is_last_group(l), NULL, 0)
-      meet(l, "arrive", ir_i32(l->b, 0));
-}
-
-static void take_turn(Lowering *l) {
-  Hopper *hopper = hopper_of(l);
-  if (takes_turns(l) && !hopper->has_turn)
-    meet(l, "sync", hopper->group);
-  hopper->has_turn = takes_turns(l);
-}
-
-static void pass_turn(Lowering *l) {
-  Hopper *hopper = hopper_of(l);
-  Val next = ir_plus(l->b, hopper->group, 1);
-  if (hopper->has_turn)
-    meet(l, "arrive", ir_select(l->b, is_last_group(l), ir_i32(l->b, 0), next));
-  hopper->has_turn = false;
-}
-
 /* ---- Assembly ---- */
 
 /* Writes `count` registers, which it also reads if `updates`; then it reads the `others`. */
@@ -218,16 +182,30 @@ static void add_in_pieces(Lowering *l, Op op, const Val *words, Lanes *product) 
   }
 }
 
+/* A stash is not freed before a later product that is sure to read it, and products finish in order. */
+static bool ends_stash(Op op, Val factor) {
+  if (!op_is(definition(factor), "tile.stash"))
+    return false;
+  MlirBlock block = mlirOperationGetBlock(definition(factor));
+  for (MlirOpOperand use = mlirValueGetFirstUse(factor); use.ptr; use = mlirOpOperandGetNextUse(use)) {
+    Op user = mlirOpOperandGetOwner(use);
+    if (op_is(user, "tile.mma") && mlirOperationGetBlock(user).ptr == block.ptr &&
+        mlirOperationIsBeforeInBlock(ancestor_in(block, op), user))
+      return false;
+  }
+  return true;
+}
+
 void hopper_lower_mma(Lowering *l, Op op) {
   Builder *b = l->b;
   Hopper *hopper = hopper_of(l);
   Val left = operand(op, 0);
   Lanes *product = lanes_for(l, result(op, 0));
   const Val *words = is_tile(left) ? left_words(l, op) : NULL;
-  take_turn(l);
+  begin_products(l);
   if (adds_later(op) && columns_of(result(op, 0)) > WIDEST_SECOND_SUM) {
     add_in_pieces(l, op, words, product);
-    pass_turn(l);
+    end_products(l);
     return;
   }
   bool adds = operand_count(op) == 3 && !adds_later(op);
@@ -244,7 +222,7 @@ void hopper_lower_mma(Lowering *l, Op op) {
   running->op = op;
   running->lanes = product;
   running->groups++;
-  running->reads_stash |= op_is(definition(left), "tile.stash") || op_is(definition(operand(op, 1)), "tile.stash");
+  running->reads_stash |= ends_stash(op, left) || ends_stash(op, operand(op, 1));
 }
 
 /* ---- Waiting ---- */
@@ -252,7 +230,7 @@ void hopper_lower_mma(Lowering *l, Op op) {
 static void finish_oldest(Lowering *l, int count) {
   Builder *b = l->b;
   Hopper *hopper = hopper_of(l);
-  pass_turn(l);
+  end_products(l);
   int later_groups = 0;
   for (int i = count; i < hopper->product_count; i++)
     later_groups += hopper->products[i].groups;
@@ -291,6 +269,7 @@ static bool must_precede(const Lowering *l, const Product *product, Op op) {
 void settle_products(Lowering *l, Op op) {
   Hopper *hopper = hopper_of(l);
   int count = hopper->product_count;
+  follow_marks(l, op);
   if (!count || op_starts(op, "arith.") || op_starts(op, "math.") || op_is(op, "tile.yield"))
     return;
   bool is_full = count == COUNT(hopper->products);
@@ -299,7 +278,7 @@ void settle_products(Lowering *l, Op op) {
   if (count)
     finish_oldest(l, count);
   else if (region_count(op) || op_is(op, "tile.sync"))
-    pass_turn(l);
+    end_products(l);
 }
 
 bool defer_release(Lowering *l, Val old_ring, Ring *ring) {

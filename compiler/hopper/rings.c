@@ -18,12 +18,12 @@ struct Ring {
   int sharers;                    /* workgroups that each copy reaches */
   int slots;
   Stage copied, read;
-  int landed;   /* the offset of the barriers that a copy signals instead if it has rows to hide */
-  int occupied; /* slots that are issued and not released, along the way through the code */
+  int landed; /* the offset of the barriers that a copy signals instead if it has rows to hide */
+  /* Slots that are not released, along the way through the code: since their issue, and since their await. */
+  int occupied, held;
 
   /* A cursor counts slots through two laps, which gives the barriers' phase too. */
   Val next;          /* the producer's to fill, or the consumer's to await */
-  Val oldest;        /* the consumer's to release */
   Val landed_phases; /* the producer's, with a bit for each slot */
 };
 
@@ -69,7 +69,7 @@ static void create_ring(Lowering *l, Op op) {
   Val old = result(op, 0);
   Ring *ring = NEW(l->b, Ring, 1);
   *ring = (Ring){slot_layout_of(l->b, old), has(op, "direct"), .slots = size_of(old, 0)};
-  ring->sharers = ring->direct && is_swept(old) ? cluster_size(l) : 1;
+  ring->sharers = ring->direct && ring->slot.swizzle && is_swept(old) ? cluster_size(l) : 1;
   bool read_as_is = false;
   for (MlirOpOperand use = mlirValueGetFirstUse(old); use.ptr; use = mlirOpOperandGetNextUse(use)) {
     Op user = mlirOpOperandGetOwner(use);
@@ -85,7 +85,7 @@ static void create_ring(Lowering *l, Op op) {
   if (ring->transposed && read_as_is)
     ir_fail(l->b, "%s cannot read one slot of FP8 along both axes", l->target->name);
   int bytes = ring->slots * slot_bytes(&ring->slot);
-  ring->copied.start = reserve_shared(l, bytes, SWIZZLE_PERIOD);
+  ring->copied.start = reserve_shared(l, bytes, ring->slot.swizzle ? SWIZZLE_PERIOD : TMA_ALIGNMENT);
   ring->read.start = ring->transposed ? reserve_shared(l, bytes, SWIZZLE_PERIOD) : ring->copied.start;
   hopper_of(l)->copies_by_thread |= !ring->direct;
   hopper_of(l)->transposes |= ring->transposed;
@@ -121,9 +121,10 @@ void begin_cursors(Lowering *l, Op kernel) {
   l->state_count = 0;
   for (int i = 0; i < ops.count; i++) {
     Ring *ring = ring_of(l, result(ops.at[i], 0));
-    ring->next = ring->oldest = ring->landed_phases = ir_i32(l->b, 0);
+    ring->next = ring->landed_phases = ir_i32(l->b, 0);
     keep_state(l, &ring->next);
-    keep_state(l, hopper_of(l)->producing ? &ring->landed_phases : &ring->oldest);
+    if (hopper_of(l)->producing)
+      keep_state(l, &ring->landed_phases);
   }
 }
 
@@ -249,13 +250,16 @@ void hopper_lower_await(Lowering *l, Op op) {
   Ring *ring = ring_of(l, operand(op, 0));
   Position at = advance(l->b, ring, &ring->next);
   wait_until_full(l, ring->read, at);
+  ring->held++;
   if (!ring->direct && !ring->transposed && ring->multiplied)
     fence_shared(l->b);
   set_scalar(l, result(op, 0), start_of(l->b, ring->read, at));
 }
 
 void release_slot(Lowering *l, Ring *ring) {
-  Val empty = barrier_at(l, ring->read.empty, advance(l->b, ring, &ring->oldest).slot);
+  Val oldest = ir_rem(l->b, ir_plus(l->b, ring->next, ring->slots - ring->held), ir_i32(l->b, ring->slots));
+  Val empty = barrier_at(l, ring->read.empty, oldest);
+  ring->held -= ring->held > 0;
   ring->occupied -= ring->occupied > 0;
   if (ring->read_by_lanes)
     sync_warp(l->b);

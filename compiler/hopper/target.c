@@ -27,6 +27,9 @@ static const Vendor nvidia = {
 
 #define IN_SEQUENCE "order=k,v,qk,mask,max,rescale,shift,exp,sum,round,pv"
 
+/* FP8 products are as quick as the exponentials, and warpgroups that drift into step would leave each unit idle. */
+#define EXPONENTIALS_IN_TURN "order=k,v,qk,mask,max,take,rescale,shift,exp,pass,sum,round,pv"
+
 /* A third warpgroup keeps the tensor cores busier, but leaves each thread 160 registers instead of 240. */
 #define TWO_GROUPS "rows=128 waves=8 shared_q=0 turns=0 "
 #define THREE_GROUPS "rows=192 waves=12 shared_q=1 turns=1 "
@@ -35,7 +38,7 @@ static const Vendor nvidia = {
 #define DELTA_SCAN "attn.delta_scan"
 
 /* The residual is formed while the queries read the state, and the output leaves while the state is updated. */
-#define DELTA_WORK "share,recall,query,snapshot,residual,decay,output,update,stash,store"
+#define DELTA_WORK "recall,share,query,snapshot,residual,decay,output,update,store"
 #define DELTA_BASE "rows=64 keys=64 waves=4 mma=64 direct=1 shared_q=1 "
 #define DELTA_AHEAD DELTA_BASE "buffers=2 segment=1024 order=inputs@1,y@1,z@1,gates@1," DELTA_WORK
 #define DELTA_WIDE "buffers=1 segment=0 order=inputs,y,z,gates," DELTA_WORK
@@ -44,8 +47,11 @@ static const Vendor nvidia = {
 #define BACKWARD_DQ "attn.attention_grad.dq"
 #define BACKWARD_BASE "waves=8 mma=64 buffers=2 direct=1 shared_q=2 "
 
-/* dQ has a sweep of its own, which measures faster here than adding to it atomically. */
-#define BACKWARD_ORDER(products) "order=a@1,b@1,lse,qk,dp,mask,exp," products
+#define BACKWARD_ORDER(products) "order=a@1,b@1,statistics@1,qk,dp,mask,exp," products
+
+/* dQ's product comes first, so that it is added while the others run. It needs a column of Q for each row that the
+ * warps hold; other head sizes give dQ a sweep of its own. */
+#define ADDING_DQ BACKWARD_ORDER("ds,stash,dq,dv,dk,add")
 
 const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 0, NULL, TWO_GROUPS "keys=128 mma=64 lazy=8 buffers=2 direct=1 " OVERLAPPED},
@@ -58,7 +64,7 @@ const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 0, "fp8-cache", TWO_GROUPS "keys=64 resident=1"},
     {FORWARD, 0, 0, "fp8", "shared_q=1 turns=1"},
     {FORWARD, 0, 64, "fp8 aligned", "keys=96 resident=1"},
-    {FORWARD, 65, 128, "fp8 aligned long full", THREE_GROUPS "turns=0 " IN_SEQUENCE},
+    {FORWARD, 65, 128, "fp8 aligned long full", THREE_GROUPS "buffers=4 cluster=2 " EXPONENTIALS_IN_TURN},
     {FORWARD, 129, 0, "fp8", IN_SEQUENCE},
     {FORWARD, 129, 0, NULL, "keys=64 shared_q=1 turns=1"},
     {FORWARD, 0, 0, "short", "rows=64 waves=4"},
@@ -72,6 +78,8 @@ const ScheduleRow hopper_schedules[] = {
     {DELTA_SCAN, 129, 0, NULL, DELTA_WIDE},
     {BACKWARD, 0, 0, NULL, "rows=64 keys=128 " BACKWARD_BASE BACKWARD_ORDER("ds,dv,dk")},
     {BACKWARD, 0, 128, NULL, "turns=1"},
+    {BACKWARD, 0, 128, "fast q128", ADDING_DQ},
+    {BACKWARD, 0, 64, "fast aligned q64", "rows=32 waves=4 resident=2 " ADDING_DQ},
     {BACKWARD, 129, 0, NULL, "rows=32 " BACKWARD_ORDER("ds,dk")},
     {BACKWARD, 0, 0, "masked", "balance=3"},
     {BACKWARD_DQ, 0, 0, NULL, "rows=128 keys=64 " BACKWARD_BASE BACKWARD_ORDER("ds,dq")},
@@ -89,12 +97,16 @@ const char *const hopper_variations[] = {
     "turns=1",
     "cluster=0",
     "cluster=2",
-    TWO_GROUPS "keys=128",
-    TWO_GROUPS "keys=176 shared_q=1",
-    THREE_GROUPS "keys=80",
-    "rows=64 waves=4 keys=64 resident=2",
+    FORWARD ":" TWO_GROUPS "keys=128",
+    FORWARD ":" TWO_GROUPS "keys=176 shared_q=1",
+    FORWARD ":" THREE_GROUPS "keys=80",
+    FORWARD ":rows=64 waves=4 keys=64 resident=2",
+    BACKWARD ":" BACKWARD_ORDER("ds,dv,dk"),
+    BACKWARD ":" BACKWARD_ORDER("ds,stash,dv,dq,dk,add"),
+    DELTA_RULE ":rows=128 waves=8 segment=512",
+    DELTA_RULE ":segment=0",
     NULL,
 };
 
-const Target sm_90_target = {"sm_90",   "sm_90a",         "+ptx80",          &nvidia,   NULL,
+const Target sm_90_target = {"sm_90",   "sm_90a",         "+ptx81",          &nvidia,   NULL,
                              227 << 10, hopper_schedules, hopper_variations, "f8E4M3FN"};

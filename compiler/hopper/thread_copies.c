@@ -18,8 +18,8 @@ static Scope begin_strided_loop(Builder *b, Val first, Val last, int step) {
 /* A swizzle keeps each chunk in its row, and a panel's rows follow each other. */
 void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_row) {
   Builder *b = l->b;
-  int panel_bytes = digits_size_along(&slot->order, ROW) * slot->swizzle;
-  Val first = ir_times(b, first_row, slot->swizzle);
+  int panel_bytes = digits_size_along(&slot->order, ROW) * panel_width(slot);
+  Val first = ir_times(b, first_row, panel_width(slot));
   first = ir_add(b, first, ir_times(b, l->lane, CHUNK_BYTES));
   IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, panel_bytes), WARP_SIZE * CHUNK_BYTES))
   for (int panel = 0; panel < slot_bytes(slot); panel += panel_bytes) {
@@ -30,10 +30,10 @@ void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_ro
 
 void zero_sieved_rows(Lowering *l, const View *view, const SlotLayout *slot, Val start) {
   Builder *b = l->b;
-  int panel_bytes = digits_size_along(&slot->order, ROW) * slot->swizzle;
+  int panel_bytes = digits_size_along(&slot->order, ROW) * panel_width(slot);
   Val first = ir_times(b, l->lane, CHUNK_BYTES);
   IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, panel_bytes), WARP_SIZE * CHUNK_BYTES)) {
-    Val kept = view_keeps(l, view, ir_div(b, loop.index, ir_i32(b, slot->swizzle)));
+    Val kept = view_keeps(l, view, ir_div(b, loop.index, ir_i32(b, panel_width(slot))));
     IR_IF(b, ir_xor(b, kept, ir_bool(b, true)), NULL, 0)
       for (int panel = 0; panel < slot_bytes(slot); panel += panel_bytes) {
         Val address = shared_at(l, ir_plus(b, ir_add(b, start, loop.index), panel));

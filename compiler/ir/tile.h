@@ -43,6 +43,7 @@ Val t_stash(Builder *b, Val tile);
 Val t_read(Builder *b, Val slot);
 void t_store(Builder *b, Val view, Val row, Val tile);
 void t_accumulate(Builder *b, Val view, Val row, Val tile);
+Val t_load_accumulated(Builder *b, Val view, Val row, int rows);
 
 /* One index for each of the tensor's axes: an i32, or a tile of them. tile.gather explains `run`. */
 Val t_gather(Builder *b, Val tensor, const Val *indices, int rank, int run);

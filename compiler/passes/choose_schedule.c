@@ -47,6 +47,7 @@ static const char *storage_of(Op op) {
   return has_pages(op) ? "paged" : bits_of(element_of(k)) == 16 && columns_of(k) == columns_of(v) ? "uniform" : "";
 }
 
+/* "q128" is the width of the tiles of queries, which is a multiple of 32. */
 static const char *traits_of(Builder *b, Op module, Op op) {
   const char *size_class = text_attribute(module, "attn.size_class");
   const char *traits =
@@ -54,7 +55,7 @@ static const char *traits_of(Builder *b, Op module, Op op) {
                 has(definition(operand(op, 1)), "aligned") ? "aligned" : "unaligned");
   if (!region_count(op))
     return traits;
-  return ir_format(b, "%s%s %s %s%s ", traits,
+  return ir_format(b, "%sq%d %s %s %s%s ", traits, (columns_of(operand(op, 0)) + 31) / 32 * 32,
                    has_region(op, MASK_REGION) || has_region(op, SPAN_REGION) ? "masked" : "full",
                    bits_of(element_of(operand(op, 0))) == 8   ? "fp8"
                    : bits_of(element_of(operand(op, 1))) == 8 ? "fp8-cache"
