@@ -44,7 +44,14 @@ Val forward_descale(const Forward *f, const char *role) {
   Val descale = extra_operand(f->op, role), indices[] = {f->pairs.batch, f->kv_head};
   if (!descale.ptr)
     return descale;
-  return t_element(f->b, tensor_of(f->b, descale), indices, rank_of(descale));
+  Builder *b = f->b;
+  if (rank_of(descale) == 1 || !extra_operand(f->op, "q_offsets").ptr)
+    return t_element(b, tensor_of(b, descale), indices, rank_of(descale));
+  Val value = ir_f32(b, 1); /* a packed batch can have rows to clear, yet no sequence and so no descales */
+  IR_IF(b, ir_compare(b, t_param(b, b->i32, t_size_formula(tensor_of(b, descale), 0)), CMP_GT, ir_i32(b, 0)),
+        CHANGING(&value))
+    value = t_element(b, tensor_of(b, descale), indices, rank_of(descale));
+  return value;
 }
 
 /* Of split keys, the first share takes the sinks. */

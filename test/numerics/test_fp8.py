@@ -74,6 +74,13 @@ def test_the_type_decides_what_a_byte_means(device, fp8, tmp_path):
     np.testing.assert_allclose(load(outputs)["out"].ravel(), np.resize(meanings[fp8], 128), rtol=0.05)
 
 
+def test_packed_rows_without_a_sequence_read_no_descale(device, fp8, tmp_path):
+    tensors = {name: rows[0] for name, rows in normal_qkv(5, 3, head_dim=32).items()}
+    tensors |= {name: ([0], "i32") for name in ("cu_seqlens_q", "cu_seqlens_k")}
+    tensors |= {name: (np.ones((0, 1)), "f32") for name in DESCALES}
+    assert not check_tensors(device, tmp_path, tensors, fp8)["out"].any()
+
+
 def test_descales_change_without_a_compile(device, fp8):
     options = {"dtype": "fp8", "head_dim": 128, "seq_q": 20, "operand": DESCALES}
     check(device, **options)
