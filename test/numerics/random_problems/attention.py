@@ -37,6 +37,7 @@ class Attention:
         budget /= max(1, (self.head_dim + self.v_head_dim) / 192)
         self.most_q = 4 if few_queries else int(min(budget**0.5 * draft.sizes.pick(0.4, 1, 1, 2.5), 2100))
         self.most_k = int(min(budget / max(self.most_q, 64), 2100))
+        self.most_q, self.most_k = self.most_q * (draft.lacks != "queries"), self.most_k * (draft.lacks != "keys")
 
     def choose_hints(self, few_queries):
         """Any plan is right for any length, so the hints need not be true."""
@@ -84,22 +85,22 @@ def contiguous_cache(draft, lengths):
     draft.add_indices("cache_seqlens", lengths)
     count, rows = len(lengths), np.arange(len(lengths))
     if draft.chance(0.5):
-        count += draft.sizes.between(1, 2)
+        count += draft.spare(1, 2)
         rows = draft.data.permutation(count)[: len(lengths)]
         draft.add_indices("cache_batch_idx", rows)
-    return scatter(lengths, rows[:, None], (count, lengths.max(initial=1) + draft.sizes.pick(0, 0, 5, 200)))
+    return scatter(lengths, rows[:, None], (count, lengths.max(initial=0) + draft.spare(0, 0, 5, 200)))
 
 
 def paged_cache(draft, lengths):
     page_size = draft.sizes.pick(1, 2, 7, 16, 16, 32, 48, 64, 128, 256, draft.sizes.between(1, 300))
     counts = -(-lengths // page_size)
     offsets = np.cumsum([0, *counts])
-    listed = draft.data.permutation(offsets[-1] + draft.sizes.between(1, 3))
+    listed = draft.data.permutation(offsets[-1] + draft.spare(1, 2, 3))
     pages = np.split(listed, offsets[1:])[:-1]
     kind = draft.weighted({"table": 6, "list and lengths": 1, "list and last pages": 2, "whole pages": 1})
     if kind == "table":
         table = np.full(
-            (len(lengths), counts.max(initial=1) + draft.sizes.pick(0, 0, 3)), draft.sizes.pick(-1, 0, 2**31 - 1)
+            (len(lengths), counts.max(initial=0) + draft.spare(0, 0, 3)), draft.sizes.pick(-1, 0, 2**31 - 1)
         )
         for row, own in zip(table, pages, strict=True):
             row[: len(own)] = own

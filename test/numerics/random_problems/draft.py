@@ -42,6 +42,7 @@ class Draft(Dice):
         self.dtype = self.pick("bf16", "bf16", "fp16")
         self.options = {"dtype": self.dtype, "scalar": [], "operand": []}
         self.repeats_bits = True
+        self.lacks = self.sizes.pick("samples", "queries", "keys", "keys", None) if variation == 1 else None
         self.appetite = self.pick(0.4, 1, 1, 2)
 
     # ---- Choices ----
@@ -51,7 +52,13 @@ class Draft(Dice):
         return self.chance(share * self.appetite)
 
     def batch(self):
-        return self.sizes.between(3, 9) if self.large else self.sizes.weighted({0: 1, 1: 30, 2: 35, 3: 22, 5: 8, 9: 3})
+        if self.lacks == "samples":
+            return 0
+        return self.sizes.between(3, 9) if self.large else self.sizes.weighted({1: 30, 2: 35, 3: 22, 5: 8, 9: 3})
+
+    def spare(self, *counts):
+        """Unused room for keys. A problem without keys mostly has none, so that its tensors are empty."""
+        return 0 if self.lacks in ("samples", "keys") and self.sizes.chance(0.7) else self.sizes.pick(*counts)
 
     def head_size(self, most=512):
         usual = self.pick(32, 64, 64, 64, 96, 128, 128, 128, 192, 256)

@@ -18,6 +18,7 @@ class Tokens:
         most = (
             draft.sizes.pick(1, 4, 12) if decode else int(min(max((1e5 if draft.large else 2400) / states, 40), 2100))
         )
+        most *= draft.lacks != "queries"
         if draft.chance(0.4):
             packed = draft.packed(self.batch, most, "cu_seqlens")
             self.sequences = Sequences(packed.lengths, packed.places[None], packed.owners[None])
