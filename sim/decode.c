@@ -1,6 +1,7 @@
 // Turns machine code into Instructions by way of LLVM's disassembler, whose text names every operand and modifier.
 #include "sim/decode.h"
 
+#include "sim/encoding.h"
 #include "sim/floats.h"
 #include "sim/wave.h"
 
@@ -220,12 +221,22 @@ static bool append(Kernel *kernel, Instruction in, char *text, size_t offset, si
   return text;
 }
 
+// The instruction's size, or 0. LLVM crashes on an instruction whose literal is cut off, so it sees a padded copy.
+static size_t disassemble(const Kernel *kernel, LLVMDisasmContextRef disassembler, size_t offset, char text[MAX_TEXT]) {
+  uint32_t words[8] = {0};
+  size_t left = kernel->code_bytes - offset;
+  memcpy(words, kernel->code + offset, left < sizeof words ? left : sizeof words);
+  if (crashes_disassembler(words))
+    return 0;
+  size_t size = LLVMDisasmInstruction(disassembler, (uint8_t *)words, sizeof words, offset, text, MAX_TEXT);
+  return size <= left ? size : 0;
+}
+
 static bool decode_all(Kernel *kernel, LLVMDisasmContextRef disassembler) {
   size_t offset = 0;
   while (offset + 4 <= kernel->code_bytes) {
     char text[MAX_TEXT];
-    size_t size = LLVMDisasmInstruction(disassembler, (uint8_t *)kernel->code + offset, kernel->code_bytes - offset,
-                                        offset, text, sizeof text);
+    size_t size = disassemble(kernel, disassembler, offset, text);
     if (!size) {
       snprintf(text, sizeof text, ".long 0x%02x%02x%02x%02x", kernel->code[offset + 3], kernel->code[offset + 2],
                kernel->code[offset + 1], kernel->code[offset]);
