@@ -1,6 +1,7 @@
 // LLVM's MessagePack reader has no C entry.
 #include "sim/metadata.h"
 
+#include <llvm/ADT/StringMap.h>
 #include <llvm/BinaryFormat/MsgPackDocument.h>
 #include <llvm/BinaryFormat/MsgPackReader.h>
 
@@ -23,33 +24,43 @@ static bool well_formed(Reader &reader, bool is_key, int depth) {
   return !is_key || object.Kind == Type::String;
 }
 
-bool metadata_read(const char *note, size_t size, const char *symbol, Metadata *metadata) {
+struct Entries {
   Document document;
+  llvm::StringMap<DocNode> kernels;
+};
+
+Entries *metadata_open(const char *note, size_t size) {
+  auto entries = std::make_unique<Entries>();
   Reader reader(llvm::StringRef(note, size));
-  if (!well_formed(reader, false, 0) || !document.readFromBlob({note, size}, false))
+  if (!well_formed(reader, false, 0) || !entries->document.readFromBlob({note, size}, false))
+    return nullptr;
+  DocNode kernels = field(entries->document.getRoot(), "amdhsa.kernels");
+  if (is(kernels, Type::Array))
+    for (DocNode kernel : kernels.getArray())
+      entries->kernels.try_emplace(text(field(kernel, ".symbol")), kernel);
+  return entries.release();
+}
+
+void metadata_close(Entries *entries) { delete entries; }
+
+bool metadata_take(Entries *entries, const char *symbol, Metadata *metadata) {
+  DocNode kernel = entries->kernels.lookup(symbol);
+  if (!entries->kernels.erase(symbol))
     return false;
-  DocNode kernels = field(document.getRoot(), "amdhsa.kernels");
-  if (!is(kernels, Type::Array))
-    return false;
-  for (DocNode kernel : kernels.getArray()) {
-    if (text(field(kernel, ".symbol")) != symbol)
-      continue;
-    auto count = [&](const char *key) { return number(field(kernel, key)); };
-    *metadata = {count(".kernarg_segment_size"), count(".max_flat_workgroup_size"),
-                 count(".sgpr_count"),           count(".vgpr_count"),
-                 count(".agpr_count"),           count(".sgpr_spill_count"),
-                 count(".vgpr_spill_count")};
-    DocNode arguments = field(kernel, ".args");
-    if (!is(arguments, Type::Array))
-      return true;
-    for (DocNode source : arguments.getArray()) {
-      if (metadata->argument_count == MAX_ARGUMENTS)
-        return false;
-      Argument &argument = metadata->arguments[metadata->argument_count++];
-      argument = {"", number(field(source, ".offset")), number(field(source, ".size"))};
-      text(field(source, ".value_kind")).str().copy(argument.kind, sizeof argument.kind - 1);
-    }
+  auto count = [&](const char *key) { return number(field(kernel, key)); };
+  *metadata = {count(".kernarg_segment_size"), count(".max_flat_workgroup_size"),
+               count(".sgpr_count"),           count(".vgpr_count"),
+               count(".agpr_count"),           count(".sgpr_spill_count"),
+               count(".vgpr_spill_count")};
+  DocNode arguments = field(kernel, ".args");
+  if (!is(arguments, Type::Array))
     return true;
+  for (DocNode source : arguments.getArray()) {
+    if (metadata->argument_count == MAX_ARGUMENTS)
+      return false;
+    Argument &argument = metadata->arguments[metadata->argument_count++];
+    argument = {"", number(field(source, ".offset")), number(field(source, ".size"))};
+    text(field(source, ".value_kind")).str().copy(argument.kind, sizeof argument.kind - 1);
   }
-  return false;
+  return true;
 }

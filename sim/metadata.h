@@ -22,8 +22,13 @@ typedef struct {
   Argument arguments[MAX_ARGUMENTS];
 } Metadata;
 
-// False if the note is damaged or has no kernel whose descriptor is `symbol`.
-bool metadata_read(const char *note, size_t size, const char *symbol, Metadata *metadata);
+// The note's entries by symbol. NULL if it is damaged. `note` must outlive the result.
+typedef struct Entries Entries;
+Entries *metadata_open(const char *note, size_t size);
+void metadata_close(Entries *entries);
+
+// False if the entry of the kernel whose descriptor is `symbol` is damaged, missing, or taken already.
+bool metadata_take(Entries *entries, const char *symbol, Metadata *metadata);
 
 #ifdef __cplusplus
 }

@@ -7,7 +7,8 @@
 #include <string.h>
 #include <sys/param.h>
 
-enum { NT_AMDGPU_METADATA = 32, ELFOSABI_HSA = 64, MAX_IMAGE_BYTES = 1 << 30 };
+enum { NT_AMDGPU_METADATA = 32, ELFOSABI_HSA = 64 };
+enum { MAX_IMAGE_BYTES = 1 << 30, MAX_ZEROED_BYTES = 64 << 20, MAX_STATED_THREADS = 1 << 16 };
 
 typedef struct {
   const char *bytes;
@@ -15,6 +16,11 @@ typedef struct {
   Elf64_Ehdr header;
   const char *note;
   size_t note_size;
+  Entries *entries;
+  uint64_t loaded_bytes; // how far into the file the segments reach
+  uint64_t code_bytes;   // of the kernels so far
+  uint64_t *borders;     // where a function starts or an executable section ends, in order
+  size_t border_count;
 } File;
 
 static bool within(uint64_t offset, uint64_t size, uint64_t limit) { return offset <= limit && size <= limit - offset; }
@@ -60,9 +66,13 @@ static hipError_t load_segments(File *file, Module *module) {
       find_metadata(file, &segment);
     if (segment.p_type != PT_LOAD || !segment.p_memsz)
       continue;
-    if (segment.p_filesz > segment.p_memsz || segment.p_vaddr < module->image_bytes ||
-        !within(segment.p_vaddr, segment.p_memsz, MAX_IMAGE_BYTES))
+    if (segment.p_filesz > segment.p_memsz || segment.p_vaddr < module->image_bytes)
       return damaged("segments");
+    file->loaded_bytes = MAX(file->loaded_bytes, segment.p_offset + segment.p_filesz);
+    if (!within(segment.p_vaddr, segment.p_memsz, MIN(file->loaded_bytes + MAX_ZEROED_BYTES, MAX_IMAGE_BYTES)))
+      return fail(hipErrorInvalidImage,
+                  "the code object's segments may take %d MiB, and %d MiB more than the file holds of them",
+                  MAX_IMAGE_BYTES >> 20, MAX_ZEROED_BYTES >> 20);
     size_t end = segment.p_vaddr + segment.p_memsz;
     uint8_t *image = realloc(module->image, end);
     if (!image)
@@ -72,27 +82,48 @@ static hipError_t load_segments(File *file, Module *module) {
     module->image = image;
     module->image_bytes = end;
   }
-  return module->image && file->note ? hipSuccess : damaged("segments or metadata note");
+  file->entries = file->note ? metadata_open(file->note, file->note_size) : NULL;
+  return module->image && file->entries ? hipSuccess : damaged("segments or metadata note");
 }
 
-// Hand-written kernels leave their symbol's size at 0, so code runs to the next kernel or the section's end.
-static uint64_t end_of_code(const File *file, const Elf64_Shdr *symbols, uint64_t entry) {
-  uint64_t end = entry;
+static int by_address(const void *a, const void *b) {
+  uint64_t first = *(const uint64_t *)a, second = *(const uint64_t *)b;
+  return (first > second) - (first < second);
+}
+
+static hipError_t find_borders(File *file, const Elf64_Shdr *symbols) {
+  file->borders = calloc(symbols->sh_size / sizeof(Elf64_Sym) + file->header.e_shnum, sizeof *file->borders);
+  if (!file->borders)
+    return out_of_memory();
   Elf64_Shdr section;
   for (size_t i = 0; read_section(file, i, &section); i++)
-    if ((section.sh_flags & SHF_EXECINSTR) && entry - section.sh_addr < section.sh_size)
-      end = section.sh_addr + section.sh_size;
+    if (section.sh_flags & SHF_EXECINSTR)
+      file->borders[file->border_count++] = section.sh_addr + section.sh_size;
   Elf64_Sym symbol;
-  for (size_t at = 0; at < symbols->sh_size && read_at(file, symbols->sh_offset + at, &symbol, sizeof symbol);
-       at += sizeof symbol)
-    if (ELF64_ST_TYPE(symbol.st_info) == STT_FUNC && symbol.st_value > entry)
-      end = MIN(end, symbol.st_value);
-  return end;
+  for (size_t i = 0; i < symbols->sh_size / sizeof symbol; i++)
+    if (read_at(file, symbols->sh_offset + i * sizeof symbol, &symbol, sizeof symbol) &&
+        ELF64_ST_TYPE(symbol.st_info) == STT_FUNC)
+      file->borders[file->border_count++] = symbol.st_value;
+  qsort(file->borders, file->border_count, sizeof *file->borders, by_address);
+  return hipSuccess;
 }
 
-static hipError_t add_kernel(const File *file, const Elf64_Shdr *symbols, const char *symbol, uint64_t address,
-                             Module *module) {
-  Kernel *kernels = reallocarray(module->kernels, module->kernel_count + 1, sizeof *kernels);
+// Hand-written kernels leave their symbol's size at 0, so code runs to the next function or the section's end.
+static uint64_t end_of_code(const File *file, uint64_t entry) {
+  size_t low = 0;
+  for (size_t high = file->border_count; low < high;) {
+    size_t middle = (low + high) / 2;
+    if (file->borders[middle] > entry)
+      high = middle;
+    else
+      low = middle + 1;
+  }
+  return low < file->border_count ? file->borders[low] : entry;
+}
+
+static hipError_t add_kernel(File *file, const char *symbol, uint64_t address, Module *module) {
+  size_t count = module->kernel_count;
+  Kernel *kernels = powerof2(count) ? reallocarray(module->kernels, 2 * count + 1, sizeof *kernels) : module->kernels;
   if (!kernels)
     return out_of_memory();
   module->kernels = kernels;
@@ -103,10 +134,11 @@ static hipError_t add_kernel(const File *file, const Elf64_Shdr *symbols, const 
   if (!within(address, sizeof(Descriptor), module->image_bytes))
     return damaged("kernel descriptors");
   memcpy(&kernel->descriptor, module->image + address, sizeof(Descriptor));
-  if (!metadata_read(file->note, file->note_size, symbol, &kernel->metadata))
+  if (!metadata_take(file->entries, symbol, &kernel->metadata) || kernel->metadata.max_threads > MAX_STATED_THREADS)
     return fail(hipErrorInvalidImage, "the code object has no readable metadata for kernel %s", kernel->name);
-  uint64_t entry = address + kernel->descriptor.entry_offset, end = end_of_code(file, symbols, entry);
-  if (end <= entry || end > module->image_bytes)
+  uint64_t entry = address + kernel->descriptor.entry_offset, end = end_of_code(file, entry);
+  file->code_bytes += end - entry; // decoding takes far more memory than code, so none may be made up or counted twice
+  if (end <= entry || end > module->image_bytes || file->code_bytes > file->loaded_bytes)
     return damaged("kernel descriptors");
   kernel->code = module->image + entry;
   kernel->code_bytes = end - entry;
@@ -115,12 +147,12 @@ static hipError_t add_kernel(const File *file, const Elf64_Shdr *symbols, const 
   return hipSuccess;
 }
 
-static hipError_t add_kernels(const File *file, const Elf64_Shdr *symbols, Module *module) {
+static hipError_t add_kernels(File *file, const Elf64_Shdr *symbols, Module *module) {
   Elf64_Shdr names;
-  if (!read_section(file, symbols->sh_link, &names) || names.sh_type != SHT_STRTAB || !names.sh_size ||
+  if (file->borders || !read_section(file, symbols->sh_link, &names) || names.sh_type != SHT_STRTAB || !names.sh_size ||
       file->bytes[names.sh_offset + names.sh_size - 1])
     return damaged("symbols");
-  hipError_t status = hipSuccess;
+  hipError_t status = find_borders(file, symbols);
   for (size_t at = 0; at < symbols->sh_size && !status; at += sizeof(Elf64_Sym)) {
     Elf64_Sym symbol;
     if (!read_at(file, symbols->sh_offset + at, &symbol, sizeof symbol) || symbol.st_name >= names.sh_size)
@@ -129,7 +161,7 @@ static hipError_t add_kernels(const File *file, const Elf64_Shdr *symbols, Modul
     if (symbol.st_shndx == SHN_UNDEF && *name)
       return fail(hipErrorInvalidImage, "the code object needs the undefined symbol %s", name);
     if (suffix && !strcmp(suffix, ".kd"))
-      status = add_kernel(file, symbols, name, symbol.st_value, module);
+      status = add_kernel(file, name, symbol.st_value, module);
   }
   return status;
 }
@@ -174,7 +206,10 @@ hipError_t module_load(const void *file, size_t size, Module **module) {
   Module *loaded = calloc(1, sizeof *loaded);
   if (!loaded)
     return out_of_memory();
-  hipError_t status = load(&(File){.bytes = file, .size = size}, loaded);
+  File source = {.bytes = file, .size = size};
+  hipError_t status = load(&source, loaded);
+  metadata_close(source.entries);
+  free(source.borders);
   if (status)
     release(loaded);
   else
@@ -190,5 +225,6 @@ void module_free(Module *module) {
 unsigned kernel_occupancy(const Kernel *kernel, unsigned waves, unsigned lds_bytes) {
   const Chip *chip = kernel->chip;
   unsigned by_registers = MIN(WAVES_PER_SIMD, MAX_VGPRS / kernel->vector_registers) * SIMDS / waves;
-  return lds_bytes ? MIN(by_registers, chip->lds_bytes / roundup(lds_bytes, chip->lds_granule)) : by_registers;
+  uint64_t allocated = roundup((uint64_t)lds_bytes, chip->lds_granule);
+  return allocated ? MIN(by_registers, chip->lds_bytes / allocated) : by_registers;
 }
