@@ -1,14 +1,22 @@
 #include "compiler/ir/regions.h"
 
 #include "compiler/ir/functions.h"
+#include "compiler/ir/weight.h"
 
 enum { VISITED = 1, HAS_ROWS = 2, HAS_COLUMNS = 4, IS_LATE = 8 };
+enum { LONG_REGION = 384 }; /* a weight */
 
 typedef struct {
   Builder *b;
   Staged *staged;
+  int weight; /* of a long region, else zero */
   Map shapes; /* value -> the flags above */
 } Evaluation;
+
+static Evaluation evaluation_of(Builder *b, Staged *staged) {
+  int weight = region_weight(b, staged->block, &staged->values);
+  return (Evaluation){b, staged, weight > LONG_REGION ? weight : 0};
+}
 
 static Val known(const Evaluation *e, Val value) { return (Val){map_get(&e->staged->values, value.ptr)}; }
 
@@ -54,7 +62,8 @@ typedef struct {
 static Val compute(Evaluation *e, Val value);
 
 static bool is_tanh_of_pairs(Evaluation *e, Val value) {
-  return op_is(definition(value), "math.tanh") && shape_of(e, value) == (VISITED | HAS_ROWS | HAS_COLUMNS);
+  return !e->weight && op_is(definition(value), "math.tanh") &&
+         shape_of(e, value) == (VISITED | HAS_ROWS | HAS_COLUMNS);
 }
 
 /* A score seldom comes near its cap, so the two transcendental instructions of a whole tanh stay off the hot path. */
@@ -106,7 +115,7 @@ static Val first_of_columns(Val tile) {
 /* Whether a value is a read that runs along the tensor's last axis as it runs along the columns. */
 static bool is_strip(Evaluation *e, Val value) {
   Op op = definition(value);
-  int last = op_is(op, "attn.read") ? operand_count(op) - 1 : 0;
+  int last = !e->weight && op_is(op, "attn.read") ? operand_count(op) - 1 : 0;
   for (int i = 1; i < last; i++)
     if (shape_of(e, operand(op, i)) & (HAS_COLUMNS | IS_LATE) || !is_integer(type_of(operand(op, i)), 32))
       return false;
@@ -141,7 +150,8 @@ static Val convert_strip(Builder *b, Val strip) {
 static void fuse(Evaluation *e, Fusion *fusion, Val value) {
   if (map_get(&fusion->members, value.ptr))
     return;
-  if (known(e, value).ptr || shape_of(e, value) != fusion->shape || is_tanh_of_pairs(e, value) || is_strip(e, value)) {
+  bool belongs = e->weight ? shape_of(e, value) != VISITED : shape_of(e, value) == fusion->shape;
+  if (known(e, value).ptr || !belongs || is_tanh_of_pairs(e, value) || is_strip(e, value)) {
     Val computed = compute(e, value);
     map_value(e->b, &fusion->members, value, computed);
     if (is_tile(computed)) {
@@ -182,6 +192,8 @@ static Val compute(Evaluation *e, Val value) {
     for (int i = 0; i < fusion.op_count; i++)
       map_value(b, &fusion.members, result(fusion.ops[i], 0), emit(b, fusion.ops[i], &fusion.members));
     computed = t_map_end(b, &scope, mapped(&fusion.members, value));
+    if (e->weight)
+      ir_set(scope.op, "weight", attr_i32(b, e->weight));
   }
   map_value(b, &e->staged->values, value, computed);
   return computed;
@@ -197,9 +209,9 @@ static Staged bind(Builder *b, MlirBlock block, const Val *arguments, const Map 
 
 Staged t_stage(Builder *b, MlirBlock block, const Val *arguments, const Map *outer) {
   Staged staged = bind(b, block, arguments, outer);
-  Evaluation e = {b, &staged};
+  Evaluation e = evaluation_of(b, &staged);
   FOR_EACH_OP(op, block)
-    for (int i = 0; i < operand_count(op); i++)
+    for (int i = 0; i < operand_count(op) && !e.weight; i++)
       if ((!result_count(op) || shape_of(&e, result(op, 0)) & IS_LATE) && !(shape_of(&e, operand(op, i)) & IS_LATE))
         compute(&e, operand(op, i));
   return staged;
@@ -207,7 +219,7 @@ Staged t_stage(Builder *b, MlirBlock block, const Val *arguments, const Map *out
 
 Staged t_read_ahead(Builder *b, const Staged *staged, const Val *arguments) {
   Staged more = bind(b, staged->block, arguments, &staged->values);
-  Evaluation e = {b, &more};
+  Evaluation e = evaluation_of(b, &more);
   FOR_EACH_OP(op, staged->block)
     if (result_count(op) && !known(&e, result(op, 0)).ptr && is_strip(&e, result(op, 0)))
       load_strip(&e, op);
@@ -216,7 +228,7 @@ Staged t_read_ahead(Builder *b, const Staged *staged, const Val *arguments) {
 
 void t_finish(Builder *b, const Staged *staged, const Val *arguments, Val *yielded) {
   Staged all = bind(b, staged->block, arguments, &staged->values);
-  Evaluation e = {b, &all};
+  Evaluation e = evaluation_of(b, &all);
   Op yield = mlirBlockGetTerminator(staged->block);
   for (int i = 0; i < operand_count(yield); i++)
     yielded[i] = compute(&e, operand(yield, i));

@@ -1,7 +1,9 @@
 /* Evaluates a scalar region of the attn dialect inside a kernel, where any of its arguments may be a tile.
  *
  * Each value is computed at the least shape that it has: once, once a row, once a column, or for each element. And it
- * is computed as early as its arguments are known, so a sweep repeats only what depends on the block. */
+ * is computed as early as its arguments are known, so a sweep repeats only what depends on the block.
+ *
+ * A long region is instead one map with a `weight`, which becomes a loop, so that its code is only as long as it is. */
 #ifndef ATTNC_COMPILER_IR_REGIONS_H
 #define ATTNC_COMPILER_IR_REGIONS_H
 

@@ -46,6 +46,10 @@ void lower_map(Lowering *l, Op op) {
   }
 
   Lanes *mapped_tile = lanes_for(l, result(op, 0));
+  if (has(op, "weight") && mapped_tile->count > 1) {
+    roll_map(l, op, tiles, mapped_tile);
+    return;
+  }
   for (int index = 0; index < mapped_tile->count; index++) {
     Point point = digits_point(&mapped_tile->layout.reg, index);
     for (int i = 0; i < count; i++)

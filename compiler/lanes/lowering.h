@@ -6,7 +6,7 @@
 #include "compiler/ir/scalar.h"
 #include "compiler/target.h"
 
-enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3, MOST_PARAMS = 160, MOST_STATE = 128 };
+enum { GLOBAL_SPACE = 1, SHARED_SPACE = 3, MOST_PARAMS = 256, MOST_STATE = 128 };
 
 /* Where an element is: `base` itself plus `offset`, or item `index` of the vector `base`. Elements narrower than 32
  * bits are kept as integers, in vectors of i32 words. Nothing is extracted until needed, so whole vectors pass through.
@@ -120,6 +120,11 @@ void lower_extension(Lowering *l, Op op);
 
 /* Whether any of this lane's flags of a tile.any is set. */
 Val lane_any(Lowering *l, Op op);
+
+/* ---- roll.c ---- */
+
+/* Fills `mapped_tile` from the map's operands, whose elements must be plain values. */
+void roll_map(Lowering *l, Op op, Lanes *const *tiles, Lanes *mapped_tile);
 
 /* ---- fold.c ---- */
 

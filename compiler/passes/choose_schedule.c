@@ -16,10 +16,13 @@ static bool describes(Builder *b, const char *when, const char *traits) {
   return true;
 }
 
-static bool reaches_a_read(Val value) {
+static bool reaches_a_read(Builder *b, Val value, Map *visited) {
+  if (map_get(visited, value.ptr))
+    return false;
+  map_value(b, visited, value, value);
   for (MlirOpOperand use = mlirValueGetFirstUse(value); use.ptr; use = mlirOpOperandGetNextUse(use)) {
     Op user = mlirOpOperandGetOwner(use);
-    if (op_is(user, "attn.read") || (result_count(user) && reaches_a_read(result(user, 0))))
+    if (op_is(user, "attn.read") || (result_count(user) && reaches_a_read(b, result(user, 0), visited)))
       return true;
   }
   return false;
@@ -38,7 +41,7 @@ static const char *variant_of(Builder *b, Op attention) {
   return ir_format(b, "%s%s%s%s%s%s", body(attention, SPAN_REGION).ptr ? " spanned" : "",
                    body(attention, MASK_REGION).ptr ? " listed" : "", plain ? " plain" : "",
                    windowed ? " windowed" : "", score.ptr ? " scored" : "",
-                   score.ptr && reaches_a_read(argument(score, PAIR_KV_IDX)) ? " biased" : "");
+                   score.ptr && reaches_a_read(b, argument(score, PAIR_KV_IDX), &(Map){0}) ? " biased" : "");
 }
 
 /* "uniform" keys and values have 16 bits and one width, and lie in no pages. */

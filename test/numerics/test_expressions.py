@@ -1,11 +1,12 @@
 """Users' score and mask expressions, and the recipes in examples/."""
 
 import math
+import re
 
 import numpy as np
 import pytest
 
-from harness import EXAMPLES, check, check_each, check_tensors, normal_qkv
+from harness import EXAMPLES, attnc, check, check_each, check_tensors, normal_qkv
 
 SMALL = {"head_dim": 64, "seq_q": 150, "seq_k": 300}
 
@@ -63,6 +64,21 @@ def test_integers_have_a_value_for_every_operand(any_chip, tmp_path):
     expressions = [text.replace("M", "m[q_idx]").replace("N", "n[q_idx]") for text in wanted]
     for text, row in zip(wanted, values_of(any_chip, tmp_path, expressions, 6, **tensors), strict=True):
         assert list(row) == wanted[text], text
+
+
+def test_long_expressions(any_chip):
+    """They run as loops over a lane's elements, with a row's and a column's values picked for each round."""
+    waves = " + ".join(f"sin((q_idx - {i} * kv_idx) % 50 * 0.125 + t[kv_idx + {i}])" for i in range(12))
+    stripes = " || ".join(f"(q_idx + {i} * kv_idx) % (n + {i}) == 0" for i in range(12))
+    problem = {"head_dim": 64, "heads": 2, "kv_heads": 1, "seq_q": 70, "seq_k": 90, "tensor": "t:f32:1"}
+    problem |= {
+        "scalar": "n:i32=9",
+        "score": f"3 * tanh(score / 3) + {waves}",
+        "mask": f"({stripes}) && kv_idx <= q_pos + h",
+    }
+    tile = attnc("compile", target="gfx942", emit="tile", **problem).stdout
+    assert len(set(re.findall(r"weight = \d+", tile))) == 2
+    check_each(any_chip, [{}, {"backward": True}], **problem)
 
 
 def test_an_index_out_of_range_reads_the_nearest_element(any_chip, tmp_path):

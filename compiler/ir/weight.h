@@ -1,0 +1,10 @@
+/* What a scalar region costs when it is evaluated for a tile. */
+#ifndef ATTNC_COMPILER_IR_WEIGHT_H
+#define ATTNC_COMPILER_IR_WEIGHT_H
+
+#include "compiler/ir/builder.h"
+
+/* In instructions for one element, roughly. `arguments` holds the block's; one that is missing counts as a tile. */
+int region_weight(Builder *b, MlirBlock block, const Map *arguments);
+
+#endif

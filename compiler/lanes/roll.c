@@ -1,0 +1,48 @@
+/* A long map as a loop over the lane's elements. LLVM's time grows faster than the length of straight code, and a
+ * map's body is otherwise repeated for each of up to 64 elements. Registers cannot be indexed, so each round picks its
+ * operands, and the places of its results, with selects. */
+#include "compiler/lanes/lowering.h"
+
+enum { WEIGHT_OF_ROUND = 1024 };
+
+static Val in_round(Builder *b, Val round, int wanted, Val then, Val otherwise) {
+  return ir_select(b, ir_compare(b, round, CMP_EQ, ir_i32(b, wanted)), then, otherwise);
+}
+
+static Val element_for(const Lanes *tile, const Lanes *mapped_tile, int index) {
+  return tile->at[digits_index(&tile->layout.reg, digits_point(&mapped_tile->layout.reg, index))].base;
+}
+
+/* The operand of element `first + round * step`. A row's value stays the same over many rounds. */
+static Val pick(Builder *b, const Lanes *tile, const Lanes *mapped_tile, Val round, int first, int step) {
+  Val picked = element_for(tile, mapped_tile, first), previous = picked;
+  for (int index = first + step; index < mapped_tile->count; index += step) {
+    Val next = element_for(tile, mapped_tile, index);
+    if (!same(next, previous))
+      picked = ir_select(b, ir_compare(b, round, CMP_GE, ir_i32(b, index / step)), next, picked);
+    previous = next;
+  }
+  return picked;
+}
+
+void roll_map(Lowering *l, Op op, Lanes *const *tiles, Lanes *mapped_tile) {
+  Builder *b = l->b;
+  int count = mapped_tile->count, step = 1;
+  while (count % (2 * step) == 0 && 2 * step * int_attribute(op, "weight") <= WEIGHT_OF_ROUND)
+    step *= 2;
+  Val *results = NEW(b, Val, count);
+  for (int index = 0; index < count; index++)
+    results[index] = ll_zero(b, mapped_tile->type);
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), ir_i32(b, count / step), ir_variables(b, results, count), count)) {
+    for (int first = 0; first < step; first++) {
+      for (int i = 0; i < operand_count(op); i++)
+        set_scalar(l, argument(body(op, 0), i), pick(b, tiles[i], mapped_tile, loop.index, first, step));
+      lower_block(l, body(op, 0));
+      Val value = scalar_of(l, operand(terminator(op, 0), 0));
+      for (int index = first; index < count; index += step)
+        results[index] = in_round(b, loop.index, index / step, value, results[index]);
+    }
+  }
+  for (int index = 0; index < count; index++)
+    lanes_set(mapped_tile, index, results[index]);
+}
