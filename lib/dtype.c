@@ -1,5 +1,7 @@
 #include "lib/dtype.h"
 
+#include <string.h>
+
 static const struct {
   const char *name;
   int size;
@@ -22,6 +24,7 @@ const char *attnc_dtype_name(attnc_dtype dtype) { return (uint32_t)dtype < DTYPE
 int dtype_size(attnc_dtype dtype) { return (uint32_t)dtype < DTYPE_END ? dtypes[dtype].size : 0; }
 
 attnc_dtype dtype_from_name(const char *name) {
+  name += strncmp(name, "torch.", strlen("torch.")) ? 0 : strlen("torch.");
   for (attnc_dtype dtype = ATTNC_BF16; dtype < DTYPE_END; dtype++) {
     const char *names[] = {dtypes[dtype].name, dtypes[dtype].other_names[0], dtypes[dtype].other_names[1]};
     for (size_t i = 0; i < COUNT_OF(names) && names[i]; i++)

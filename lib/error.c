@@ -13,6 +13,10 @@ void error_write(attnc_error *error, attnc_status status, const char *format, ..
   va_start(arguments, format);
   vsnprintf(written.message, sizeof written.message, format, arguments);
   va_end(arguments);
+  /* A message may quote a file's bytes, which must not steer the terminal or the log that it ends up in. */
+  for (char *c = written.message; *c; c++)
+    if (((unsigned char)*c < ' ' && *c != '\n' && *c != '\t') || *c == '\x7f')
+      *c = '?';
   *error = written;
 }
 

@@ -146,7 +146,7 @@ static attnc_status set_fill(attnc_options *options, const OptionSpec *spec, con
   if (!length || length >= MAX_NAME || *colon != ':')
     return refuse(spec, value, "NAME:EXPR, such as key_mask: i1 < 40", error);
   snprintf(name, sizeof name, "%.*s", length, value);
-  while (index < options->fill_count && strcmp(options->fills[index].name, name) != 0)
+  while (index < options->fill_count && !same_word(options->fills[index].name, name))
     index++;
   if (index == MAX_FILLS)
     return fail(error, ATTNC_INVALID, "a problem takes at most %d fills", MAX_FILLS);

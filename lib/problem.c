@@ -308,6 +308,12 @@ static attnc_status add_own_tensor(Problem *problem, const attnc_operand *operan
   if (operand->rank < 0 || operand->rank > ATTNC_MAX_RANK)
     return fail(error, ATTNC_INVALID, "the rank of %s is %d, but must be from 0 to %d", operand->name, operand->rank,
                 ATTNC_MAX_RANK);
+  int axes = operand->rank;
+  for (int i = 0; i < problem->tensor_count; i++)
+    axes += problem->tensors[i].is_own ? problem->tensors[i].rank : 0;
+  if (axes > MAX_OWN_AXES)
+    return fail(error, ATTNC_UNSUPPORTED, "with %s, your own tensors have %d axes together, and may have at most %d",
+                operand->name, axes, MAX_OWN_AXES);
   for (int axis = 0; axis < operand->rank; axis++)
     row.axes[axis] = "*";
   TRY(add_tensor(problem, &row, operand->dtype ? operand->dtype : ATTNC_F32, error));

@@ -11,6 +11,8 @@ enum { MAX_NAME = 64, MAX_TENSORS = 48, MAX_SCALARS = 32, MAX_EXTENTS = 32, MAX_
 
 enum { MAX_RULE = 4096 }; /* the bytes of a score or mask expression */
 
+enum { MAX_OWN_AXES = 32 }; /* of the caller's tensors together, since each takes arguments of a kernel */
+
 enum { MAX_HEAD_SIZE = 512 };
 
 /* The largest extent. Kernels add a tile's size to an index, or two lengths, in 32 bits. */

@@ -58,6 +58,7 @@ def refusal(*words, **options):
         ("bench --head-dim 64 --device sim:gfx90a", ["no timing model", "sim:gfx942"]),
         ("bench --head-dim 64 --device sim:gfx942 --valu-costs cheap", ["llvm or microbenchmark"]),
         ("inspect --head-dim 64 --heads 2 --head 2", ["--head is 2"]),
+        ("inspect k.hsaco --lds 4294967295", ["--lds", "to 1048576"]),
         ("cache purge", ["list or clear"]),
         ("devices --heads 2", ["takes no --heads"]),
         ("devices all", ['"all"']),
@@ -143,7 +144,9 @@ BROKEN = {
     "-8 to 0": image(entry(data_offsets=[-8, 0])),
     "cut short": image(entry(), b"\0" * 7),
     "longer than 63": image({"q" * 64: entry()["q"]}),
-    "at most 48 tensors": image({f"t{i}": entry()["q"] for i in range(49)}),
+    "at most 48 tensors": image({f"t{i}": entry(shape=[0], data_offsets=[0, 0])["q"] for i in range(49)}),
+    "overlap those of q": image(entry() | {"k": entry(shape=[1], data_offsets=[6, 8])["q"]}),
+    "Git LFS": b"version https://git-lfs.github.com/spec/v1\n",
 }
 
 

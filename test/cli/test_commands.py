@@ -78,6 +78,16 @@ def test_inspect_takes_a_code_object_or_its_problem(tmp_path):
     assert all(word in text.lower() for word in ("gfx950", "registers", "lds", "occupancy", "mfma"))
 
 
+def test_inspect_takes_ptx_or_its_problem(tmp_path):
+    attnc("compile", LLAMA, target="sm_90", output=tmp_path / "k.ptx")
+    ptx = (tmp_path / "k.ptx").read_text()
+    shared = re.search(r"^shared (\d+)", attnc("compile", LLAMA, target="sm_90", emit="recipe").stdout, re.MULTILINE)[1]
+    for text in attnc("inspect", tmp_path / "k.ptx", lds=shared).stdout, attnc("inspect", LLAMA, target="sm_90").stdout:
+        assert text.startswith("attention_forward (sm_90a), up to ") and f" {shared} bytes" in text
+        assert f" {ptx.count('wgmma.mma_async')} wgmma, {ptx.count('cp.async.bulk.tensor')} TMA" in text
+    assert "is compiled code" in attnc("run", tmp_path / "k.ptx", status=2).stderr
+
+
 def test_output_is_written_whole_or_not_at_all(tmp_path):
     def fill_the_disk_early():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)

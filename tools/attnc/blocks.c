@@ -3,19 +3,23 @@
 #include "lib/error.h"
 #include "tools/reference/operands.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 enum { SEEN = 1, HIDDEN = 2, PARTIAL = SEEN | HIDDEN };
 enum { MOST_LINES = 32, MOST_COLUMNS = 72 };
 
-/* A mask is evaluated for at most about this many pairs, which takes a few seconds. */
-static const double AFFORDABLE_PAIRS = 0x1p27;
+/* Beyond about this much work, which takes a few seconds, the picture is drawn from a sample. A unit is a query's range
+ * against a block, or a few of a mask's operations on a pair. */
+static const double AFFORDABLE_WORK = 0x1p27;
+enum { CHARACTERS_PER_UNIT = 64 };
 
 typedef struct {
   const Operands *operands;
   Query query;
   int rows, keys;
-  int64_t query_step;
+  int64_t query_step, block_step; /* between the sampled queries of a tile, and the blocks along each axis */
   int64_t counts[PARTIAL + 1];
 } Picture;
 
@@ -52,10 +56,11 @@ static void draw(Picture *picture) {
     printf("  %*lld ", snprintf(NULL, 0, "%lld", (long long)sequence.q_len), (long long)top * picture->rows);
     for (int64_t left = 0; left < blocks; left += across) {
       int kinds = 0;
-      for (int64_t tile = top; tile < smaller(top + down, tiles); tile++)
-        for (int64_t block = left; block < smaller(left + across, blocks); block++) {
+      int64_t bottom = smaller(top + down, tiles), right = smaller(left + across, blocks), step = picture->block_step;
+      for (int64_t tile = top; tile < bottom; tile += step)
+        for (int64_t block = left; block < right; block += step) {
           int kind = classify(picture, tile, block);
-          picture->counts[kind]++;
+          picture->counts[kind] += smaller(step, bottom - tile) * smaller(step, right - block);
           kinds |= kind;
         }
       putchar(kinds == PARTIAL ? '+' : kinds == SEEN ? '#' : '.');
@@ -68,6 +73,8 @@ static void draw(Picture *picture) {
     printf("; a character is %lld x %lld blocks, and + if they differ", (long long)down, (long long)across);
   if (picture->query_step > 1)
     printf("; estimated from one query in %lld", (long long)picture->query_step);
+  if (picture->block_step > 1)
+    printf(" and one block in %lld each way", (long long)picture->block_step);
   putchar('\n');
 }
 
@@ -83,10 +90,15 @@ static attnc_status draw_bound(const Operands *operands, int64_t sample, int64_t
                 (long long)operands->heads);
   if (!samples)
     return ATTNC_OK;
-  Picture picture = {operands, {sequence_at(operands, sample), head}, rows, keys, 1};
-  double pairs = (double)picture.query.sequence.q_len * (double)picture.query.sequence.kv_len;
-  if (has_holes(operands) && pairs > AFFORDABLE_PAIRS)
-    picture.query_step = smaller((int64_t)(pairs / AFFORDABLE_PAIRS) + 1, rows - 1);
+  Picture picture = {operands, {sequence_at(operands, sample), head}, rows, keys, 1, 1};
+  double work = (double)picture.query.sequence.q_len * (double)ceil_div(picture.query.sequence.kv_len, keys);
+  if (has_holes(operands))
+    work *= (double)(keys * ceil_div((int64_t)strlen(problem->mask) + 1, CHARACTERS_PER_UNIT));
+  double excess = work / AFFORDABLE_WORK;
+  if (excess > 1) {
+    picture.query_step = smaller((int64_t)excess + 1, rows - 1);
+    picture.block_step = (int64_t)ceil(sqrt(excess / (double)picture.query_step));
+  }
   draw(&picture);
   return ATTNC_OK;
 }

@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 
 bool implies_bundle(const Invocation *invocation) {
   const char *extension = invocation->output ? strrchr(invocation->output, '.') : NULL;
@@ -52,6 +53,9 @@ static attnc_status add_file(Bundle *bundle, const Invocation *invocation, int f
   Invocation single;
   Workload workload = {0};
   attnc_status status = invocation_of_word(COMPILE, invocation, file, &single, error);
+  struct stat source;
+  if (status == ATTNC_OK && single.word && stat(single.word, &source) == 0 && !S_ISREG(source.st_mode))
+    status = fail(error, ATTNC_INVALID, "%s is no regular file, and a bundle reads each several times", single.word);
   if (status == ATTNC_OK) {
     status = workload_read(&single, target, &workload, error);
     if (status == ATTNC_OK && bundle)

@@ -25,9 +25,7 @@ int64_t cache_extent(const Sizes *sizes, const Problem *problem, const char *ext
   return UNKNOWN_SIZE;
 }
 
-static const HostTensor *named(const Draw *draw, const char *name) {
-  return tensors_find(&draw->workload->tensors, name);
-}
+static const HostTensor *named(const Draw *draw, const char *name) { return workload_built_in(draw->workload, name); }
 
 /* Steps of a prime larger than any pool visit no page twice. */
 static double page(const Draw *draw) { return (double)((draw->index + 1) * 2147483659 % named(draw, "k")->shape[0]); }

@@ -9,15 +9,6 @@ enum { WRONG_RESULT = -1 };
 
 enum { MAX_INPUTS = 8 };
 
-/* A size that no flag or key gave. Zero is a size. */
-enum { NOT_GIVEN = -1 };
-
-typedef struct {
-  int64_t batch, seq_q, seq_k, heads, kv_heads;
-} Sizes;
-
-Sizes sizes_given(const attnc_options *options);
-
 typedef struct {
   const char *paths[MAX_INPUTS];
   int count;

@@ -5,6 +5,7 @@
 #include "tools/attnc/blocks.h"
 #include "tools/attnc/bundle.h"
 #include "tools/attnc/files.h"
+#include "tools/attnc/ptx_summary.h"
 #include "tools/attnc/simulator.h"
 #include "tools/attnc/workload.h"
 
@@ -58,9 +59,12 @@ static bool is_code_object(Bytes bytes) { return bytes.size >= SELFMAG && memcmp
 
 static attnc_status write_result(const Invocation *invocation, Bytes bytes, attnc_error *error) {
   if (!invocation->output && is_code_object(bytes)) {
-    const char *source = invocation->word ? basename(invocation->word) : "attention";
+    const char *source = invocation->word ? basename(invocation->word) : "attention", *dot = strrchr(source, '.');
+    int target;
+    TRY(choose_word("--target", invocation->target, target_names, &target, error));
     char path[PATH_MAX];
-    snprintf(path, sizeof path, "%.*s.%s.hsaco", (int)strcspn(source, "."), source, invocation->target);
+    snprintf(path, sizeof path, "%.*s.%s.hsaco", dot && dot > source ? (int)(dot - source) : INT_MAX, source,
+             target_names[target]);
     TRY(write_file(path, &bytes, 1, error));
     fprintf(stderr, "attnc: wrote %s\n", path);
     return ATTNC_OK;
@@ -103,11 +107,12 @@ const Command compile_command = {
     compile,
 };
 
-static attnc_status describe_code(Bytes code, int64_t lds, attnc_error *error) {
-  if (!is_code_object(code)) {
-    puts("PTX has no registers or occupancy until the driver has assembled it.");
-    return ATTNC_OK;
-  }
+static attnc_status describe_code(Bytes code, const char *recipe, int64_t lds, attnc_error *error) {
+  if (!is_code_object(code))
+    return recipe && lds ? fail(error, ATTNC_INVALID, "--lds is for a file of code: a problem knows its shared memory")
+                         : summarise_ptx(code, recipe, lds, error);
+  if (code.size >= sizeof(Elf64_Ehdr) && ((const Elf64_Ehdr *)code.data)->e_machine == EM_CUDA)
+    return fail(error, ATTNC_UNSUPPORTED, "this is NVIDIA's machine code, which cuobjdump reads; inspect takes PTX");
   const Simulator *simulator;
   TRY(simulator_open(&simulator, error));
   const char *description;
@@ -149,7 +154,7 @@ static attnc_status inspect_kernels(const Invocation *invocation, attnc_error *e
   CompileResult result = {0};
   attnc_status status = compile_to(invocation, EMIT_OBJECT, &result, error);
   if (status == ATTNC_OK)
-    status = describe_code((Bytes){result.code, result.code_size}, invocation->lds, error);
+    status = describe_code((Bytes){result.code, result.code_size}, result.recipe, invocation->lds, error);
   free(result.code);
   free(result.recipe);
   return status;
@@ -168,7 +173,7 @@ static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
     return invocation->lds ? fail(error, ATTNC_INVALID, "--lds is for one kernel, but %s is a bundle", invocation->word)
                            : list_bundle(invocation->word, error);
   if (invocation->code)
-    return describe_code((Bytes){invocation->code, invocation->code_size}, invocation->lds, error);
+    return describe_code((Bytes){invocation->code, invocation->code_size}, NULL, invocation->lds, error);
   if (invocation->target || invocation->schedule || invocation->lds)
     TRY(inspect_kernels(invocation, error));
   Workload workload = {0};
@@ -179,9 +184,9 @@ static attnc_status inspect(const Invocation *invocation, attnc_error *error) {
 
 const Command inspect_command = {
     "inspect",
-    "FILE.hsaco | FILE.bundle | [FILE.attn] [problem flags] [--target TARGET]",
-    "draw a problem's blocks; show an AMD kernel's registers and hot loop",
-    "Describes each kernel of a code object from any compiler, or of a problem, without running it.\n"
+    "FILE.hsaco | FILE.ptx | FILE.bundle | [FILE.attn] [problem flags] [--target TARGET]",
+    "draw a problem's blocks; show a kernel's resources and instructions",
+    "Describes each kernel of an AMD code object or PTX from any compiler, or of a problem, without running it.\n"
     "Of a problem, it also draws the empty, partial and full blocks, and without --target only those.\n"
     "Of a bundle, it lists the targets and problems.",
     TAKES_PROBLEM_OR_CODE,

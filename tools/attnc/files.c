@@ -46,10 +46,15 @@ attnc_status output_begin(const char *path, Output *output, attnc_error *error) 
   bool in_place = exists && !S_ISREG(old.st_mode);
   if (in_place || !exists || !realpath(path, output->path))
     snprintf(output->path, sizeof output->path, "%s", path);
-  snprintf(output->draft, sizeof output->draft, in_place ? "%s" : "%s.XXXXXX", output->path);
+  snprintf(output->draft, sizeof output->draft, "%s", output->path);
   if (in_place)
     return ATTNC_OK;
 
+  /* The name itself may be as long as a name can be. */
+  static const char draft_name[] = ".attnc-XXXXXX";
+  if (strlen(basename(output->path)) > NAME_MAX)
+    return cannot_write(path, ATTNC_INVALID, ENAMETOOLONG, error);
+  memcpy(basename(output->draft), draft_name, sizeof draft_name);
   int draft = mkstemp(output->draft);
   if (draft < 0)
     return cannot_write(path, ATTNC_INVALID, errno, error);

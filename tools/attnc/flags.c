@@ -4,6 +4,7 @@
 #include "tools/attnc/command.h"
 #include "tools/attnc/files.h"
 #include "tools/attnc/layout.h"
+#include "tools/attnc/ptx_summary.h"
 
 #include <elf.h>
 #include <stdio.h>
@@ -18,7 +19,7 @@ typedef struct {
   unsigned offset;
   unsigned commands;
   const char *help;
-  int64_t least; /* of a number */
+  int64_t least, most; /* of a number; zero for the most that 32 bits hold */
 } Flag;
 
 #define FIELD(name) offsetof(Invocation, name)
@@ -52,7 +53,8 @@ static const Flag FLAGS[] = {
     {"trace", "FILE", TEXT, FIELD(trace), IN(BENCH), "simulator: write a timeline of each wave, for Perfetto"},
     {"valu-costs", "SET", TEXT, FIELD(valu_costs), IN(BENCH) | IN(TUNE),
      "simulator: the costs of vector instructions, llvm (the default) or microbenchmark"},
-    {"lds", "BYTES", NUMBER, FIELD(lds), IN(INSPECT), "the shared memory that a launch of the code object adds"},
+    {"lds", "BYTES", NUMBER, FIELD(lds), IN(INSPECT), "the shared memory that a launch of the code object adds", 0,
+     1 << 20},
     {"sample", "N", NUMBER, FIELD(sample), IN(INSPECT), "draw the blocks of this sample of the batch (default 0)"},
     {"head", "N", NUMBER, FIELD(head), IN(INSPECT), "draw the blocks of this query head (default 0)"},
     {"quick", NULL, SWITCH, FIELD(quick), IN(SELFTEST), "check small problems only, and time nothing"},
@@ -101,9 +103,10 @@ static attnc_status set_flag(const Flag *flag, const char *value, Invocation *in
     *(const char **)field = value;
   } else if (flag->kind == NUMBER) {
     int64_t *number = field;
-    if (!parse_integer(value, number) || *number < flag->least || *number > UINT32_MAX)
-      return fail(error, ATTNC_INVALID, "--%s must be a whole number from %lld to %u, not \"%s\"", flag->name,
-                  (long long)flag->least, UINT32_MAX, value);
+    long long most = flag->most ? flag->most : UINT32_MAX;
+    if (!parse_integer(value, number) || *number < flag->least || *number > most)
+      return fail(error, ATTNC_INVALID, "--%s must be a whole number from %lld to %lld, not \"%s\"", flag->name,
+                  (long long)flag->least, most, value);
   } else {
     PathList *list = field;
     if (list->count == MAX_INPUTS)
@@ -123,7 +126,9 @@ typedef struct {
 static attnc_status next_argument(CommandId command, char ***rest, Argument *argument, attnc_error *error) {
   const char *word = *(*rest)++;
   *argument = (Argument){.value = word};
-  if (word[0] != '-')
+  if (strcmp(word, "-") == 0)
+    argument->value = "/dev/stdin";
+  if (argument->value[0] != '-')
     return ATTNC_OK;
   word = strcmp(word, "-o") == 0 ? "output" : word + strspn(word, "-");
   char name[MAX_NAME];
@@ -162,23 +167,20 @@ static attnc_status load_file(CommandId command, Invocation *invocation, attnc_e
   char *data;
   size_t size;
   TRY(read_file(path, may_be_code ? MAX_CODE_OBJECT : MAX_PROBLEM_FILE, &data, &size, error));
-  if (may_be_code && (is_bundle(data, size) || (size >= SELFMAG && memcmp(data, ELFMAG, SELFMAG) == 0))) {
+  bool is_code =
+      is_bundle(data, size) || is_ptx((Bytes){data, size}) || (size >= SELFMAG && memcmp(data, ELFMAG, SELFMAG) == 0);
+  if (may_be_code && is_code) {
     invocation->code = data;
     invocation->code_size = size;
     return ATTNC_OK;
   }
-  attnc_status status = attnc_options_parse(invocation->options, data, size, path, error);
+  attnc_status status = is_code ? fail(error, ATTNC_INVALID,
+                                       "%s is compiled code, and no problem file; `attnc inspect` shows it, and "
+                                       "ATTNC_BUNDLES names bundles to run from",
+                                       path)
+                                : attnc_options_parse(invocation->options, data, size, path, error);
   free(data);
   return status;
-}
-
-Sizes sizes_given(const attnc_options *options) {
-  const attnc_problem *problem = &options->problem;
-  return (Sizes){.batch = options_given(options, "batch") ? problem->batch : NOT_GIVEN,
-                 .seq_q = options_given(options, "seq-q") ? problem->seq_q : NOT_GIVEN,
-                 .seq_k = options_given(options, "seq-k") ? problem->seq_k : NOT_GIVEN,
-                 .heads = NOT_GIVEN,
-                 .kv_heads = NOT_GIVEN};
 }
 
 /* The file comes first wherever it stands, so that flags replace its keys. */

@@ -19,6 +19,8 @@ attnc_status job_load(const Invocation *invocation, Purpose purpose, Job *job, a
   if (invocation->data_seed && invocation->inputs.count)
     return fail(error, ATTNC_INVALID, "--data-seed is for random data, but --input gives all the data");
   TRY(workload_read(invocation, job->runner.device->target, &job->workload, error));
+  if (job->runner.device->simulated)
+    TRY(workload_check_simulated(&job->workload, purpose, error));
   TRY(launcher_open(&job->runner, &job->workload, invocation->layout, &job->launcher, error));
   report_device(&job->report, &job->runner);
   report_problem(&job->report, &job->workload);

@@ -36,7 +36,7 @@ static double rising(const Draw *draw) {
 static const HostTensor *side_tensor(const Draw *draw, const char *prefix) {
   char name[MAX_NAME];
   snprintf(name, sizeof name, "%s%c", prefix, draw->tensor->name[strlen(draw->tensor->name) - 1]);
-  const HostTensor *found = tensors_find(&draw->workload->tensors, name);
+  const HostTensor *found = workload_built_in(draw->workload, name);
   return found || *prefix ? found : draw->workload->tensors.items; /* another op's rows come first */
 }
 
@@ -45,7 +45,7 @@ static double offset(const Draw *draw) {
   int64_t batch = draw->tensor->shape[0] - 1;
   double shift = draw->index > 0 && draw->index < batch ? random_uniform_value(draw) - 0.5 : 0;
   const HostTensor *rows =
-      draw->workload->problem.v_heads ? tensors_find(&draw->workload->tensors, "k") : side_tensor(draw, "");
+      draw->workload->problem.v_heads ? workload_built_in(draw->workload, "k") : side_tensor(draw, "");
   return batch ? floor(((double)draw->index + shift) * (double)rows->shape[rows->rank - 3] / (double)batch) : 0;
 }
 
@@ -87,14 +87,21 @@ static double decay_rate(int64_t head) { return ldexp(1, 2 * (int)(head % 4) - 8
 static double log_rate(const Draw *draw) { return log(decay_rate(draw->index)); }
 
 static double log_decay(const Draw *draw) {
-  const HostTensor *offsets = tensors_find(&draw->workload->tensors, "cu_seqlens");
+  const HostTensor *offsets = workload_built_in(draw->workload, "cu_seqlens");
   int64_t heads = draw->tensor->shape[2], token = draw->index / heads % draw->tensor->shape[1], first = 0;
   double rate = decay_rate(draw->index % heads);
   if (draw->workload->problem.op == ATTNC_OP_GATED_DELTA)
-    return tensors_find(&draw->workload->tensors, "A_log") ? random_normal_value(draw)
-                                                           : -2 * random_uniform_value(draw) * rate;
-  for (int64_t i = 0; offsets && i < offsets->shape[0] && tensor_element(offsets, &i) <= (double)token; i++)
-    first = (int64_t)tensor_element(offsets, &i);
+    return workload_built_in(draw->workload, "A_log") ? random_normal_value(draw)
+                                                      : -2 * random_uniform_value(draw) * rate;
+  for (int64_t low = 0, high = offsets ? offsets->shape[0] : 0; low < high;) {
+    int64_t middle = (low + high) / 2, start = (int64_t)element_of(offsets, middle);
+    if (start > token) {
+      high = middle;
+    } else {
+      first = start;
+      low = middle + 1;
+    }
+  }
   /* The scan's is summed in each chunk. */
   return -((double)((token - first) % SNAPSHOT_TOKENS) + random_uniform_value(draw)) * rate;
 }
@@ -156,7 +163,7 @@ attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t 
   bool is_float = tensor->dtype != ATTNC_I32 && tensor->dtype != ATTNC_I64 && tensor->dtype != ATTNC_BOOL;
   const attnc_options *options = workload->options;
   for (int i = 0; options && i < options->fill_count; i++) {
-    if (strcmp(options->fills[i].name, tensor->name) != 0)
+    if (fill_target(&workload->problem, options->fills[i].name) != problem_tensor(&workload->problem, tensor->name))
       continue;
     Rule *rule;
     TRY(rule_parse(RULE_FILL, options->fills[i].source, &workload->problem, &rule, error));

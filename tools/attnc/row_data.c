@@ -25,14 +25,10 @@ int64_t row_extent(const Sizes *sizes, const Problem *problem, const char *exten
 
 /* ---- Random data ---- */
 
-static const HostTensor *named(const Workload *workload, const char *name) {
-  return built_in_tensor(&workload->problem, name) ? tensors_find(&workload->tensors, name) : NULL;
-}
-
-static int64_t table_rows(const Workload *workload) { return named(workload, "rotary_cos")->shape[0]; }
+static int64_t table_rows(const Workload *workload) { return workload_built_in(workload, "rotary_cos")->shape[0]; }
 
 static int64_t slot_count(const Workload *workload) {
-  return named(workload, "k")->shape[0] * named(workload, "k")->shape[1];
+  return workload_built_in(workload, "k")->shape[0] * workload_built_in(workload, "k")->shape[1];
 }
 
 /* A norm undoes the size of the queries, so their weights make the softmax rows peaked instead. */
@@ -99,12 +95,13 @@ static attnc_status check_distinct(const HostTensor *slots, int64_t count, attnc
 
 attnc_status check_row_indices(const Workload *workload, attnc_error *error) {
   for (const char *const *name = (const char *[]){"q_positions", "k_positions", NULL}; *name; name++)
-    if (named(workload, *name))
-      TRY(check_range(named(workload, *name), table_rows(workload), "rows in the rotary tables", error));
+    if (workload_built_in(workload, *name))
+      TRY(check_range(workload_built_in(workload, *name), table_rows(workload), "rows in the rotary tables", error));
   bool from_files = !workload->options;
-  if (!named(workload, "slots"))
-    return from_files && named(workload, "k_new") ? check_new_tokens(&workload->problem, &workload->tensors, error)
-                                                  : ATTNC_OK;
-  TRY(check_range(named(workload, "slots"), slot_count(workload), "slots in the cache", error));
-  return check_distinct(named(workload, "slots"), slot_count(workload), error);
+  if (!workload_built_in(workload, "slots"))
+    return from_files && workload_built_in(workload, "k_new")
+               ? check_new_tokens(&workload->problem, &workload->tensors, error)
+               : ATTNC_OK;
+  TRY(check_range(workload_built_in(workload, "slots"), slot_count(workload), "slots in the cache", error));
+  return check_distinct(workload_built_in(workload, "slots"), slot_count(workload), error);
 }

@@ -48,12 +48,24 @@ static attnc_status repeat_launches(Report *report, Launcher *launcher, int64_t 
   return ATTNC_OK;
 }
 
+/* Without a word, a full-size problem on the simulator looks like a hang. */
+static void warn_of_long_simulation(const Job *job) {
+  static const double MANY_FLOPS = 5e10; /* a minute or two */
+  double flops = job->runner.device->simulated ? reference_flops(&job->workload.problem, &job->workload.tensors) : 0;
+  if (flops > MANY_FLOPS)
+    fprintf(stderr,
+            "attnc: simulating %.0f GFLOP takes long, at a second or two each. Lower --seq-q, --seq-k or --batch, or "
+            "use `attnc bench`, which runs a sample.\n",
+            flops * 1e-9);
+}
+
 static attnc_status run_job(const Invocation *invocation, Job *job, attnc_error *error) {
   int64_t rows;
   TRY(parse_check_rows(invocation->check_rows, &rows, error));
   if (invocation->output)
     TRY(check_writable(invocation->output, error));
   TRY(job_load(invocation, FOR_RESULTS, job, error));
+  warn_of_long_simulation(job);
   TRY(launcher_run(&job->launcher, error));
   report_plan(&job->report, &job->runner);
   report_warnings(&job->report, &job->runner);

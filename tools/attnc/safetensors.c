@@ -53,7 +53,32 @@ static attnc_status read_shape(const json_t *shape, HostTensor *tensor, attnc_er
   return tensor_check_size(tensor, error);
 }
 
-static attnc_status read_tensor(json_t *entry, Bytes data, HostTensor *tensor, attnc_error *error) {
+typedef struct {
+  json_int_t begin, end;
+  const char *owner;
+} Part;
+
+/* The bytes after the header, and the parts of them that tensors have taken. */
+typedef struct {
+  const char *bytes;
+  size_t size;
+  int count;
+  Part taken[MAX_TENSORS];
+} Data;
+
+static attnc_status take_part(Data *data, json_int_t begin, json_int_t end, const char *owner, attnc_error *error) {
+  if ((size_t)end > data->size)
+    return fail(error, ATTNC_INVALID, "the file is cut short: the data ends after %zu bytes, and needs %lld",
+                data->size, end);
+  for (int i = 0; i < data->count; i++)
+    if (begin < end && begin < data->taken[i].end && data->taken[i].begin < end)
+      return fail(error, ATTNC_INVALID, "its data_offsets overlap those of %s", data->taken[i].owner);
+  if (begin < end)
+    data->taken[data->count++] = (Part){begin, end, owner};
+  return ATTNC_OK;
+}
+
+static attnc_status read_tensor(json_t *entry, Data *data, HostTensor *tensor, attnc_error *error) {
   const char *type;
   json_t *shape;
   json_int_t begin, end;
@@ -66,15 +91,13 @@ static attnc_status read_tensor(json_t *entry, Bytes data, HostTensor *tensor, a
   if (begin < 0 || end < begin || (size_t)(end - begin) != tensor_bytes(tensor))
     return fail(error, ATTNC_INVALID, "its data_offsets are %lld to %lld, but its type and shape need %zu bytes", begin,
                 end, tensor_bytes(tensor));
-  if ((size_t)end > data.size)
-    return fail(error, ATTNC_INVALID, "the file is cut short: the data ends after %zu bytes, and needs %lld", data.size,
-                end);
+  TRY(take_part(data, begin, end, tensor->name, error));
   TRY(tensor_allocate(tensor, error));
-  memcpy(tensor->data, (const char *)data.data + begin, tensor_bytes(tensor));
+  memcpy(tensor->data, data->bytes + begin, tensor_bytes(tensor));
   return ATTNC_OK;
 }
 
-static attnc_status read_tensors(json_t *header, Bytes data, TensorSet *set, attnc_error *error) {
+static attnc_status read_tensors(json_t *header, Data *data, TensorSet *set, attnc_error *error) {
   if (!json_is_object(header))
     return fail(error, ATTNC_INVALID, "the header must be a JSON object");
   for (void *at = json_object_iter(header); at; at = json_object_iter_next(header, at)) {
@@ -102,16 +125,18 @@ static attnc_status read_image(const char *image, size_t size, TensorSet *set, a
   memcpy(&header_size, image, sizeof header_size);
   image += sizeof header_size;
   size -= sizeof header_size;
+  if (header_size > size && memcmp(&header_size, "version ", sizeof header_size) == 0)
+    return fail(error, ATTNC_INVALID, "this is a Git LFS pointer; `git lfs pull` fetches the file itself");
   if (header_size > size)
     return fail(error, ATTNC_INVALID, "not a safetensors file, or cut short: a header of %llu bytes cannot fit in %zu",
                 (unsigned long long)header_size, size);
   if (header_size > MAX_HEADER)
     return fail(error, ATTNC_INVALID, "the header is larger than the limit of %d bytes", MAX_HEADER);
   json_error_t cause;
-  json_t *header = json_loadb(image, header_size, JSON_REJECT_DUPLICATES, &cause);
+  json_t *header = json_loadb(image, header_size, JSON_REJECT_DUPLICATES | JSON_ALLOW_NUL, &cause);
   if (!header)
     return fail(error, ATTNC_INVALID, "not a safetensors file: its header is not valid JSON: %s", cause.text);
-  attnc_status status = read_tensors(header, (Bytes){image + header_size, size - header_size}, set, error);
+  attnc_status status = read_tensors(header, &(Data){image + header_size, size - header_size}, set, error);
   json_decref(header);
   return status;
 }

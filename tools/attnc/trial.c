@@ -10,6 +10,8 @@ static attnc_status open_stage(Runner *runner, const attnc_options *options, Siz
                                Purpose purpose, Stage *stage, attnc_error *error) {
   Workload *workload = &stage->workload;
   TRY(workload_shape(options, sizes, runner->device->target, workload, error));
+  if (runner->device->simulated)
+    TRY(workload_check_simulated(workload, purpose, error));
   TRY(launcher_open(runner, workload, layouts, &stage->launcher, error));
   TRY(workload_fill(workload, purpose, 0, error));
   if (purpose == FOR_TIMING)

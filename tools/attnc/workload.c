@@ -10,6 +10,7 @@
 
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 enum { DEFAULT_LENGTH = 512 };
 
@@ -74,6 +75,15 @@ static int64_t size_of_extent(const Problem *problem, const Sizes *sizes, const 
   return UNKNOWN_SIZE;
 }
 
+Sizes sizes_given(const attnc_options *options) {
+  const attnc_problem *problem = &options->problem;
+  return (Sizes){.batch = options_given(options, "batch") ? problem->batch : NOT_GIVEN,
+                 .seq_q = options_given(options, "seq-q") ? problem->seq_q : NOT_GIVEN,
+                 .seq_k = options_given(options, "seq-k") ? problem->seq_k : NOT_GIVEN,
+                 .heads = NOT_GIVEN,
+                 .kv_heads = NOT_GIVEN};
+}
+
 static int64_t given_or(int64_t size, int64_t otherwise) { return size == NOT_GIVEN ? otherwise : size; }
 
 Sizes sizes_with_defaults(Sizes sizes, const Problem *problem) {
@@ -132,6 +142,17 @@ static attnc_status add_shape(Workload *workload, const TensorSpec *spec, const 
   return tensor_check_size(tensor, error);
 }
 
+const HostTensor *workload_built_in(const Workload *workload, const char *name) {
+  return built_in_tensor(&workload->problem, name) ? tensors_find(&workload->tensors, name) : NULL;
+}
+
+const TensorSpec *fill_target(const Problem *problem, const char *name) {
+  for (const TensorSpec *spec = problem->tensors; spec < problem->tensors + problem->tensor_count; spec++)
+    if (!spec->is_own && same_word(spec->name, name) && !problem_tensor(problem, name))
+      return spec;
+  return problem_tensor(problem, name);
+}
+
 attnc_status workload_shape(const attnc_options *options, Sizes sizes, const char *target, Workload *workload,
                             attnc_error *error) {
   Problem *problem = &workload->problem;
@@ -147,17 +168,26 @@ attnc_status workload_shape(const attnc_options *options, Sizes sizes, const cha
     TRY(add_shape(workload, &problem->tensors[i], &bindings, &sizes, error));
   workload->options = options;
   for (int i = 0; i < options->fill_count; i++) {
-    const TensorSpec *spec = problem_tensor(problem, options->fills[i].name);
+    const TensorSpec *spec = fill_target(problem, options->fills[i].name);
     if (!spec || spec->is_output)
       return fail(error, ATTNC_INVALID, "fill names %s, but the problem has no such input", options->fills[i].name);
   }
   return ATTNC_OK;
 }
 
+/* A file's tensor that is declared, or that an expression names. */
+static bool is_callers_own(const HostTensor *tensor, const attnc_problem *problem) {
+  for (uint32_t i = 0; i < problem->operand_count; i++)
+    if (problem->operands[i].kind != ATTNC_OPERAND_BUILT_IN && strcmp(problem->operands[i].name, tensor->name) == 0)
+      return true;
+  return source_mentions(problem->score, tensor->name) || source_mentions(problem->mask, tensor->name);
+}
+
 static attnc_status adopt_sizes(const TensorSet *files, attnc_problem *problem, attnc_error *error) {
   for (size_t i = 0; i < COUNT_OF(KEYS_FROM_SHAPES); i++) {
     const HostTensor *tensor = tensors_find(files, KEYS_FROM_SHAPES[i].tensor);
-    if (KEYS_FROM_SHAPES[i].op != problem->op || (KEYS_FROM_SHAPES[i].optional && (!tensor || !tensor->rank)))
+    if (KEYS_FROM_SHAPES[i].op != problem->op ||
+        (KEYS_FROM_SHAPES[i].optional && (!tensor || !tensor->rank || is_callers_own(tensor, problem))))
       continue;
     if (!tensor)
       return fail(error, ATTNC_INVALID, "the input has no tensor named %s", KEYS_FROM_SHAPES[i].tensor);
@@ -178,15 +208,9 @@ static attnc_status adopt_sizes(const TensorSet *files, attnc_problem *problem, 
   return ATTNC_OK;
 }
 
-/* A file's tensor that is declared, or that an expression names, is the caller's own. */
 static attnc_status adopt_operand(const HostTensor *tensor, attnc_options *options, attnc_error *error) {
-  const attnc_problem *problem = &options->problem;
   attnc_operand operand = {.name = tensor->name, .dtype = tensor->dtype, .rank = tensor->rank};
-  if (source_mentions(problem->score, tensor->name) || source_mentions(problem->mask, tensor->name))
-    operand.kind = ATTNC_OPERAND_TENSOR;
-  for (uint32_t i = 0; i < problem->operand_count; i++)
-    if (problem->operands[i].kind != ATTNC_OPERAND_BUILT_IN && strcmp(problem->operands[i].name, tensor->name) == 0)
-      operand.kind = ATTNC_OPERAND_TENSOR;
+  operand.kind = is_callers_own(tensor, &options->problem) ? ATTNC_OPERAND_TENSOR : ATTNC_OPERAND_BUILT_IN;
   return options_set_operand(options, operand, error);
 }
 
@@ -217,7 +241,7 @@ static attnc_status adopt_types(TensorSet *files, attnc_options *options, attnc_
   static const char *const LEADERS[] = {"q", "v", "u", "out_a", "out_parts"};
   for (size_t i = 0; i < COUNT_OF(LEADERS) && !options->problem.dtype; i++) {
     const HostTensor *leader = tensors_find(files, LEADERS[i]);
-    attnc_dtype dtype = leader ? leader->dtype : ATTNC_DTYPE_DEFAULT;
+    attnc_dtype dtype = leader && !is_callers_own(leader, &options->problem) ? leader->dtype : ATTNC_DTYPE_DEFAULT;
     options->problem.dtype = dtype == ATTNC_BF16 || dtype == ATTNC_FP16 ? dtype : ATTNC_DTYPE_DEFAULT;
   }
   return ATTNC_OK;
@@ -247,13 +271,15 @@ static attnc_status adopt_files(const Invocation *invocation, TensorSet *files, 
     TRY(safetensors_read(invocation->inputs.paths[i], files, error));
   attnc_problem *given = &invocation->options->problem;
   Problem *problem = &workload->problem;
-  for (int i = 0; i < invocation->options->fill_count; i++)
-    if (!tensors_find(files, invocation->options->fills[i].name))
-      return fail(error, ATTNC_INVALID, "fill names %s, but with --input every tensor comes from the files",
-                  invocation->options->fills[i].name);
   TRY(adopt_sizes(files, given, error));
   TRY(adopt_types(files, invocation->options, error));
   TRY(problem_resolve(given, target, problem, error));
+  for (int i = 0; i < invocation->options->fill_count; i++) {
+    const TensorSpec *spec = fill_target(problem, invocation->options->fills[i].name);
+    if (!spec || !tensors_find(files, spec->name))
+      return fail(error, ATTNC_INVALID, "fill names %s, but with --input every tensor comes from the files",
+                  invocation->options->fills[i].name);
+  }
   Bindings bindings;
   TRY(bind_files(problem, files, &bindings, error));
   adopt_hint(problem, &bindings, "batch", &given->batch);
@@ -285,24 +311,47 @@ attnc_status workload_read(const Invocation *invocation, const char *target, Wor
   return status;
 }
 
-static bool has_fill(const Workload *workload, const HostTensor *tensor) {
+static bool has_fill(const Workload *workload, const TensorSpec *spec) {
   for (int i = 0; workload->options && i < workload->options->fill_count; i++)
-    if (strcmp(workload->options->fills[i].name, tensor->name) == 0)
+    if (fill_target(&workload->problem, workload->options->fills[i].name) == spec)
       return true;
   return false;
+}
+
+static bool is_read(const TensorSpec *spec) { return !spec->is_output || spec->is_updated; }
+
+static bool needs_storage(const Workload *workload, const TensorSpec *spec, Purpose purpose) {
+  return purpose == FOR_RESULTS || (is_read(spec) && (!spec->is_matrix || has_fill(workload, spec)));
+}
+
+/* Linux grants more memory than it has, and then kills a process that uses it. */
+static attnc_status check_memory(const Workload *workload, Purpose purpose, int copies, attnc_error *error) {
+  double bytes = 0, memory = (double)sysconf(_SC_PHYS_PAGES) * (double)sysconf(_SC_PAGESIZE);
+  for (int i = 0; i < workload->tensors.count; i++)
+    if (needs_storage(workload, &workload->problem.tensors[i], purpose))
+      bytes += (double)tensor_bytes(&workload->tensors.items[i]) * copies;
+  if (bytes > memory)
+    return fail(error, ATTNC_OUT_OF_MEMORY,
+                "the tensors need %.1f GiB of host memory, and this machine has %.1f; lower batch, seq-q or seq-k",
+                bytes / 0x1p30, memory / 0x1p30);
+  return ATTNC_OK;
+}
+
+attnc_status workload_check_simulated(const Workload *workload, Purpose purpose, attnc_error *error) {
+  return check_memory(workload, FOR_RESULTS, purpose == FOR_RESULTS ? 2 : 1, error);
 }
 
 attnc_status workload_fill(Workload *workload, Purpose purpose, int64_t seed, attnc_error *error) {
   workload->lacks_saved = workload->problem.backward && !tensors_find(&workload->tensors, "out")->data;
   if (workload->problem.backward && workload->lacks_saved != !tensors_find(&workload->tensors, "lse")->data)
     return fail(error, ATTNC_INVALID, "the input has only one of out and lse: backward needs both, or computes both");
+  TRY(check_memory(workload, purpose, 1, error));
   for (int i = 0; i < workload->tensors.count; i++) {
     const TensorSpec *spec = &workload->problem.tensors[i];
     HostTensor *tensor = &workload->tensors.items[i];
-    bool is_read = !spec->is_output || spec->is_updated;
-    if (!tensor->data && (purpose == FOR_RESULTS || (is_read && (!spec->is_matrix || has_fill(workload, tensor))))) {
+    if (!tensor->data && needs_storage(workload, spec, purpose)) {
       TRY(tensor_allocate(tensor, error));
-      if (is_read)
+      if (is_read(spec))
         TRY(random_input(workload, tensor, seed, error));
     }
     if (spec->is_updated && purpose == FOR_RESULTS)
