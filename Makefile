@@ -7,7 +7,7 @@ SOURCES = git ls-files --cached --others --exclude-standard --
 SUDO = $(if $(filter 0,$(shell id -u)),,sudo)
 
 .PHONY: build demo test soak test-torch test-wheel wheel lint configure packages lint-packages
-.PHONY: test-long sanitize sanitize-address sanitize-thread sanitizer-packages
+.PHONY: test-long fuzz sanitize sanitize-address sanitize-thread sanitizer-packages
 .NOTPARALLEL:
 
 build: configure
@@ -48,6 +48,13 @@ sanitize-address sanitize-thread: sanitize-%: .venv/installed sanitizer-packages
 	cmake -S . -B $(BUILD)-$* -G Ninja --log-level=WARNING -DATTNC_SANITIZE=$(SANITIZERS)
 	cmake --build $(BUILD)-$*
 	ctest --test-dir $(BUILD)-$* --parallel $$(nproc) --output-on-failure --no-tests=error -R '$(SUITES)'
+
+# Each parser under libFuzzer. The ordinary build compiles the seeds.
+FUZZ_SECONDS ?= 600
+fuzz: .venv/installed sanitizer-packages build
+	cmake -S . -B $(BUILD)-fuzz -G Ninja --log-level=WARNING -DATTNC_SANITIZE=address,undefined,fuzzer-no-link
+	cmake --build $(BUILD)-fuzz --target fuzzers
+	ATTNC_BUILD_DIR=$(BUILD) .venv/bin/python3 test/fuzz/fuzz.py $(BUILD)-fuzz $(PARSERS) --seconds $(FUZZ_SECONDS)
 
 # `test` skips these, since PyTorch for the CPU takes 2 GB. Give TORCH_PYTHON to use an environment of your own.
 TORCH_PYTHON ?= .venv-torch/bin/python3

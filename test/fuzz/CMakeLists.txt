@@ -1,0 +1,22 @@
+# In the build of `make fuzz` the targets are fuzzers. Otherwise they replay what fuzzing once found.
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+add_library(fuzz-support STATIC fuzz.c)
+target_link_libraries(fuzz-support PUBLIC attnc-command)
+if(ATTNC_SANITIZE MATCHES fuzzer)
+  target_link_options(fuzz-support INTERFACE -fsanitize=fuzzer -static-libstdc++) # ASan must be the first library
+else()
+  target_sources(fuzz-support PRIVATE replay.c)
+endif()
+
+add_custom_target(fuzzers)
+foreach(name attn expression safetensors recipe bundle code_object)
+  add_executable(fuzz-${name} ${name}.c)
+  target_link_libraries(fuzz-${name} PRIVATE fuzz-support)
+  add_dependencies(fuzzers fuzz-${name})
+  file(GLOB findings CONFIGURE_DEPENDS findings/${name}/*)
+  if(findings)
+    add_test(NAME fuzz-${name} COMMAND fuzz-${name} ${findings})
+    set_tests_properties(fuzz-${name} PROPERTIES TIMEOUT 60)
+  endif()
+endforeach()
+target_link_libraries(fuzz-code_object PRIVATE attnc-sim)
