@@ -215,6 +215,8 @@ static void fit_schedule(Delta *d) {
     ir_fail(d->b, "schedule: rows must be a power of two");
   for (; schedule->rows > d->value_size || schedule->rows > d->key_size; schedule->rows /= 2)
     schedule->waves = (schedule->waves + 1) / 2;
+  if (schedule->mma > 32 && d->key_size > 128) /* the join would have to hold a whole map in shared memory */
+    schedule->segment = 0;
   if (schedule->keys != 64 && (d->is_scan_alone || schedule->keys != 32))
     ir_fail(d->b, "schedule: keys must be %s", d->is_scan_alone ? "64" : "32 or 64");
 }

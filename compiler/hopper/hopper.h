@@ -139,6 +139,9 @@ void lower_items(Lowering *l, Op kernel);
 
 void hopper_lower_kernel(Lowering *l, Op kernel);
 
+/* What each thread has before the roles trade them. */
+int launch_registers(const Lowering *l);
+
 /* ---- products.c ---- */
 
 void hopper_lower_mma(Lowering *l, Op op);

@@ -9,6 +9,10 @@ static int thread_count(const Lowering *l) {
   return WARP_SIZE * l->schedule.waves + (hopper_of(l)->has_roles ? GROUP_SIZE : 0);
 }
 
+int launch_registers(const Lowering *l) {
+  return REGISTER_FILE / residents(l) / thread_count(l) / REGISTER_STEP * REGISTER_STEP;
+}
+
 /* ---- Roles ---- */
 
 /* The producer keeps the fewest registers that it can work with, and the consumers share the rest. */
@@ -17,7 +21,7 @@ static void claim_registers(Lowering *l) {
   int groups = l->schedule.waves / GROUP_WARPS;
   if (groups == 1 && residents(l) == 1)
     return;
-  int all = REGISTER_FILE / residents(l) / thread_count(l) / REGISTER_STEP * REGISTER_STEP * (groups + 1);
+  int all = launch_registers(l) * (groups + 1);
   int consumer = (all - (needs_whole_producer(l) ? 32 : 24)) / groups / REGISTER_STEP * REGISTER_STEP;
   NVVM_DO(l->b, hopper->producing ? "setmaxnreg.dec.sync.aligned.u32" : "setmaxnreg.inc.sync.aligned.u32",
           ir_i32(l->b, hopper->producing ? all - groups * consumer : consumer));

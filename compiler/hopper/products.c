@@ -1,6 +1,8 @@
 /* Products on wgmma. One is started where the schedule puts it and waited for where its result is first needed. */
 #include "compiler/hopper/hopper.h"
 
+/* ptxas wants this many registers beside a product's sums and left factor, and does not count what setmaxnreg adds. */
+enum { SPARE_REGISTERS = 26 };
 enum { DEPTH_BYTES = 32, WIDEST_SECOND_SUM = 128 };
 
 /* ---- Assembly ---- */
@@ -140,6 +142,10 @@ static void start_columns(Lowering *l, Op op, const Val *words, int first, int c
   bool transposed = has(op, "transposed") || needs_transposing(op), left_transposed = has(op, "left_transposed");
   int width = columns / 2, steps = size_of(left, !left_transposed) / depth_of(op);
   int band_rows = l->schedule.waves * WARP_ROWS, bands = rows_of(result(op, 0)) / band_rows;
+  int needed = width + (words ? 4 : 0) + SPARE_REGISTERS;
+  if (launch_registers(l) < needed)
+    ir_fail(b, "schedule: waves and resident leave a thread %d registers, and a product of %d columns needs %d",
+            launch_registers(l), columns, needed);
   Matrix right = right_matrix(l, op);
   Point group_step = {0};
   group_step.at[left_transposed ? COLUMN : ROW] = GROUP_WARPS * WARP_ROWS;

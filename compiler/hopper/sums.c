@@ -7,10 +7,11 @@ enum { LANE_RUN = CHUNK_BYTES / sizeof(float), REGISTER_BYTES = WARP_SIZE * size
 /* Where this lane's registers from `first` on lie. A strip is a warp's 16 columns, with all their rows. */
 static Val run_address(Lowering *l, Op op, int rows, int first) {
   Builder *b = l->b;
-  int per_strip = (rows * WARP_ROWS + WARP_SIZE - 1) / WARP_SIZE;
+  int per_strip = rows * WARP_ROWS / WARP_SIZE, registers = first;
+  for (; first >= per_strip; first -= per_strip) /* the other warps' strips lie between this one's */
+    registers += (l->schedule.waves - 1) * per_strip;
   Val start = view_address(l, view_of(l, operand(op, 0)), scalar_of(l, operand(op, 1)));
   Val own = ir_add(b, ir_times(b, l->wave, per_strip * REGISTER_BYTES), ir_times(b, l->lane, CHUNK_BYTES));
-  int registers = first / per_strip * l->schedule.waves * per_strip + first % per_strip;
   return ll_offset(b, ll_offset(b, start, own), ir_i32(b, registers * REGISTER_BYTES));
 }
 
