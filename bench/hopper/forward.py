@@ -4,11 +4,11 @@ FLOPs count only visible query-key pairs. A result that fails its check stops th
 """
 
 import argparse
+import dataclasses
 import functools
 import math
 import statistics
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import torch
 from timing import ERROR_LIMIT, Run, describe_machine, normal, replayed, time_in_turns, worst_error
@@ -20,7 +20,7 @@ import attnc.torch
 TEXT_TOKENS = 512
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Case:
     batch: int
     heads: int
@@ -31,6 +31,11 @@ class Case:
     window: int = 0  # how many keys a query sees, with its own
     softcap: float = 0
     text_lengths: tuple[int, ...] = ()  # of each sample's first TEXT_TOKENS keys, the rest of which are padding
+    biased: bool = False  # by one matrix for all samples and heads
+
+    @functools.cached_property
+    def bias(self) -> torch.Tensor | None:
+        return normal(1, 1, self.length, self.length) if self.biased else None
 
     @functools.cached_property
     def key_mask(self) -> torch.Tensor | None:
@@ -49,6 +54,7 @@ class Case:
         return seen if self.key_mask is None else seen & self.key_mask[sample, key]
 
     def rule(self, scores: torch.Tensor, sample: int, query: torch.Tensor, key: torch.Tensor) -> torch.Tensor:
+        scores = scores if self.bias is None else scores + self.bias[0, 0, query, key]
         return self.cap(scores).where(self.visible(sample, query, key), -math.inf)
 
     def flops(self) -> int:
@@ -70,6 +76,7 @@ CASES = {
     "window": Case(1, 64, 8, 8192, 64, causal=True, window=128),
     "softcap": Case(1, 16, 8, 8192, 256, causal=True, window=4096, softcap=50),
     "padded": Case(4, 24, 24, 4608, 128, text_lengths=(40, 120, 300, 512)),
+    "bias": Case(1, 24, 24, 4608, 128, biased=True),
 }
 OTHER_SHAPES = [name for name in CASES if name.startswith(("d64", "d256", "s1024"))]
 
@@ -79,14 +86,14 @@ Contender = Callable[[Case, torch.Tensor, torch.Tensor, torch.Tensor], Run]
 def ours(case: Case, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Run:
     window = (case.window - 1, 0) if case.window else None
     return lambda: attnc.torch.attention(
-        q, k, v, causal=case.causal, window=window, softcap=case.softcap or None, key_mask=case.key_mask
+        q, k, v, causal=case.causal, window=window, softcap=case.softcap or None, key_mask=case.key_mask, bias=case.bias
     )
 
 
 def sdpa(backend: SDPBackend) -> Contender:
     def prepare(case: Case, *qkv: torch.Tensor) -> Run:
         heads_first = [tensor.transpose(1, 2) for tensor in qkv]
-        mask = None if case.key_mask is None else case.key_mask[:, None, None, :]
+        mask = case.bias if case.key_mask is None else case.key_mask[:, None, None, :]
 
         def run() -> torch.Tensor:
             with sdpa_kernel(backend):
@@ -98,6 +105,26 @@ def sdpa(backend: SDPBackend) -> Contender:
         return run
 
     return prepare
+
+
+def split(case: Case, q: torch.Tensor, k: torch.Tensor, v: torch.Tensor) -> Run:
+    """An unmasked cuDNN call for each sample. Compacting the keys and joining the results are not timed."""
+    if case.key_mask is None:
+        raise SystemExit("split needs a case with padding")
+    plain = dataclasses.replace(case, text_lengths=())
+    calls = [
+        CONTENDERS["cudnn"](plain, q[sample, None], k[sample, kept][None], v[sample, kept][None])
+        for sample, kept in enumerate(case.key_mask)
+    ]
+    return lambda: [call() for call in calls]
+
+
+def flash4(case: Case, *qkv: torch.Tensor) -> Run:
+    """From the package flash-attn-4."""
+    from flash_attn.cute import flash_attn_func
+
+    window = (case.window - 1, 0) if case.window else (None, None)
+    return lambda: flash_attn_func(*qkv, causal=case.causal, window_size=window, softcap=case.softcap)[0]
 
 
 def flex(case: Case, *qkv: torch.Tensor) -> Run:
@@ -115,7 +142,9 @@ CONTENDERS: dict[str, Contender] = {
     "attnc": ours,
     "cudnn": sdpa(SDPBackend.CUDNN_ATTENTION),
     "flash2": sdpa(SDPBackend.FLASH_ATTENTION),
+    "flash4": flash4,
     "flex": flex,
+    "split": split,
 }
 
 
@@ -123,7 +152,7 @@ def usual_peers(case: Case) -> list[str]:
     """PyTorch's fastest kernels that can compute the case."""
     if case.window or case.softcap:
         return ["flex"]
-    return ["cudnn", "flex"] if case.text_lengths else ["cudnn"]
+    return ["cudnn", "flex", "split"] if case.text_lengths else ["cudnn"]
 
 
 def inputs(case: Case) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
@@ -137,7 +166,11 @@ def measure(name: str, peers: list[str], rounds: int) -> float:
     q, k, v = inputs(case)
     runs = {contender: replayed(CONTENDERS[contender](case, q, k, v)) for contender in ["attnc", *peers]}
     for contender, run in runs.items():
-        if not (error := worst_error(run(), q, k, v, case.rule)) <= ERROR_LIMIT:
+        out = run()
+        if (
+            not (error := worst_error(torch.cat(out) if isinstance(out, list) else out, q, k, v, case.rule))
+            <= ERROR_LIMIT
+        ):
             raise SystemExit(f"{contender} is wrong on {name}: its error is {error:.1e}")
     times, flops = time_in_turns(runs, rounds), case.flops()
     ratio = min(times[peer] for peer in peers) / times["attnc"]

@@ -3,11 +3,12 @@
 import math
 import statistics
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from triton.testing import do_bench
 
-Run = Callable[[], torch.Tensor]
+Run = Callable[[], Any]  # gives a tensor, or a list with one for each sample
 # Gives, for one sample and head, the scores of some queries (a column) against all keys (a row). Hidden ones are -inf.
 Rule = Callable[[torch.Tensor, int, torch.Tensor, torch.Tensor], torch.Tensor]
 
@@ -44,9 +45,10 @@ def replayed(run: Run) -> Run:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         out = run()
-    out.fill_(math.nan)
+    for part in out if isinstance(out, list) else [out]:
+        part.fill_(math.nan)
 
-    def replay(_owner_of_its_inputs: Run = run) -> torch.Tensor:
+    def replay(_owner_of_its_inputs: Run = run) -> Any:
         graph.replay()
         return out
 
