@@ -225,10 +225,12 @@ static int improve(Arrangement *a, const Traffic *traffic, int count) {
 
 /* Pages would need global_load_lds, which LLVM 22 wrongly counts on lgkmcnt (its pull request 179305). */
 static bool can_load_directly(const Chip *chip, const Schedule *schedule, Op fetch) {
+  if (!schedule->direct)
+    return false;
   Val view = operand(fetch, 0), slot = result(fetch, 0);
   int bytes = bytes_of(element_of(slot));
   Op tensor = definition(operand(definition(view), 0));
-  return schedule->direct && has(tensor, "aligned") && !is_paged(tensor) && columns_of(view) * bytes % 16 == 0 &&
+  return has(tensor, "aligned") && !is_paged(tensor) && columns_of(view) * bytes % 16 == 0 &&
          rows_of(slot) * columns_of(slot) * bytes % (schedule->waves * WAVE_SIZE * chip->direct_bytes) == 0;
 }
 
