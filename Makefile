@@ -40,6 +40,8 @@ test-long: build
 sanitize: sanitize-address sanitize-thread
 sanitize-address: SANITIZERS = address,undefined
 sanitize-address: SUITES ?= ^(api-|cli|lit|numerics-|releases|sim)
+# These tests' programs are built without the sanitizer, so they cannot load its libraries.
+sanitize-address: export PYTEST_ADDOPTS = -k 'not program_runs and not program_builds'
 sanitize-thread: SANITIZERS = thread
 sanitize-thread: SUITES ?= ^api-(threads|concurrency|simulator)
 sanitize-address sanitize-thread: export UBSAN_OPTIONS = halt_on_error=1:print_stacktrace=1:exitcode=66

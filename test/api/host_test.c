@@ -88,6 +88,7 @@ static void outlast_the_other_handlers(void) {
 static bool exit_while_compiling(int index) {
   (void)index;
   pthread_t thread;
+  alarm(300); /* a compile may also spin on what exit has destroyed */
   if (atexit(outlast_the_other_handlers) != 0 || pthread_create(&thread, NULL, compile_for_ever, NULL) != 0)
     return false;
   while (!jobs_done)

@@ -15,7 +15,8 @@ static Usage usage(void) {
   char text[256], *rest;
   read_file("/proc/self/statm", text, sizeof text);
   strtoll(text, &rest, 10);
-  return (Usage){heap_bytes(), strtoll(rest, NULL, 10) * getpagesize(), open_files()};
+  int64_t pages = strtoll(rest, &rest, 10), pages_of_files = strtoll(rest, NULL, 10);
+  return (Usage){heap_bytes(), (pages - pages_of_files) * getpagesize(), open_files()};
 }
 
 /* The address sanitizer keeps freed memory from reuse, so there the resident size says nothing. */
