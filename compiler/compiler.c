@@ -167,8 +167,9 @@ static void list_schedules(Builder *b, Op module, const void *data) {
     const char *colon = strchr(*change, ':');
     if (colon && strncmp(*change, label, strlen(label)) != 0)
       continue;
-    Schedule schedule = schedule_parse(b, ir_format(b, "%s %s", shipped, colon ? colon + 1 : *change));
-    const char *line = ir_format(b, "%s\n", schedule_text(b, &schedule));
+    char *for_dq = ir_format(b, "%s %s", shipped, colon ? colon + 1 : *change);
+    Schedule schedule = schedule_parse(b, strsep(&for_dq, ";"));
+    const char *line = ir_format(b, "%s%s%s\n", schedule_text(b, &schedule), for_dq ? ";" : "", for_dq ? for_dq : "");
     if (!strstr(lines, line))
       lines = ir_format(b, "%s%s", lines, line);
   }

@@ -121,9 +121,9 @@ static attnc_status describe_code(Bytes code, const char *recipe, int64_t lds, a
   return ATTNC_OK;
 }
 
-/* Leaves `size` alone unless the first line of `schedule` has the key. */
+/* Leaves `size` alone unless the first kernel's part of the first line has the key. */
 static void read_tile_size(const char *schedule, const char *key, int *size) {
-  for (const char *at = schedule; at && (at = strstr(at, key)) && at < strchrnul(schedule, '\n'); at++)
+  for (const char *at = schedule; at && (at = strstr(at, key)) && at < schedule + strcspn(schedule, ";\n"); at++)
     if (at == schedule || at[-1] == ' ')
       *size = (int)strtol(at + strlen(key), NULL, 10);
 }
