@@ -70,12 +70,19 @@ static bool accept(Parser *parser, const char *token) {
 }
 
 static attnc_status unexpected(const Parser *parser, const char *wanted) {
-  static const char *const hints[][2] = {
-      {"=", " (equality is ==)"}, {"and ", " (write && for and)"}, {"or ", " (write || for or)"}};
+  static const char *const hints[][2] = {{"=", " (equality is ==)"},
+                                         {"and ", " (write && for and)"},
+                                         {"or ", " (write || for or)"},
+                                         {"if ", " (write c ? a : b)"}};
+  static const char *const doubled[][2] = {{"**", " (write pow(x, y) for x ** y)"},
+                                           {"//", " (write / for //; it rounds toward zero)"}};
   const char *hint = (unsigned char)*rest(parser) > '~' ? ", but found a character that is not ASCII" : "";
   for (size_t i = 0; i < COUNT_OF(hints); i++)
     if (looking_at(parser, hints[i][0]))
       hint = hints[i][1];
+  for (size_t i = 0; i < COUNT_OF(doubled) && parser->at; i++)
+    if (!strncmp(rest(parser) - 1, doubled[i][0], 2))
+      hint = doubled[i][1];
   return expr_fail(parser->expr, parser->at, parser->error, "expected %s%s", wanted, hint);
 }
 
@@ -136,6 +143,8 @@ static attnc_status parse_list(Parser *parser, const char *closer, ExprNode *nod
 static attnc_status parse_name(Parser *parser, const ExprNode **result) {
   ExprNode node = {.kind = EXPR_NAME, .position = parser->at};
   node.name = take_word(parser, strspn(rest(parser), LETTERS DIGITS "."));
+  if (!strcmp(node.name, "not") && is_one_of(*rest(parser), LETTERS "("))
+    return expr_fail(parser->expr, node.position, parser->error, "write ! for not");
   if (accept(parser, "(")) {
     node.kind = EXPR_CALL;
     if (!accept(parser, ")"))

@@ -269,12 +269,17 @@ const OptionSpec *option_find(const char *key) {
   return NULL;
 }
 
+/* A slip of the hand comes first, and then other libraries' longer names, such as num_heads. */
 const char *option_nearest(const char *key) {
-  const char *nearest = option_table[0].key;
-  for (const OptionSpec *spec = option_table; spec->key; spec++)
+  enum { SLIP = 2 };
+  const char *nearest = option_table[0].key, *inside = "";
+  for (const OptionSpec *spec = option_table; spec->key; spec++) {
     if (word_distance(key, spec->key) < word_distance(key, nearest))
       nearest = spec->key;
-  return nearest;
+    if (has_part(key, spec->key) && strlen(spec->key) > strlen(inside))
+      inside = spec->key;
+  }
+  return *inside && word_distance(key, nearest) > SLIP ? inside : nearest;
 }
 
 bool options_given(const attnc_options *options, const char *key) {

@@ -70,6 +70,17 @@ bool same_word(const char *a, const char *b) {
   return !*a && !*b;
 }
 
+bool has_part(const char *word, const char *part) {
+  for (const char *piece = word; *piece; piece += strcspn(piece, "-_"), piece += *piece != '\0') {
+    size_t length = 0;
+    while (part[length] && fold(piece[length]) == fold(part[length]))
+      length++;
+    if (!part[length] && (!piece[length] || fold(piece[length]) == '-'))
+      return true;
+  }
+  return false;
+}
+
 int word_distance(const char *a, const char *b) {
   enum { LONGEST = 64 };
   int a_length = (int)strnlen(a, LONGEST), b_length = (int)strnlen(b, LONGEST);

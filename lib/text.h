@@ -32,6 +32,9 @@ char *text_trim(char *text);
 /* Whether two words match, apart from letter case and `_` for `-`. */
 bool same_word(const char *a, const char *b);
 
+/* Whether `part` is one or more of the pieces of `word` between dashes, on the terms of same_word. */
+bool has_part(const char *word, const char *part);
+
 /* The number of edits between two words, on the terms of same_word. */
 int word_distance(const char *a, const char *b);
 

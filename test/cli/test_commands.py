@@ -59,7 +59,7 @@ def test_compile_shows_each_stage(target, stage, mark):
 
 
 def test_flags_replace_the_keys_of_a_file_wherever_they_stand():
-    flags_first = attnc("compile", "--causal=false", "--head_dim", "64", LLAMA, target="gfx942", emit="attn").stdout
+    flags_first = attnc("compile", "--causal", "false", "--head_dim", "64", LLAMA, target="gfx942", emit="attn").stdout
     flags_only = attnc("compile", heads=32, kv_heads=8, head_dim=64, target="gfx942", emit="attn").stdout
     assert flags_first == flags_only != attnc("compile", LLAMA, target="gfx942", emit="attn").stdout
 

@@ -27,7 +27,7 @@ typedef struct {
 
 static const Flag FLAGS[] = {
     {"target", "TARGET", TEXT, FIELD(target), IN(COMPILE) | IN(INSPECT),
-     "gfx90a, gfx942, gfx950 or sm_90; for a bundle, a list with commas"},
+     "gfx90a (MI200), gfx942 (MI300), gfx950 (MI350) or sm_90 (Hopper); for a bundle, a list with commas"},
     {"emit", "STAGE", TEXT, FIELD(emit), IN(COMPILE),
      "attn, tile, llvm, asm, object (the default) or bundle; recipe for the launch recipe; schedules for the ones to "
      "tune"},
@@ -82,6 +82,10 @@ static const Flag *find_flag(unsigned command_set, const char *name) {
 
 static attnc_status unknown_flag(CommandId command, const char *name, attnc_error *error) {
   const char *own = commands[command]->name, *nearest = takes_problem(command) ? option_nearest(name) : "help";
+  if (same_word(name, "target") && find_flag(IN(command), "device"))
+    return fail(error, ATTNC_INVALID, "`attnc %s` takes no --target, but a device, as in --device sim:gfx950", own);
+  if (same_word(name, "device") && find_flag(IN(command), "target"))
+    return fail(error, ATTNC_INVALID, "`attnc %s` takes no --device, but a target, as in --target gfx950", own);
   if (find_flag(~0U, name) || option_find(name))
     return fail(error, ATTNC_INVALID, "`attnc %s` takes no --%s; `attnc %s --help` lists its flags", own, name, own);
   for (const Flag *flag = FLAGS; flag < FLAGS + COUNT_OF(FLAGS); flag++)
@@ -141,7 +145,8 @@ static attnc_status next_argument(CommandId command, char ***rest, Argument *arg
 
   argument->value = word[length] ? &word[length + 1] : NULL;
   const char *wanted = argument->flag ? argument->flag->value : argument->option->value;
-  if (argument->value || !wanted)
+  bool is_spelt_out = argument->option && **rest && (same_word(**rest, "true") || same_word(**rest, "false"));
+  if (argument->value || (!wanted && !is_spelt_out))
     return ATTNC_OK;
   if (!**rest || strncmp(**rest, "--", 2) == 0)
     return fail(error, ATTNC_INVALID, "--%s needs a value: %s", name, wanted);
