@@ -61,8 +61,18 @@ GROWING: list[tuple[str, int, Callable[[int], Command]]] = [
     ("nested reads in a mask", 18, lambda n: compiling("--mask=" + "t[" * n + "q_idx+kv_idx" + "]" * n)),
     ("simulated keys", 2048, lambda n: ["run", *SIMULATE, "--check", "--seq-q=128", f"--seq-k={n}"]),
     ("simulated sequences", 100, lambda n: ["run", *SIMULATE, "--operand=cu_seqlens_q", "--seq-q=4", f"--batch={n}"]),
-    ("modelled length", 8192, lambda n: ["bench", *SIMULATE, "--causal", "--heads=2", f"--seq-q={n}"]),
-    ("length in a picture of blocks", 131_072, lambda n: ["inspect", "--head-dim=128", "--causal", f"--seq-q={n}"]),
+    (
+        "simulated tokens of the delta rule",
+        256,
+        lambda n: ["run", *SIMULATE, "--op=gated-delta", "--check", f"--seq-q={n}"],
+    ),
+    (
+        "simulated keys of a backward pass",
+        512,
+        lambda n: ["run", *SIMULATE, "--backward", "--check", "--seq-q=64", f"--seq-k={n}"],
+    ),
+    ("tokens in `bench`", 8192, lambda n: ["bench", *SIMULATE, "--causal", "--heads=2", f"--seq-q={n}"]),
+    ("tokens in `inspect`", 131_072, lambda n: ["inspect", "--head-dim=128", "--causal", f"--seq-q={n}"]),
 ]
 
 REFUSED: list[tuple[str, Callable[[], Command]]] = [
