@@ -1,8 +1,9 @@
 #!/usr/bin/env python3
 """Times a cold `attnc compile` against Triton's compile call, and a plan from the cache against compiling it.
 
-Each side runs in a fresh process, in turns, and each figure is the median of --runs. attnc is charged for its whole
-process; Triton only for its compile call, without start-up and imports. Both compile bf16 attention of head size 128.
+Each side runs in a fresh process, in turns, and each figure is the median of --runs. attnc is charged the CPU time of
+its whole process; Triton only that of its compile call, without start-up and imports. Both compile bf16 attention of
+head size 128.
 """
 
 import argparse
@@ -11,7 +12,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from statistics import median
 
@@ -25,15 +25,13 @@ def output_of(command: list[str], env: dict[str, str] | None = None) -> str:
 
 
 def cold_compile(attnc: str, target: str, mask: list[str]) -> tuple[float, float]:
-    """Seconds and peak resident megabytes of the whole process."""
+    """CPU seconds and peak resident megabytes of the whole process."""
     with tempfile.TemporaryDirectory() as folder:
         command = [attnc, "compile", *PROBLEM, *mask, f"--target={target}", "-o", f"{folder}/kernel.hsaco"]
-        start = time.perf_counter()
         _, status, usage = os.wait4(os.posix_spawn(attnc, command, os.environ), 0)
-        seconds = time.perf_counter() - start
     if status != 0:
         sys.exit(f"failed: {' '.join(command)}")
-    return seconds, usage.ru_maxrss * 1024 / 1e6
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024 / 1e6
 
 
 def triton_compile(target: str, mask: list[str]) -> float:
