@@ -62,6 +62,7 @@ fuzz: .venv/installed sanitizer-packages build
 TORCH_PYTHON ?= .venv-torch/bin/python3
 test-torch: build $(filter .venv-torch/%,$(TORCH_PYTHON))
 	ATTNC_BUILD_DIR=$(BUILD) $(TORCH_PYTHON) -m pytest -q test/python test/install/test_neighbours.py
+	ATTNC_BUILD_DIR=$(BUILD) $(TORCH_PYTHON) -m pytest -q test/docs
 
 .venv-torch/bin/python3:
 	@command -v micromamba >/dev/null || { echo 'Install micromamba, or set TORCH_PYTHON to a Python with PyTorch.'; exit 1; }
