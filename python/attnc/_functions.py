@@ -105,6 +105,8 @@ def attention(
         numbers["scale"] = scale
     # Each key only turns its feature on. The launch brings the value.
     if window is not None:
+        if isinstance(window, (int, float, str)):
+            raise Error(Status.INVALID, f"window is {window!r}, but must be (left, right)")
         if len(window) != 2:
             raise Error(Status.INVALID, f"window has {len(window)} numbers, but must be (left, right)")
         options["window"] = (0, 0)
