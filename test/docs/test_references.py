@@ -6,7 +6,7 @@ import re
 import pytest
 from manual import PAGES, anchors_of, prose_of
 
-from harness import ROOT
+from harness import ROOT, attnc
 
 FOLDERS = "bench|cmake|compiler|dialect|docs|examples|lib|python|runtime|sim|test|tools"
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -42,6 +42,12 @@ def test_named_make_targets_exist(page):
 @each_page
 def test_named_variables_and_functions_exist(page):
     assert set(re.findall(r"\b(?:ATTNC_[A-Z0-9_]+|attnc_[a-z0-9_]+)\b(?!\*)", page.read_text())) <= words_of_the_code()
+
+
+def test_the_table_of_keys_is_whole():
+    keys = re.findall(r"^  --([a-z0-9-]+)", attnc("run", "--help").stdout.split("\nProblem flags")[1], re.MULTILINE)
+    first_cells = re.findall(r"^\| ([^|]*)", (ROOT / "docs" / "problem-files.md").read_text(), re.MULTILINE)
+    assert sorted(keys) == sorted(re.findall(r"`([^`]*)`", "".join(first_cells)))
 
 
 def test_the_readme_lists_every_page():
