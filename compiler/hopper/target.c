@@ -27,6 +27,9 @@ static const Vendor nvidia = {
 
 #define IN_SEQUENCE "order=k,v,qk,mask,max,rescale,shift,exp,sum,round,pv"
 
+/* The next block's bias is on its way during this block's softmax. */
+#define READING_AHEAD "order=k,v,qk,mask,reads@1,max,rescale,shift,exp,sum,round,pv"
+
 /* FP8 products are as quick as the exponentials, and warpgroups that drift into step would leave each unit idle. */
 #define EXPONENTIALS_IN_TURN "order=k,v,qk,mask,max,take,rescale,shift,exp,pass,sum,round,pv"
 
@@ -61,6 +64,7 @@ const ScheduleRow hopper_schedules[] = {
     {FORWARD, 0, 64, "aligned windowed", "rows=64 waves=4 shared_q=0 keys=64 resident=3 balance=0"},
     {FORWARD, 0, 0, "scored", "turns=1"},
     {FORWARD, 0, 0, "biased", TWO_GROUPS "keys=64 shared_q=1 resident=1"},
+    {FORWARD, 0, 128, "biased listed uniform aligned q128 !short !decode", "keys=96 " READING_AHEAD},
     {FORWARD, 0, 0, "fp8-cache", TWO_GROUPS "keys=64 resident=1"},
     {FORWARD, 0, 0, "fp8", "shared_q=1 turns=1"},
     {FORWARD, 0, 64, "fp8 aligned", "keys=96 resident=1"},
