@@ -35,6 +35,12 @@ def Tile_WorkOp : Op<Tile_Dialect, "work", [Pure]> {
   let assemblyFormat = "$axis attr-dict";
 }
 
+def Tile_StaggeredOp : Op<Tile_Dialect, "staggered", [Pure]> {
+  let summary = "A hint: this item and its neighbours started at different times, and should end together";
+  let results = (outs I1:$result);
+  let assemblyFormat = "attr-dict";
+}
+
 def Tile_ParamOp : Op<Tile_Dialect, "param", [Pure]> {
   let summary = "A formula that the host evaluates at launch";
   let arguments = (ins StrAttr:$formula);

@@ -145,6 +145,8 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
   int queries = pass->queries;
   QueryBlocks blocks =
       plan_query_blocks(pass, &s->pairs, s->lists, (Val[]){s->sample, s->kv_head, s->tile}, s->first_row, s->rows);
+  if (s->gives[DQ] && s->schedule.balance) /* it changes the order of the sums, which only this mode allows */
+    keep_in_step(&blocks);
   Staged score = stage_region(&blocks.pairs, SCORE_REGION, NO_TILE, blocks.kv_idx);
   Val all_q = q_factor(pass), all_dout = dout_factor(pass);
   Val first_block = first_tile_of(&s->pairs, QUERIES, queries);

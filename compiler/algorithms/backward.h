@@ -58,6 +58,7 @@ typedef struct {
   Val count, first_head, kv_idx;
   Val first, end, first_full, end_full; /* blocks that the span leaves a pair of, and all pairs of */
   Val lists, list[3];
+  Val first_place; /* if set, the place from the end that the sweep starts at: 0 or the last */
   Staged mask;
 } QueryBlocks;
 
@@ -70,6 +71,7 @@ typedef struct {
 /* Before the sweep, which then runs from 0 to `count`. `list` is the sample, the KV head and the tile. */
 QueryBlocks plan_query_blocks(const Backward *pass, const Pairs *pairs, Temporary lists, const Val list[3],
                               Val first_key, int keys);
+void keep_in_step(QueryBlocks *blocks);
 QueryBlock query_block(const QueryBlocks *blocks, Val index);
 
 /* Flags, with a row for each key. */

@@ -148,10 +148,19 @@ QueryBlocks plan_query_blocks(const Backward *pass, const Pairs *pairs, Temporar
   return blocks;
 }
 
-/* The last block goes first. Under a causal mask all tiles of keys then move in step, and share the cache. */
+/* Under a causal mask, tiles of keys move in step and share the cache if those that start together take the last block
+ * first, and those that end together take it last. */
+void keep_in_step(QueryBlocks *blocks) {
+  Builder *b = blocks->pairs.b;
+  Val last_place = ir_plus(b, ir_div(b, blocks->count, ir_i32(b, blocks->group)), -1);
+  blocks->first_place = ir_select(b, VAL(b, "tile.staggered", b->i1), last_place, ir_i32(b, 0));
+}
+
 QueryBlock query_block(const QueryBlocks *blocks, Val index) {
   Builder *b = blocks->pairs.b;
   Val group = ir_i32(b, blocks->group), place = ir_div(b, index, group), last = ir_plus(b, blocks->end, -1);
+  if (blocks->first_place.ptr)
+    place = ir_max(b, ir_sub(b, blocks->first_place, place), ir_sub(b, place, blocks->first_place));
   QueryBlock block = {blocks->pairs, ir_sub(b, last, place), .is_partial = ir_bool(b, false)};
   block.pairs.head = ir_add(b, blocks->first_head, ir_rem(b, index, group));
   if (blocks->lists.ptr) {

@@ -100,6 +100,7 @@ static void deal_by_cost(Lowering *l, Op kernel, const Deal *deal, Val items) {
     Val fast = divide(b, &slow, ir_select(b, in_pair, extents[1], tail_layers)), second = is_odd(b, turn.index);
     Val y = ir_select(b, in_pair, mirror_if(b, second, fast, extents[1]), slow), z = ir_times(b, slow, 2);
     z = ir_add(b, z, one_if(b, second));
+    l->staggered = ir_select(b, in_pair, second, is_odd(b, round));
     lower_work_at(l, kernel, x, y, ir_select(b, in_pair, z, ir_add(b, first_tail_layer, fast)));
   }
 }

@@ -166,6 +166,10 @@ static void lower_if(Lowering *l, Op op) {
 
 /* ---- The walk ---- */
 
+static void lower_staggered(Lowering *l, Op op) {
+  set_scalar(l, result(op, 0), l->staggered.ptr ? l->staggered : ir_bool(l->b, false));
+}
+
 static void lower_param(Lowering *l, Op op) {
   set_scalar(l, result(op, 0), kernel_param(l, type_of(result(op, 0)), text_attribute(op, "formula")));
 }
@@ -183,6 +187,7 @@ static const OpLowering shared_lowerings[] = {
     {"scf.yield", lower_nothing},
     {"tile.yield", lower_nothing},
     {"tile.param", lower_param},
+    {"tile.staggered", lower_staggered},
     {"tile.tensor", lower_nothing},
     {"tile.view", lower_view},
     {"tile.load", lower_load},

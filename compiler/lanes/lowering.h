@@ -46,6 +46,7 @@ struct Lowering {
 
   /* The vendor's lower_kernel sets these. */
   Val lane, wave;
+  Val staggered;         /* if set, what tile.staggered gives */
   Val shared;            /* the start of shared memory */
   int accumulator_width; /* how many of a product's elements should stay in one vector across loops and branches */
   bool rounds_bf16;      /* the chip converts to bf16, to nearest even */
