@@ -139,8 +139,8 @@ static attnc_status choose_narrow_dtype(const Request *request, Problem *problem
   }
   if (wide && !(HALF_TYPES & DTYPE_BIT(problem->narrow_dtype)))
     return fail(error, ATTNC_UNSUPPORTED,
-                "the dtype of %s is f32, which is multiplied as bf16 or fp16: set the problem's dtype to one of them, "
-                "and give f32 to single tensors as operands",
+                "the dtype of %s is f32, which is multiplied as bf16 or fp16: convert it, or set the problem's dtype "
+                "to one of them and give f32 to single tensors as operands",
                 wide);
   problem->narrow_dtype = wide ? problem->narrow_dtype : ATTNC_DTYPE_DEFAULT;
   return ATTNC_OK;
