@@ -139,7 +139,7 @@ static void choose(const char *path, const char *target) {
 }
 
 TEST(each_place_in_the_compiler) {
-  frames = is_long_run() ? 9 : 5;
+  frames = (is_long_run() ? 9 : 5) + __has_feature(address_sanitizer); /* whose backtrace takes one */
   glob_t problems;
   assert_int_equal(glob(is_long_run() ? PROBLEMS "/*.attn" : PROBLEMS "/expressions.attn", 0, NULL, &problems), 0);
   for (size_t i = 0; i < problems.gl_pathc; i++)
