@@ -225,6 +225,9 @@ static void step(Wave *wave) {
   Queue queue = queue_of(in);
   if (queue)
     wave->issues[queue][++wave->issued[queue] % REMEMBERED_TICKETS] = (Issue){in, wave->cycle};
+  // An access waits for room in a full counter, so all but the latest have landed.
+  if (wave->issued[QUEUE_VMEM] - wave->retired[QUEUE_VMEM] > MAX_VMCNT)
+    wave->retired[QUEUE_VMEM] = wave->issued[QUEUE_VMEM] - MAX_VMCNT;
   if (wave->recording)
     record_step(wave);
   if (plain || in->traits & TOUCHES_MEMORY)

@@ -43,8 +43,12 @@ FAULTS = {
         "data format",
     ),
     "a full count waits for nothing": (
-        f"{LOAD}; .rept 63; global_load_dword v4, v2, s[20:21]; .endr; s_waitcnt vmcnt(<62/63>); v_mov_b32 v5, v3",
+        f"{LOAD}; .rept 62; global_load_dword v4, v2, s[20:21]; .endr; s_waitcnt vmcnt(<62/63>); v_mov_b32 v5, v3",
         r"missing wait: v3 .* vmcnt\(62\)",
+    ),
+    "a full counter holds the next load back": (
+        f"{LOAD}; .rept <63/62>; global_load_dword v4, v2, s[20:21]; .endr; v_mov_b32 v5, v3",
+        "missing wait: v3",
     ),
     "load not awaited": (
         f"{LOAD}; <s_waitcnt vmcnt(0)>; v_add_u32 v4, v3, v3",
