@@ -52,8 +52,9 @@ static const Chip cdna4 = {
     .reads = {{64, {BOTH_HALVES(0xffffffff)}}, {64, {BOTH_HALVES(0x0ff0f00f), BOTH_HALVES(0xf00f0ff0)}}},
 };
 
-/* Packed f32 arithmetic cannot overlap a matrix instruction. */
-#define FEATURES "-packed-fp32-ops"
+/* Packed f32 arithmetic cannot overlap a matrix instruction. LLVM leaves no wait state after v_fma_mixhi_f16, which
+ * writes half a register. */
+#define FEATURES "-packed-fp32-ops,-fma-mix-insts"
 
 const Target gfx90a_target = {"gfx90a", "gfx90a", FEATURES, &amd, &cdna3, 64 << 10, cdna3_schedules, amd_variations};
 const Target gfx942_target = {"gfx942", "gfx942",        FEATURES,       &amd,        &cdna3,
