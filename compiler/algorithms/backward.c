@@ -151,8 +151,8 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
   Val all_q = q_factor(pass), all_dout = dout_factor(pass);
   Val first_block = first_tile_of(&s->pairs, QUERIES, queries);
   int count = s->gives[DK] + s->gives[DV], last_statistic = s->gives[DK] ? DELTAS : SHIFTS;
-  const char *statistics_step = schedule_find(&s->schedule, "statistics") >= 0 ? "statistics" : "lse";
-  bool fetches_statistics = strcmp(statistics_step, "lse") != 0 && s->schedule.direct && queries % 32 == 0;
+  bool names_statistics = schedule_find(&s->schedule, "statistics") >= 0;
+  bool fetches_statistics = names_statistics && s->schedule.direct && queries % 32 == 0;
   IR_SCOPE(b, sweep,
            t_sweep_begin(b, ir_i32(b, 0), blocks.count, ir_variables(b, sums + DV - s->gives[DK], count), count)) {
     QueryBlock block = query_block(&blocks, sweep.index);
@@ -164,7 +164,7 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
     t_step(b, "b");
     Val dout =
         t_fetch(b, rows_view(pairs, all_dout, QUERIES, pairs->head), block.first_query, queries, tile_width(all_dout));
-    t_step(b, statistics_step);
+    t_step(b, names_statistics ? "statistics" : "lse");
     Val view = head_view(b, pass->statistics, s->sample, pairs->head);
     for (int which = SHIFTS; which <= last_statistic; which++) {
       Val row = ir_plus(b, ir_times(b, number, STATISTICS), which);

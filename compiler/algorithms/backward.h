@@ -21,7 +21,7 @@ typedef struct {
 enum { SHIFTS, DELTAS, STATISTICS };
 
 /* Tiles are wider than an odd head size, and their spare columns are zeros. */
-static inline int tile_width(Val rows) { return (columns_of(rows) + 31) / 32 * 32; }
+static inline int tile_width(Val rows) { return padded_width(columns_of(rows)); }
 
 /* ---- backward_rows.c: the kernels that multiply nothing ---- */
 

@@ -165,8 +165,7 @@ void build_dsinks(const Backward *pass, Val dsinks) {
   Val sums = t_fill(b, none, SINK_BLOCKS, pass->queries), query = t_iota(b, 1, pass->queries);
   Val samples = t_param(b, b->i32, pass->statistics.sizes[0]), rows = t_param(b, b->i32, pass->statistics.sizes[2]);
   IR_SCOPE(b, sample, ir_for_begin(b, zero, samples, CHANGING(&sums)))
-  IR_SCOPE(b, loop, ir_for_begin(b, zero, rows, CHANGING(&sums))) {
-    mlirOperationSetOperand(loop.op, 2, ir_i32(b, STATISTICS * SINK_BLOCKS));
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, zero, rows, ir_i32(b, STATISTICS * SINK_BLOCKS), CHANGING(&sums))) {
     Val found[STATISTICS];
     for (int which = 0; which < STATISTICS; which++) {
       Val first = ir_plus(b, loop.index, which);
@@ -195,8 +194,9 @@ void build_clearing(const Backward *pass, Val value) {
     indices[axis] = ir_rem(b, rest, size);
     rest = ir_div(b, rest, size);
   }
-  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), t_param(b, b->i32, t_size_formula(tensor, last)), NULL, 0)) {
-    mlirOperationSetOperand(loop.op, 2, ir_i32(b, CLEARED_AT_ONCE));
+  IR_SCOPE(b, loop,
+           ir_strided_for_begin(b, ir_i32(b, 0), t_param(b, b->i32, t_size_formula(tensor, last)),
+                                ir_i32(b, CLEARED_AT_ONCE), NULL, 0)) {
     indices[last] = indices_from(b, loop.index, CLEARED_AT_ONCE, 1);
     t_scatter(b, tensor, indices, last + 1, 1, t_fill(b, ir_f32(b, 0), CLEARED_AT_ONCE, 1));
   }

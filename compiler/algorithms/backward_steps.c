@@ -53,8 +53,9 @@ static void sum_shares(Pairs pairs, Temporary shares, int which, Val gradient) {
   begin_plain_pairs(&pairs, ir_format(b, "sum_%s", tensor_name(b, gradient)), grid, 1);
   Val first = ir_times(b, t_work(b, 0), SUMMED_COLUMNS), column = indices_from(b, first, 1, SUMMED_COLUMNS);
   Val sums = t_fill(b, ir_f32(b, 0), SUMMED_ROWS, SUMMED_COLUMNS), tensor = t_open(b, shares);
-  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), t_param(b, b->i32, shares.sizes[1]), CHANGING(&sums))) {
-    mlirOperationSetOperand(loop.op, 2, ir_i32(b, SUMMED_ROWS));
+  IR_SCOPE(b, loop,
+           ir_strided_for_begin(b, ir_i32(b, 0), t_param(b, b->i32, shares.sizes[1]), ir_i32(b, SUMMED_ROWS),
+                                CHANGING(&sums))) {
     Val tile = indices_from(b, loop.index, SUMMED_ROWS, 1);
     sums = MAP(b, ir_add(b, x[0], x[1]), sums,
                t_gather(b, tensor, LIST(Val, ir_i32(b, which), tile, column), SUMMED_COLUMNS));

@@ -208,8 +208,7 @@ static void build_packing(const Lists *lists) {
     end = ir_div(b, ir_plus(b, span.end, lists->keys - 1), keys);
   }
   Val count = t_fill(b, ir_f32(b, 0), BLOCKS_AT_ONCE, 1);
-  IR_SCOPE(b, loop, ir_for_begin(b, first, end, CHANGING(&count))) {
-    mlirOperationSetOperand(loop.op, 2, ir_i32(b, BLOCKS_AT_ONCE));
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, ir_i32(b, BLOCKS_AT_ONCE), CHANGING(&count))) {
     count = pack_blocks(lists, &work, loop.index, end, count);
   }
   Val entry = MAP(b, ir_negate(b, x[0]), t_iota(b, BLOCKS_AT_ONCE, 1)); /* only row 0 lies inside */

@@ -27,9 +27,6 @@ typedef struct {
   Val split; /* null unless the keys are split */
 } Forward;
 
-/* Tiles are wider than an odd head size, and their spare columns are zeros. */
-static inline int padded_width(int width) { return (width + 31) / 32 * 32; }
-
 /* ---- forward_work.c ---- */
 
 /* Starts the kernel, and sets what follows `pairs`. */

@@ -88,8 +88,7 @@ static Total add_stacked(const RowSet *rows, Val outs, Val lses, Val count, Val 
   Builder *b = rows->b;
   Total total = start_total(rows);
   Val round = ir_times(b, step, AT_ONCE);
-  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), count, CHANGING(&total.top, &total.sum, &total.out))) {
-    mlirOperationSetOperand(loop.op, 2, round);
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, ir_i32(b, 0), count, round, CHANGING(&total.top, &total.sum, &total.out))) {
     Merged parts[AT_ONCE];
     Val numbers[AT_ONCE];
     for (int i = 0; i < AT_ONCE; i++) {

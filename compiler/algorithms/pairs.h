@@ -8,6 +8,9 @@
 #include "compiler/schedule.h"
 #include "dialect/dialects.h"
 
+/* Tiles are wider than an odd head size, and their spare columns are zeros. */
+static inline int padded_width(int width) { return (width + 31) / 32 * 32; }
+
 typedef enum { QUERIES, KEYS } Side;
 
 /* A sequence's rows of one side's tensors. */

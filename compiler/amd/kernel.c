@@ -184,8 +184,7 @@ static const char *lower_items_in_turn(Lowering *l, Op kernel) {
                                  SIMDS * resident_waves(&l->schedule));
   const char *takers = ir_format(b, "ceil_div(%s, min(max(%s / 2, 1), %d))", y, rounds, l->schedule.serial);
   Val first = VAL(b, "rocdl.workgroup.id.y", b->i32), step = kernel_param(l, b->i32, takers);
-  IR_SCOPE(b, loop, ir_for_begin(b, first, kernel_param(l, b->i32, y), NULL, 0)) {
-    mlirOperationSetOperand(loop.op, 2, step);
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, first, kernel_param(l, b->i32, y), step, NULL, 0)) {
     ((Copies *)l->vendor_data)->item = loop.index;
     lower_block(l, body(kernel, 0));
     amd_lower_sync(l, kernel);

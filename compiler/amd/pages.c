@@ -78,8 +78,6 @@ void amd_load_pages(Lowering *l, const View *view, Val first_row, Val wanted, La
       Val inside = ir_compare(b, column, CMP_LT, ir_i32(b, view->columns - point.at[COLUMN]));
       address = choose_address(b, inside, address, address_of_zeros(l));
     }
-    lanes_unpack(
-        lanes, NULL, i, run,
-        VAL(b, "llvm.load", packed_type(l, lanes, run), IN(address), ATTRS({"alignment", attr_i64(b, run * bytes)})));
+    lanes_unpack(lanes, NULL, i, run, load_aligned(b, packed_type(l, lanes, run), address, run * bytes));
   }
 }

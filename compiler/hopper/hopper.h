@@ -104,8 +104,9 @@ static inline int panel_columns(const SlotLayout *slot) { return panel_width(slo
 bool is_fragment(const Lowering *l, Val tile);
 bool is_transposed_fragment(const Lowering *l, Val tile);
 
-/* The layout that a tile has if it is the transpose of a product. */
-Layout transposed_fragments(const Lowering *l, Val tile);
+/* The layout that a tile of any type has if it is a product, or the transpose of one. */
+Layout fragments_of(const Lowering *l, Val tile, bool transposed);
+bool has_fragment_layout(const Lowering *l, Val tile, bool transposed);
 
 /* wgmma reads FP8 only along the depth, so such a right factor has to be transposed first. */
 bool needs_transposing(Op mma);

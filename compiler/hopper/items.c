@@ -64,8 +64,7 @@ void lower_item(Lowering *l, Op kernel, Val item) {
 }
 
 static void deal_in_order(Lowering *l, Op kernel, const Deal *deal, Val items) {
-  IR_SCOPE(l->b, loop, ir_for_begin(l->b, deal->worker, items, l->state, l->state_count)) {
-    mlirOperationSetOperand(loop.op, 2, deal->workers);
+  IR_SCOPE(l->b, loop, ir_strided_for_begin(l->b, deal->worker, items, deal->workers, l->state, l->state_count)) {
     lower_item(l, kernel, loop.index);
   }
 }

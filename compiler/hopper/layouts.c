@@ -20,15 +20,18 @@ static Layout fragment_layout(int waves, int rows, int columns, int run) {
   return layout;
 }
 
-static bool holds_fragments(const Lowering *l, Val tile, bool transposed) {
-  int waves = l->schedule.waves, rows = size_of(tile, transposed), columns = size_of(tile, !transposed);
-  Layout layout = fragment_layout(waves, rows, columns, 2);
-  return bits_of(element_of(tile)) == 16 && rows % (waves * WARP_ROWS) == 0 && columns % 16 == 0 &&
-         same_type(type_of(tile), with_layout(l->b, tile, transposed ? layout_transpose(layout) : layout));
+Layout fragments_of(const Lowering *l, Val tile, bool transposed) {
+  Layout layout = fragment_layout(l->schedule.waves, size_of(tile, transposed), size_of(tile, !transposed), 2);
+  return transposed ? layout_transpose(layout) : layout;
 }
 
-Layout transposed_fragments(const Lowering *l, Val tile) {
-  return layout_transpose(fragment_layout(l->schedule.waves, columns_of(tile), rows_of(tile), 2));
+bool has_fragment_layout(const Lowering *l, Val tile, bool transposed) {
+  return size_of(tile, transposed) % (l->schedule.waves * WARP_ROWS) == 0 && size_of(tile, !transposed) % 16 == 0 &&
+         same_type(type_of(tile), with_layout(l->b, tile, fragments_of(l, tile, transposed)));
+}
+
+static bool holds_fragments(const Lowering *l, Val tile, bool transposed) {
+  return bits_of(element_of(tile)) == 16 && has_fragment_layout(l, tile, transposed);
 }
 
 bool is_fragment(const Lowering *l, Val tile) { return holds_fragments(l, tile, false); }

@@ -20,7 +20,7 @@ void hopper_lower_accumulate(Lowering *l, Op op) {
   Builder *b = l->b;
   Val value = operand(op, 2);
   const Lanes *tile = lanes_of(l, value);
-  if (!same_type(type_of(value), with_layout(b, value, transposed_fragments(l, value))))
+  if (!has_fragment_layout(l, value, true))
     ir_fail(b, "%s accumulates only the transpose of a product", l->target->name);
   for (int first = 0; first < tile->count; first += LANE_RUN) {
     Val inputs[1 + LANE_RUN] = {VAL(b, "llvm.ptrtoint", b->i64, IN(run_address(l, op, rows_of(value), first)))};
@@ -40,11 +40,11 @@ void hopper_lower_load(Lowering *l, Op op) {
   }
   Builder *b = l->b;
   Val tile = result(op, 0);
-  Lanes *held = lanes_new(l, transposed_fragments(l, tile), b->f32);
+  Lanes *held = lanes_new(l, fragments_of(l, tile, true), b->f32);
   for (int first = 0; first < held->count; first += LANE_RUN)
-    lanes_unpack(held, NULL, first, LANE_RUN,
-                 VAL(b, "llvm.load", packed_type(l, held, LANE_RUN), IN(run_address(l, op, rows_of(tile), first)),
-                     ATTRS({"alignment", attr_i64(b, CHUNK_BYTES)})));
+    lanes_unpack(
+        held, NULL, first, LANE_RUN,
+        load_aligned(b, packed_type(l, held, LANE_RUN), run_address(l, op, rows_of(tile), first), CHUNK_BYTES));
   SlotLayout slot = panelled_slot(b, rows_of(tile), columns_of(tile), sizeof(float));
   Val start = ir_i32(b, reserve_shared(l, slot_bytes(&slot), SWIZZLE_PERIOD));
   write_slot(l, &slot, start, held);

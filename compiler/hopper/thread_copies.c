@@ -8,9 +8,7 @@ static void store_chunk(Builder *b, Val chunk, Val address) {
 }
 
 static Scope begin_strided_loop(Builder *b, Val first, Val last, int step) {
-  Scope loop = ir_for_begin(b, first, last, NULL, 0);
-  mlirOperationSetOperand(loop.op, 2, ir_i32(b, step));
-  return loop;
+  return ir_strided_for_begin(b, first, last, ir_i32(b, step), NULL, 0);
 }
 
 /* ---- Hiding rows ---- */

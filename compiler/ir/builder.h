@@ -136,6 +136,7 @@ typedef struct {
 } Scope;
 
 Scope ir_for_begin(Builder *b, Val first, Val last, Val **variables, int count);
+Scope ir_strided_for_begin(Builder *b, Val first, Val last, Val step, Val **variables, int count);
 Scope ir_if_begin(Builder *b, Val condition, Val **variables, int count);
 void ir_scope_end(Builder *b, Scope *scope);
 

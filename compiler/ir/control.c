@@ -16,10 +16,14 @@ static Type *types_of(Builder *b, const Val *values, int count) {
 }
 
 Scope ir_for_begin(Builder *b, Val first, Val last, Val **variables, int count) {
+  return ir_strided_for_begin(b, first, last, ir_i32(b, 1), variables, count);
+}
+
+Scope ir_strided_for_begin(Builder *b, Val first, Val last, Val step, Val **variables, int count) {
   Val *in = current_values(b, variables, count, 3);
   in[0] = first;
   in[1] = last;
-  in[2] = ir_i32(b, 1);
+  in[2] = step;
   Type *types = types_of(b, in + 2, 1 + count);
   Op loop = OP(b, "scf.for", .in = in, .in_count = 3 + count, .out = types + 1, .out_count = count, .regions = 1);
   MlirBlock block = ir_add_block(b, loop, 0, types, 1 + count);

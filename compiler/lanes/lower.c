@@ -141,8 +141,9 @@ static void lower_for(Lowering *l, Op op) {
   Builder *b = l->b;
   Variables flat = flatten(l, op, op, 3);
   Val first = scalar_of(l, operand(op, 0)), last = scalar_of(l, operand(op, 1));
-  IR_SCOPE(b, loop, ir_for_begin(b, first, last, ir_variables(b, flat.values, flat.count), flat.count)) {
-    mlirOperationSetOperand(loop.op, 2, scalar_of(l, operand(op, 2)));
+  IR_SCOPE(b, loop,
+           ir_strided_for_begin(b, first, last, scalar_of(l, operand(op, 2)), ir_variables(b, flat.values, flat.count),
+                                flat.count)) {
     set_scalar(l, argument(body(op, 0), 0), loop.index);
     unflatten(l, &flat, body(op, 0));
     lower_body(l, &flat);

@@ -175,6 +175,8 @@ int view_run(const View *view, const Layout *layout);
 /* Whether register `index` lies beyond the view's columns in some lane. */
 bool may_pass_columns(const View *view, const Layout *layout, int index);
 
+Val load_aligned(Builder *b, Type type, Val address, int alignment);
+
 /* With plain pointers and a branch for each row: slow, but right for any alignment and stride. */
 void load_guarded(Lowering *l, const View *view, Val row, Val wanted, Lanes *lanes);
 void store_guarded(Lowering *l, const View *view, Val row, const Lanes *lanes);

@@ -89,8 +89,8 @@ int view_run(const View *view, const Layout *layout) {
 
 /* ---- Device memory ---- */
 
-static Op load(Builder *b, Type type, Val address, int alignment) {
-  return OP(b, "llvm.load", OUT(type), IN(address), ATTRS({"alignment", attr_i64(b, alignment)}));
+Val load_aligned(Builder *b, Type type, Val address, int alignment) {
+  return VAL(b, "llvm.load", type, IN(address), ATTRS({"alignment", attr_i64(b, alignment)}));
 }
 
 static Op store(Builder *b, Val value, Val address, int alignment) {
@@ -145,7 +145,7 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
       for (int i = first; i < end; i += run) {
         Val address = ll_offset(b, base, ir_i32(b, digits_point(&layout->reg, i).at[COLUMN] * bytes));
         if (loaded)
-          values[(i - first) / run] = result(load(b, packed_type(l, lanes, run), address, run * bytes), 0);
+          values[(i - first) / run] = load_aligned(b, packed_type(l, lanes, run), address, run * bytes);
         else
           store(b, lanes_pack(l, lanes, NULL, i, run), address, run * bytes);
       }
@@ -204,7 +204,7 @@ static void access_slot(Lowering *l, const SlotLayout *slot, Val start, const La
   int bytes = access.run * slot->element_bytes;
   for (int i = 0; i < access.count; i += access.run) {
     Val address = slot_address(l, slot, &lanes->layout, start, offset, access.registers[i]);
-    Op op = read ? load(b, packed_type(l, lanes, access.run), address, bytes)
+    Op op = read ? definition(load_aligned(b, packed_type(l, lanes, access.run), address, bytes))
                  : store(b, lanes_pack(l, lanes, access.registers, i, access.run), address, bytes);
     if (read)
       lanes_unpack(read, access.registers, i, access.run, result(op, 0));

@@ -58,7 +58,7 @@ static const char *traits_of(Builder *b, Op module, Op op) {
                 has(definition(operand(op, 1)), "aligned") ? "aligned" : "unaligned");
   if (!region_count(op))
     return traits;
-  return ir_format(b, "%sq%d %s %s %s%s ", traits, (columns_of(operand(op, 0)) + 31) / 32 * 32,
+  return ir_format(b, "%sq%d %s %s %s%s ", traits, padded_width(columns_of(operand(op, 0))),
                    has_region(op, MASK_REGION) || has_region(op, SPAN_REGION) ? "masked" : "full",
                    bits_of(element_of(operand(op, 0))) == 8   ? "fp8"
                    : bits_of(element_of(operand(op, 1))) == 8 ? "fp8-cache"
