@@ -6,7 +6,7 @@
 
 enum {
   RECIPE_VERSION = 1,
-  MAX_KERNELS = 16,
+  MAX_KERNELS = 32,
   MAX_KERNEL_ARGUMENTS = 256,
   MAX_KERNEL_ARGUMENT_BYTES = 4096,
   MAX_RECIPE_ARGUMENT_BYTES = 16384, /* of all kernels together, which a launch keeps on its stack */

@@ -200,7 +200,7 @@ TEST(a_malformed_recipe_is_refused) {
   snprintf(text, sizeof text, HEAD "%s", repeated("arg i32 1\n", MAX_KERNEL_ARGUMENTS + 1, ""));
   assert_fails(recipe_parse(text, &problem, &recipe, &error), ATTNC_COMPILE_FAILED, "too many arguments");
   snprintf(text, sizeof text, HEAD "%s", repeated("kernel b\nblock 1\ngrid 1;1;1\n", MAX_KERNELS, ""));
-  assert_fails(recipe_parse(text, &problem, &recipe, &error), ATTNC_COMPILE_FAILED, "at most 16 kernels");
+  assert_fails(recipe_parse(text, &problem, &recipe, &error), ATTNC_COMPILE_FAILED, "at most 32 kernels");
 }
 
 TEST(every_truncation_is_read_or_refused) {
