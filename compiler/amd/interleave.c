@@ -158,8 +158,9 @@ static void find_due_slots(Stretch *s) {
 
 static void hold_order(Builder *b) { OP(b, "rocdl.sched.barrier", ATTRS({"mask", attr_i32(b, 0)})); }
 
-/* On gfx950 a result of 16 passes needs 20 wait states, but LLVM 22 looks back only 19, and so misses a use that is
- * just that far. It does not count this one, which falls where the vector unit is shut out anyway. */
+/* LLVM 22 can leave a matrix result one wait state short. On gfx950 16 passes need 20, but it looks back only 19. And
+ * across a taken branch, such as a loop's, it also counts the jump that follows. It does not count this one, which
+ * falls where the vector unit is shut out anyway. */
 static void add_hidden_wait_state(Builder *b) {
   OP(b, "llvm.inline_asm",
      ATTRS({"asm_string", attr_text(b, "s_nop 0")}, {"constraints", attr_text(b, "")},
@@ -184,7 +185,8 @@ static void place(Stretch *s, Node *node) {
     hold_order(s->b);
     s->last = node;
   }
-  if (op_starts(node->op, "rocdl.mfma.scale.f32.32x32x64"))
+  bool is_last_matrix = node->kind == MATRIX && s->slot == s->matrix_count - 1;
+  if (is_last_matrix || op_starts(node->op, "rocdl.mfma.scale.f32.32x32x64"))
     add_hidden_wait_state(s->b);
 }
 
