@@ -10,6 +10,7 @@
 #include "compiler/algorithms/dropout.h"
 #include "compiler/ir/derivative.h"
 #include "compiler/ir/functions.h"
+#include "compiler/target.h"
 
 #include <math.h>
 
@@ -17,7 +18,7 @@ typedef struct {
   const Backward *pass;
   Side side; /* that it holds */
   Schedule schedule;
-  bool gives[3]; /* by DQ, DK and DV */
+  bool gives[3]; /* by DQ, DK and DV; one that gives none sums the deltas */
   Temporary lists;
   Pairs pairs;
   int rows;
@@ -68,7 +69,7 @@ static Terms find_terms(const Sweeper *s, const Pairs *pairs, const Staged *scor
   Val deltas = in_registers(b, statistics[DELTAS]);
   Val shares = terms.kept.ptr ? MAP(b, ir_fma(b, x[0], x[2], ir_negate(b, x[1])), dp, deltas, terms.kept)
                               : MAP(b, ir_sub(b, x[0], x[1]), dp, deltas);
-  terms.at[SCORE_SHARES] = times_slope(b, shares, changed[SCORE_SHARES]);
+  terms.at[SCORE_SHARES] = s->gives[DQ] || s->gives[DK] ? times_slope(b, shares, changed[SCORE_SHARES]) : shares;
   if (changed[BIAS_SHARES].ptr && s->gives[DK])
     terms.at[BIAS_SHARES] = times_slope(b, shares, changed[BIAS_SHARES]);
   return terms;
@@ -221,23 +222,18 @@ static void hold_keys(const Sweeper *s) {
 
 /* ---- Holding queries ---- */
 
-static Val gather_statistic(const Sweeper *s, Val q_idx, int which) {
-  Builder *b = s->pass->b;
-  Val queries = ir_i32(b, s->pass->queries), first = first_tile_of(&s->pairs, QUERIES, s->pass->queries);
-  Val row = MAP(b, ir_plus(b, ir_times(b, ir_add(b, first, ir_div(b, x[0], queries)), STATISTICS), which), q_idx);
-  Val column = MAP(b, ir_rem(b, x[0], queries), q_idx);
-  return t_gather(b, t_open(b, s->pass->statistics), LIST(Val, s->sample, s->pairs.head, row, column), 1);
-}
-
-static Val sweep_keys(const Sweeper *s, Val q, Val dout, Val q_idx, Val dq) {
+/* `sums` is dQ, or else each query's sums of P x dO.V and of P. */
+static void sweep_keys(const Sweeper *s, Val q, Val dout, Val q_idx, Val *sums, int count) {
   const Pairs *pairs = &s->pairs;
   Builder *b = pairs->b;
   int keys = s->schedule.keys;
-  Val statistics[] = {gather_statistic(s, q_idx, SHIFTS), gather_statistic(s, q_idx, DELTAS)};
+  Val statistics[] = {gather_statistic(s->pass, pairs, s->sample, q_idx, SHIFTS),
+                      s->gives[DQ] ? gather_statistic(s->pass, pairs, s->sample, q_idx, DELTAS)
+                                   : t_fill(b, ir_f32(b, 0), s->rows, 1)};
   KeyBlocks blocks = plan_key_blocks(pairs, s->lists, s->sample, s->tile, s->first_row, s->rows, keys);
   Val all_k = rows_view(pairs, tensor_of(b, operand(pairs->op, 1)), KEYS, s->kv_head);
   Val all_v = rows_view(pairs, tensor_of(b, operand(pairs->op, 2)), KEYS, s->kv_head);
-  SWEEP(b, ir_i32(b, 0), blocks.count, &dq) {
+  IR_SCOPE(b, sweep, t_sweep_begin(b, ir_i32(b, 0), blocks.count, ir_variables(b, sums, count), count)) {
     KeyBlock block = key_block(&blocks, sweep.index);
     Patch patch = {QUERIES, {s->first_row, block.first_key}, {s->rows, keys}};
     t_step(b, "a");
@@ -258,25 +254,37 @@ static Val sweep_keys(const Sweeper *s, Val q, Val dout, Val q_idx, Val dq) {
     t_step(b, "exp");
     Val weights = MAP(b, ir_exp2(b, x[0]), terms.at[EXPONENTS]);
     t_step(b, "ds");
-    Val ds = as_factor(pairs, weights, terms.at[SCORE_SHARES]);
-    t_step(b, "dq");
-    dq = t_mma(b, ds, k, dq);
+    if (s->gives[DQ]) {
+      Val ds = as_factor(pairs, weights, terms.at[SCORE_SHARES]);
+      t_step(b, "dq");
+      sums[0] = t_mma(b, ds, k, sums[0]);
+    } else {
+      Val shares = MAP(b, ir_mul(b, x[0], x[1]), weights, terms.at[SCORE_SHARES]);
+      sums[0] = t_reduce(b, "sum", shares, columns_of(sums[0]), sums[0]);
+      sums[1] = t_reduce(b, "sum", weights, columns_of(sums[1]), sums[1]);
+    }
   }
-  return dq;
 }
 
 static void hold_queries(const Sweeper *s) {
   const Pairs *pairs = &s->pairs;
   Builder *b = pairs->b;
   Val q = hold_rows(s, q_factor(s->pass), pairs->head, s->schedule.shared_q), zero = ir_f32(b, 0);
-  Val dout = hold_rows(s, dout_factor(s->pass), pairs->head, s->schedule.shared_q > 1);
-  Val dq = t_fill(b, zero, s->rows, columns_of(q)), q_idx = indices_from(b, s->first_row, s->rows, 1);
-  IR_IF(b, has_pairs(pairs, QUERIES, s->first_row), CHANGING(&dq))
-    dq = sweep_keys(s, q, dout, q_idx, dq);
+  Val dout = hold_rows(s, dout_factor(s->pass), pairs->head, s->schedule.shared_q > 1), sums[2];
+  int count = s->gives[DQ] ? 1 : 2, lanes = target_of(b, s->pass->module)->vendor->row_lanes(&s->schedule);
+  for (int i = 0; i < count; i++)
+    sums[i] = t_fill(b, zero, s->rows, s->gives[DQ] ? columns_of(q) : lanes);
+  Val q_idx = indices_from(b, s->first_row, s->rows, 1);
+  IR_IF(b, has_pairs(pairs, QUERIES, s->first_row), ir_variables(b, sums, count), count)
+    sweep_keys(s, q, dout, q_idx, sums, count);
+  if (!s->gives[DQ]) {
+    replace_deltas(s->pass, pairs, s->sample, s->first_row, sums[0], sums[1]);
+    return;
+  }
   Rows queries = pairs->sides[QUERIES];
   if (!same(queries.length, queries.room))
-    dq = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_LT, queries.length), x[0], zero), dq, q_idx);
-  store_gradient(pairs, DQ, pairs->head, s->first_row, dq);
+    sums[0] = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_LT, queries.length), x[0], zero), sums[0], q_idx);
+  store_gradient(pairs, DQ, pairs->head, s->first_row, sums[0]);
 }
 
 /* ---- The kernels ---- */
@@ -309,6 +317,12 @@ static Temporary add_temporary(const Backward *pass, int rows_of_block, int colu
                           ir_format(b, "%d", columns)));
 }
 
+/* Truncation leaves `out` about 0.5% low. Where V and dO have large means, a delta taken from it would swamp dS. */
+static bool has_biased_out(Op op) {
+  return !strcmp(text_attribute(op, "rounding"), "truncate") &&
+         (mlirTypeIsABF16(element_of(operand(op, 0))) || mlirTypeIsABF16(element_of(extra_operand(op, "out"))));
+}
+
 void build_backward(Builder *b, Op module, Op op) {
   Schedule schedule = schedule_of(b, op);
   bool adds_dq = schedule_find(&schedule, "dq") >= 0 && !has(op, "deterministic");
@@ -322,6 +336,13 @@ void build_backward(Builder *b, Op module, Op op) {
   if (adds_dq)
     pass.sums = add_temporary(&pass, pass.queries, tile_width(operand(op, 0)));
   build_statistics(&pass);
+  Sweeper of_keys = {&pass, QUERIES};
+  if (!adds_dq || has_biased_out(op)) {
+    of_keys.schedule = schedule_parse(b, has(op, "dq_schedule") ? text_attribute(op, "dq_schedule") : "");
+    of_keys.lists = build_block_lists(b, module, op, of_keys.schedule.rows, of_keys.schedule.keys);
+  }
+  if (has_biased_out(op))
+    build_sweeper(of_keys, "attention_backward_deltas");
   if (dsinks.ptr)
     build_dsinks(&pass, dsinks);
   if (dbias.ptr)
@@ -334,7 +355,6 @@ void build_backward(Builder *b, Op module, Op op) {
     build_dq_rounding(&pass);
     return;
   }
-  schedule = schedule_parse(b, has(op, "dq_schedule") ? text_attribute(op, "dq_schedule") : "");
-  lists = build_block_lists(b, module, op, schedule.rows, schedule.keys);
-  build_sweeper((Sweeper){&pass, QUERIES, schedule, {[DQ] = true}, lists}, "attention_backward_dq");
+  of_keys.gives[DQ] = true;
+  build_sweeper(of_keys, "attention_backward_dq");
 }

@@ -37,6 +37,13 @@ Val dout_factor(const Backward *pass);
 
 /* Fills the statistics and the pass's `q` and `dout`, clears the sums, and stores the gate's gradient. */
 void build_statistics(Backward *pass);
+
+/* A column of one statistic, for the sequence's queries `q_idx`. */
+Val gather_statistic(const Backward *pass, const Pairs *pairs, Val sample, Val q_idx, int which);
+
+/* Takes the deltas of the queries from `first_row` on from the row sums of `shares`, P x dO.V, and `weights`, P. */
+void replace_deltas(const Backward *pass, const Pairs *pairs, Val sample, Val first_row, Val shares, Val weights);
+
 void build_dq_rounding(const Backward *pass);
 void build_dsinks(const Backward *pass, Val dsinks);
 void build_clearing(const Backward *pass, Val value);

@@ -1,6 +1,8 @@
 /* The kernels before and after the backward pass's sweeps. */
 #include "compiler/algorithms/backward.h"
 
+#include "compiler/ir/functions.h"
+
 #include <math.h>
 
 enum { WAVES = 4, SINK_BLOCKS = 16, CLEARED_AT_ONCE = 256 };
@@ -49,9 +51,15 @@ static Val load_rows(const Backward *pass, const Block *block, const char *role)
   return t_widen(pass->b, t_load(pass->b, view, block->first_row, pass->queries, tile_width(tensor)));
 }
 
-static Val load_statistic(const Backward *pass, const Block *block, const char *role) {
-  Val view = statistics_view(&block->pairs, tensor_of(pass->b, extra_operand(pass->op, role)));
-  return t_load(pass->b, view, block->first_row, pass->queries, 1);
+static Val load_statistic(const Pairs *pairs, const char *role, Val first_row, int count) {
+  Val view = statistics_view(pairs, tensor_of(pairs->b, extra_operand(pairs->op, role)));
+  return t_load(pairs->b, view, first_row, count, 1);
+}
+
+static Val less_dlse(const Pairs *pairs, Val first_row, Val deltas) {
+  if (!extra_operand(pairs->op, "dlse").ptr)
+    return deltas;
+  return MAP(pairs->b, ir_sub(pairs->b, x[0], x[1]), deltas, load_statistic(pairs, "dlse", first_row, rows_of(deltas)));
 }
 
 static void store_statistic(const Backward *pass, const Block *block, int which, Val column) {
@@ -88,11 +96,10 @@ Val dout_factor(const Backward *pass) {
   return pass->dout.address ? t_open(pass->b, pass->dout) : tensor_of(pass->b, extra_operand(pass->op, "dout"));
 }
 
-static void store_rows(const Block *block, Val tensor, Val tile) {
+static void store_rows(const Block *block, Val tensor, Val tile, const char *rounding) {
   const Pairs *pairs = &block->pairs;
   Val view = sequence_view(pairs, tensor, QUERIES, pairs->head, NO_TILE, pairs->sides[QUERIES].room);
-  t_store(pairs->b, view, block->first_row,
-          t_cast(pairs->b, tile, element_of(view), text_attribute(pairs->op, "rounding"), false));
+  t_store(pairs->b, view, block->first_row, t_cast(pairs->b, tile, element_of(view), rounding, false));
 }
 
 static Val sigmoid_of(Builder *b, Val gate, double sign) {
@@ -106,16 +113,17 @@ static void store_factors(const Backward *pass, const Block *block, Val dout, Va
   if (extra_operand(pass->op, "out_gate").ptr) {
     Val gate = load_rows(pass, block, "out_gate"), dgate = further_gradient(pass->op, "out_gate");
     if (dgate.ptr)
-      store_rows(block, tensor_of(b, dgate), MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], -1)), products, gate));
+      store_rows(block, tensor_of(b, dgate), MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], -1)), products, gate),
+                 text_attribute(pass->op, "rounding"));
     dout = MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], 1)), dout, gate);
   }
   if (pass->dout.address)
-    store_rows(block, dout_factor(pass), dout);
+    store_rows(block, dout_factor(pass), dout, "nearest-even");
   if (!pass->q.address)
     return;
   Val q = operand(pass->op, 0), length = block->pairs.sides[QUERIES].length;
   RowSet rows = side_rows_from(&block->pairs, QUERIES, length, block->first_row, pass->queries, tile_width(q));
-  store_rows(block, q_factor(pass), rows_read(&rows, q));
+  store_rows(block, q_factor(pass), rows_read(&rows, q), "nearest-even");
 }
 
 void build_statistics(Backward *pass) {
@@ -127,10 +135,10 @@ void build_statistics(Backward *pass) {
     pass->dout = add_factor(pass, seed);
   Block block = begin_block(pass, "backward_statistics");
   Val out = load_rows(pass, &block, "out"), dout = load_rows(pass, &block, "dout"), zero = ir_f32(b, 0);
-  Val lse = load_statistic(pass, &block, "lse"), q_idx = indices_from(b, block.first_row, pass->queries, 1);
-  Val products = MAP(b, ir_mul(b, x[0], x[1]), out, dout), deltas = t_reduce(b, "sum", products, 1, NO_TILE);
-  if (extra_operand(pass->op, "dlse").ptr)
-    deltas = MAP(b, ir_sub(b, x[0], x[1]), deltas, load_statistic(pass, &block, "dlse"));
+  Val lse = load_statistic(&block.pairs, "lse", block.first_row, pass->queries);
+  Val q_idx = indices_from(b, block.first_row, pass->queries, 1);
+  Val products = MAP(b, ir_mul(b, x[0], x[1]), out, dout);
+  Val deltas = less_dlse(&block.pairs, block.first_row, t_reduce(b, "sum", products, 1, NO_TILE));
   Val q_len = block.pairs.sides[QUERIES].length, none = ir_f32(b, -INFINITY);
   Val shifts = MAP(b, ir_negate(b, ir_mul(b, x[0], units_of(pass))), lse);
   store_statistic(pass, &block, SHIFTS,
@@ -152,6 +160,53 @@ void build_dq_rounding(const Backward *pass) {
   store_gradient(&block.pairs, DQ, block.pairs.head, block.first_row, dq);
 }
 
+/* ---- Statistics by query ---- */
+
+/* A sum of weights this close to 1 shows that the launch has all of its query's keys. */
+#define MOST_MISSING_WEIGHT 0x1p-9
+
+static Val statistic_rows(const Backward *pass, const Pairs *pairs, Val q_idx, int which) {
+  Builder *b = pass->b;
+  Val queries = ir_i32(b, pass->queries), first = first_tile_of(pairs, QUERIES, pass->queries);
+  return MAP(b, ir_plus(b, ir_times(b, ir_add(b, first, ir_div(b, x[0], queries)), STATISTICS), which), q_idx);
+}
+
+static Val statistic_columns(const Backward *pass, Val q_idx) {
+  return MAP(pass->b, ir_rem(pass->b, x[0], ir_i32(pass->b, pass->queries)), q_idx);
+}
+
+Val gather_statistic(const Backward *pass, const Pairs *pairs, Val sample, Val q_idx, int which) {
+  Val rows = statistic_rows(pass, pairs, q_idx, which), columns = statistic_columns(pass, q_idx);
+  return t_gather(pass->b, t_open(pass->b, pass->statistics), LIST(Val, sample, pairs->head, rows, columns), 1);
+}
+
+/* Past the last block the shifts read as 0, and no weight may become infinite. */
+static Val sink_weights(const Backward *pass, Val head, Val shifts) {
+  Builder *b = pass->b;
+  Val sink = ir_mul(b, t_element(b, tensor_of(b, extra_operand(pass->op, "sinks")), &head, 1), units_of(pass));
+  Val to_log2 = ir_f32(b, has_region(pass->op, SCORE_REGION) ? M_LOG2E : 1);
+  return MAP(b, ir_exp2(b, ir_min(b, ir_mul(b, ir_add(b, sink, x[0]), to_log2), ir_f32(b, 0))), shifts);
+}
+
+/* Ring attention gives a shard of the keys with the `out` and LSE of them all. Then only `out` knows delta. */
+void replace_deltas(const Backward *pass, const Pairs *pairs, Val sample, Val first_row, Val shares, Val weights) {
+  Builder *b = pass->b;
+  int count = rows_of(shares);
+  Val q_idx = indices_from(b, first_row, count, 1), total = t_reduce(b, "sum", weights, 1, NO_TILE);
+  if (extra_operand(pass->op, "sinks").ptr)
+    total = MAP(b, ir_add(b, x[0], x[1]), total,
+                sink_weights(pass, pairs->head, gather_statistic(pass, pairs, sample, q_idx, SHIFTS)));
+  Val deltas = MAP(b, ir_div(b, x[0], x[1]), t_reduce(b, "sum", shares, 1, NO_TILE), total);
+  deltas = less_dlse(pairs, first_row, deltas);
+  Val missing = MAP(b, ir_abs(b, ir_sub(b, ir_f32(b, 1), x[0])), total), q_len = pairs->sides[QUERIES].length;
+  Val is_whole =
+      MAP(b, ir_and(b, ir_compare(b, x[0], CMP_LT, ir_f32(b, MOST_MISSING_WEIGHT)), ir_compare(b, x[1], CMP_LT, q_len)),
+          missing, q_idx);
+  Val rows = MAP(b, ir_select(b, x[1], x[0], ir_i32(b, -1)), statistic_rows(pass, pairs, q_idx, DELTAS), is_whole);
+  t_scatter(b, t_open(b, pass->statistics), LIST(Val, sample, pairs->head, rows, statistic_columns(pass, q_idx)), 1,
+            deltas);
+}
+
 /* ---- Sinks and the bias ---- */
 
 /* A sink has no value, so its gradient is minus the sum of its weight times each query's delta. */
@@ -160,9 +215,7 @@ void build_dsinks(const Backward *pass, Val dsinks) {
   Pairs pairs = {b, pass->op};
   begin_plain_pairs(&pairs, "backward_sinks", (const char *[]){side_size(b, pass->op, QUERIES, -2), "1", "1"}, 1);
   Val head = t_work(b, 0), zero = ir_i32(b, 0), statistics = t_open(b, pass->statistics);
-  Val sink = ir_mul(b, t_element(b, tensor_of(b, extra_operand(pass->op, "sinks")), &head, 1), units_of(pass));
-  Val to_log2 = ir_f32(b, has_region(pass->op, SCORE_REGION) ? M_LOG2E : 1), none = ir_f32(b, 0);
-  Val sums = t_fill(b, none, SINK_BLOCKS, pass->queries), query = t_iota(b, 1, pass->queries);
+  Val sums = t_fill(b, ir_f32(b, 0), SINK_BLOCKS, pass->queries), query = t_iota(b, 1, pass->queries);
   Val samples = t_param(b, b->i32, pass->statistics.sizes[0]), rows = t_param(b, b->i32, pass->statistics.sizes[2]);
   IR_SCOPE(b, sample, ir_for_begin(b, zero, samples, CHANGING(&sums)))
   IR_SCOPE(b, loop, ir_strided_for_begin(b, zero, rows, ir_i32(b, STATISTICS * SINK_BLOCKS), CHANGING(&sums))) {
@@ -172,8 +225,7 @@ void build_dsinks(const Backward *pass, Val dsinks) {
       Val row = MAP(b, ir_add(b, first, ir_times(b, x[0], STATISTICS)), t_iota(b, SINK_BLOCKS, 1));
       found[which] = t_gather(b, statistics, LIST(Val, sample.index, head, row, query), 4);
     }
-    /* Past the last block the shifts read as 0, and no weight may become infinite. */
-    Val weights = MAP(b, ir_exp2(b, ir_min(b, ir_mul(b, ir_add(b, sink, x[0]), to_log2), none)), found[SHIFTS]);
+    Val weights = sink_weights(pass, head, found[SHIFTS]);
     sums = MAP(b, ir_fma(b, ir_negate(b, x[1]), x[2], x[0]), sums, weights, found[DELTAS]);
   }
   Val sum = t_reduce(b, "sum", t_transpose(b, t_reduce(b, "sum", sums, 1, NO_TILE)), 1, NO_TILE);

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import EXAMPLES, check, check_each, check_tensors, normal_qkv
+from harness import EXAMPLES, attnc, check, check_each, check_tensors, load, normal_qkv, save
 
 SMALL = {"backward": True, "head_dim": 64, "seq_q": 100, "seq_k": 200}
 GROUPED = SMALL | {"heads": 2, "kv_heads": 1}
@@ -179,6 +179,46 @@ def test_deterministic_dbias_of_a_packed_batch(any_chip):
     check(any_chip, **SMALL | {"seq_q": 40, "seq_k": 90}, batch=2, operand=operands, deterministic=True, repeat=2)
 
 
+# ---- Truncation ----
+
+
+def off_centre(tensors):
+    """With these, an `out` that is 0.5% low puts dQ and dK beyond their limits."""
+    tensors = with_dout(tensors)
+    return tensors | {name: tensors[name] + 2 for name in ("v", "dout")}
+
+
+@MODES
+def test_truncation_does_not_reach_delta(device, tmp_path, deterministic):
+    tensors = off_centre(normal_qkv(150, 150, heads=2, kv_heads=1, head_dim=64))
+    check_tensors(device, tmp_path, tensors, causal=True, round="truncate", **mode(device, deterministic))
+
+
+def test_truncation_with_dropout_sinks_and_dlse(any_chip, tmp_path):
+    normal = np.random.default_rng(1).standard_normal
+    tensors = off_centre(normal_qkv(70, 140, batch=2, heads=2))
+    tensors |= {"sinks": 5 + normal(2), "dlse": (normal((2, 2, 70)), "f32")}
+    tensors["key_mask"] = (normal((2, 140)) > -1, "bool")
+    check_tensors(any_chip, tmp_path, tensors, round="truncate", dropout=0.9, softcap=20, operand="dsinks")
+
+
+def test_a_product_that_ends_a_turn_is_waited_for_in_the_next():
+    """Here LLVM counts the jump after the loop's branch as one of the product's wait states."""
+    score = "rsqrt(1 + abs(max(cos(score / 2), -1.5)))"
+    check("sim:gfx90a", **SMALL | {"head_dim": 128}, round="truncate", window="-1,128", softcap=1, score=score)
+
+
+def test_a_shard_of_the_keys_gives_its_share_when_truncating(any_chip, tmp_path):
+    """As in ring attention: `out` and `lse` are those of all the keys."""
+    tensors = with_dout(normal_qkv(70, 200, head_dim=64))
+    whole = check_tensors(any_chip, tmp_path, tensors, round="truncate")
+    shard = tensors | {name: tensors[name][:, :90] for name in "kv"}
+    inputs = save(tmp_path / "shard.safetensors", shard | {"out": whole["out"], "lse": (whole["lse"], "f32")})
+    attnc("run", device=any_chip, input=inputs, output=tmp_path / "share.safetensors", round="truncate", no_hints=True)
+    want = whole["dk"][:, :90]
+    assert np.linalg.norm(load(tmp_path / "share.safetensors")["dk"] - want) < 1.2e-2 * np.linalg.norm(want)
+
+
 # ---- Repeatable bits ----
 
 
@@ -206,6 +246,12 @@ def test_the_way_back_through_every_step(any_chip, pairing, deterministic):
     shared = GROUPED | steps | {"batch": 2, "causal": True, "out_gate": True, "deterministic": deterministic}
     found = check(any_chip, **shared, operand=operands)
     assert {"dout_gate", "dq_norm_weight", "dk_norm_weight", "dq_prefix_weight"} <= found["check"].keys()
+
+
+def test_the_problem_with_most_kernels(any_chip):
+    steps = {"qk_rmsnorm": True, "norm_prefix": 9, "rotary": "halves", "out_gate": True}
+    operands = ["bias", "dbias", "sinks", "dsinks", "key_mask", "v:f32"]
+    check(any_chip, backward=True, head_dim=160, seq_q=40, seq_k=50, round="truncate", operand=operands, **steps)
 
 
 def test_nan_in_hidden_keys_stays_out_of_the_norm(any_chip, tmp_path):

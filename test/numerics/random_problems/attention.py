@@ -192,8 +192,6 @@ def add_dropout(draft):
 def add_gradients(problem):
     draft, queries = problem.draft, problem.queries
     draft.options["deterministic"] = draft.repeats_bits = draft.chance(0.4)
-    if draft.options.get("round") == "truncate" and (problem.v_head_dim < 16 or "dropout" in draft.options):
-        draft.options["round"] = "nearest-away"  # docs/training.md: truncation leaves gradients too little margin
     dout = draft.summands(*queries.shape, problem.heads, problem.v_head_dim)
     draft.add("dout", dout, draft.pick(draft.outputs["out"], draft.float_type()), queries.unused)
     if draft.chance(0.2):
