@@ -108,7 +108,7 @@ void build_graph(Builder *b, Op module, const void *data) {
   ir_set(module, "attn.target", attr_text(b, request->target));
   if (request->problem->size_class != SIZE_LONG)
     ir_set(module, "attn.size_class", attr_text(b, size_class_names[request->problem->size_class]));
-  if (request->schedule)
+  if (request->schedule && *request->schedule)
     ir_set(module, "attn.schedule", attr_text(b, request->schedule));
   if (built_in_scalar(request->problem, "only_block_lists"))
     ir_set(module, "attn.only_lists", attr_text(b, "only_block_lists"));

@@ -21,9 +21,12 @@ static inline MlirStringRef ref(const char *text) { return mlirStringRefCreateFr
 static inline bool same(Val a, Val b) { return a.ptr == b.ptr; }
 static inline bool same_type(Type a, Type b) { return a.ptr == b.ptr; }
 
-/* Identifiers and string attributes end in a zero byte. */
+/* Identifiers and string attributes end in a zero byte, but the empty string has no bytes at all. */
 static inline const char *op_name(Op op) { return mlirIdentifierStr(mlirOperationGetName(op)).data; }
-static inline const char *text_of(MlirAttribute string) { return mlirStringAttrGetValue(string).data; }
+static inline const char *text_of(MlirAttribute string) {
+  MlirStringRef text = mlirStringAttrGetValue(string);
+  return text.length ? text.data : "";
+}
 
 static inline bool op_is(Op op, const char *name) { return op.ptr && strcmp(op_name(op), name) == 0; }
 static inline bool op_starts(Op op, const char *prefix) { return strncmp(op_name(op), prefix, strlen(prefix)) == 0; }

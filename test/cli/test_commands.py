@@ -189,6 +189,12 @@ def test_bench_takes_either_set_of_valu_costs():
     assert (usual["valu_costs"], other["valu_costs"]) == ("llvm", "microbenchmark") and usual["ms"] != other["ms"]
 
 
+@pytest.mark.parametrize("problem", [{"head_dim": 64}, {"op": "merge", "head_dim": 64}])
+def test_an_empty_schedule_changes_nothing(problem):
+    plain, empty = (attnc("compile", **problem, target="gfx942", emit="asm", schedule=text) for text in (None, ""))
+    assert empty.stdout == plain.stdout and "s_endpgm" in plain.stdout
+
+
 def test_tune_stores_the_fastest_schedule_for_later_plans(own_cache):
     problem = TINY | {"seq_k": 512, "env": own_cache}
     schedules = attnc("compile", head_dim=64, seq_q=40, target="gfx942", emit="schedules").stdout.splitlines()
