@@ -16,7 +16,8 @@ static const struct {
     KEY(keys, 16, 256),     /* keys of one block */
     KEY(waves, 1, 16),      /* waves or warps that compute */
     KEY(mma, 16, 64),       /* rows of the matrix instruction */
-    KEY(lazy, 0, 8),        /* how many doublings a row's maximum may gain before the output is rescaled */
+    KEY(lazy, 0, 8),        /* how many doublings a row's maximum may gain before the output is rescaled; in the delta
+                               rule, how many halvings of the state spare a chunk Z's low half. Zero for never. */
     KEY(spread, 0, 64),     /* KV heads that consecutive workgroups take turns on */
     KEY(buffers, 0, 8),     /* slots of each ring, unless the order's syncs decide that */
     KEY(direct, 0, 1),      /* copy to shared memory without passing through registers, where possible */

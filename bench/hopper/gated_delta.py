@@ -14,21 +14,27 @@ from timing import Run, describe_machine, normal, replayed, time_in_turns
 
 import attnc.torch
 
-# Batch, tokens, key heads and value heads.
-CASES = {"gdr": (1, 8192, 16, 32), "gdr-tp8": (1, 32768, 2, 8), "gdr-decode": (128, 1, 16, 32)}
+# Batch, tokens, key heads, value heads, and a factor of the gates. attnc is slowest on a state that never fades.
+CASES = {
+    "gdr": (1, 8192, 16, 32, 1 / 8),
+    "gdr-lasting": (1, 8192, 16, 32, 0),
+    "gdr-tp8": (1, 32768, 2, 8, 1 / 8),
+    "gdr-tp8-lasting": (1, 32768, 2, 8, 0),
+    "gdr-decode": (128, 1, 16, 32, 1 / 8),
+}
 HEAD_SIZE = 128
 ERROR_LIMIT = 1.2e-2
 
 Tensors = dict[str, torch.Tensor]
 
 
-def inputs(batch: int, length: int, heads: int, v_heads: int) -> Tensors:
+def inputs(batch: int, length: int, heads: int, v_heads: int, decay: float) -> Tensors:
     gates = (batch, length, v_heads)
     return {
         "q": normal(batch, length, heads, HEAD_SIZE),
         "k": normal(batch, length, heads, HEAD_SIZE),
         "v": normal(*gates, HEAD_SIZE),
-        "g": torch.nn.functional.logsigmoid(normal(*gates).float()) / 8,
+        "g": torch.nn.functional.logsigmoid(normal(*gates).float()) * decay,
         "beta": normal(*gates).sigmoid(),
         "initial_state": normal(batch, v_heads, HEAD_SIZE, HEAD_SIZE).float(),
     }
@@ -91,7 +97,7 @@ def measure(case: str, names: list[str], rounds: int) -> None:
         runs["copy"], notes["copy"] = replayed(lambda: copy.copy_(tensors["initial_state"])), "of the states alone"
     times = time_in_turns(runs, rounds)
     for name, ms in times.items():
-        print(f"{case:11}{name:6}{ms:7.3f} ms,{ms / times['attnc']:6.2f} x attnc's; {notes[name]}", flush=True)
+        print(f"{case:16}{name:6}{ms:7.3f} ms,{ms / times['attnc']:6.2f} x attnc's; {notes[name]}", flush=True)
 
 
 def main() -> None:

@@ -152,6 +152,11 @@ Val delta_norm_factors(Builder *b, Val terms) {
   return MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, zero), zero, inverse_norm(b, x[0])), squares);
 }
 
+Val delta_needs_low_half(const Delta *d, Val retention) {
+  Builder *b = d->b;
+  return ir_xor(b, ir_compare(b, retention, CMP_LE, ir_f32(b, -d->schedule.lazy)), ir_bool(b, true));
+}
+
 /* ---- Tiles ---- */
 
 Val delta_round(const Delta *d, Val tile, Val tensor) {
@@ -161,9 +166,13 @@ Val delta_round(const Delta *d, Val tile, Val tensor) {
 Val delta_turn(Builder *b, Val tile) { return t_read(b, t_stash(b, t_transpose(b, tile))); }
 Val delta_narrow(Builder *b, Val tile, Type type) { return t_cast(b, tile, type, "nearest-even", true); }
 
+Val delta_remainder(Builder *b, Val tile, Val high) {
+  return delta_narrow(b, MAP(b, ir_sub(b, x[0], x[1]), tile, t_widen(b, high)), element_of(high));
+}
+
 Halves delta_split(Builder *b, Val tile, Type type) {
   Val high = delta_narrow(b, tile, type);
-  return (Halves){high, delta_narrow(b, MAP(b, ir_sub(b, x[0], x[1]), tile, t_widen(b, high)), type)};
+  return (Halves){high, delta_remainder(b, tile, high)};
 }
 
 Val delta_multiply(Builder *b, Product *product, Halves left, Halves right, Val addend) {
@@ -190,6 +199,7 @@ static void reserve_chunks(Delta *d) {
     d->updates[half] = per_chunk(d, d->type, chunks, d->key_size);
   d->outputs = per_chunk(d, d->type, chunks, chunk);
   d->gates = per_chunk(d, d->b->f32, chunks, GATES);
+  d->retention = t_temporary(d->b, d->module, d->b->f32, LIST(const char *, d->heads, chunks));
 }
 
 /* Splitting a sequence more than doubles its work, so it pays only where most of the chip would be idle. */
@@ -217,6 +227,8 @@ static void fit_schedule(Delta *d) {
     schedule->waves = (schedule->waves + 1) / 2;
   if (schedule->mma > 32 && d->key_size > 128) /* the join would have to hold a whole map in shared memory */
     schedule->segment = 0;
+  if (has(d->op, "beta_doubled")) /* reflections cancel too much even within a chunk */
+    schedule->lazy = 0;
   if (schedule->keys != 64 && (d->is_scan_alone || schedule->keys != 32))
     ir_fail(d->b, "schedule: keys must be %s", d->is_scan_alone ? "64" : "32 or 64");
 }

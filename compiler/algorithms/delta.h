@@ -23,6 +23,7 @@ typedef struct {
   Temporary updates[2]; /* Z transposed, K x chunk, in halves */
   Temporary outputs;    /* Y, chunk x chunk */
   Temporary gates;      /* rows as below */
+  Temporary retention;  /* [heads, chunks]: the log2 of the most that the chunk can multiply a state's size by */
 
   /* For each sequence, head and segment, if sequences may be split. */
   const char *segments; /* a formula; NULL for never */
@@ -37,6 +38,13 @@ typedef struct {
 } Delta;
 
 enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, GATES };
+
+/* A decay of 2^-64 erases a state as well as any. */
+enum { ERASING_DECAY = -64 };
+
+/* Z's rounding errors pile up in a state that lasts. They cannot among chunks that each halve it, so such a chunk can
+ * do without Z's low half. */
+Val delta_needs_low_half(const Delta *d, Val retention);
 
 void delta_prepare(Delta *d);
 void delta_summarise(Delta *d);
@@ -113,6 +121,7 @@ typedef struct {
 typedef Val Product(Builder *, Val left, Val right, Val addend);
 
 Val delta_narrow(Builder *b, Val tile, Type type);
+Val delta_remainder(Builder *b, Val tile, Val high);
 Halves delta_split(Builder *b, Val tile, Type type);
 Val delta_multiply(Builder *b, Product *product, Halves left, Halves right, Val addend);
 

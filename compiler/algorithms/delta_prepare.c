@@ -5,9 +5,7 @@
  * can round R and Y to 16 bits; only Z, whose errors stay in the state, needs two halves. */
 #include "compiler/algorithms/delta.h"
 
-/* A decay of 2^-64 erases a state as well as any, and larger logs would drown the small ones that they are summed with.
- */
-enum { STRONGEST_DECAY = -64 };
+#include "compiler/ir/functions.h"
 
 /* The last sequence whose chunks start at or before `chunk`, by bisection. */
 static Val sequence_of(const Delta *d, Val chunk) {
@@ -74,6 +72,12 @@ static Val invert(Builder *b, Val lower, int newton_steps) {
 static Val times(Builder *b, Val left, Val right) { return MAP(b, ir_mul(b, x[0], x[1]), left, right); }
 static Val powers_of_two(Builder *b, Val tile) { return MAP(b, ir_exp2(b, x[0]), tile); }
 
+/* A token takes the state's part along its key to 1 + `change` times itself, which is no larger unless beta k.k > 2. */
+static Val log_growth(Builder *b, Val change) {
+  Val one = ir_f32(b, 1);
+  return ir_log2(b, ir_max(b, ir_abs(b, ir_add(b, one, change)), one));
+}
+
 static void store(const Delta *d, Temporary temporary, Val chunk, int first_row, Val tile) {
   t_store(d->b, delta_chunk_view(d, temporary, chunk, first_row, rows_of(tile)), ir_i32(d->b, 0), tile);
 }
@@ -84,7 +88,8 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
   Builder *b = d->b;
   int size = d->schedule.keys;
   Type bf16 = ir_type(b, "bf16");
-  Val tokens = MAP(b, ir_add(b, first, x[0]), t_iota(b, size, 1)), floor = ir_f32(b, STRONGEST_DECAY);
+  Val tokens = MAP(b, ir_add(b, first, x[0]), t_iota(b, size, 1));
+  Val floor = ir_f32(b, ERASING_DECAY); /* larger logs would drown the small ones that they are summed with */
   Val beta = delta_strengths(d, tokens), g = delta_decays(d, tokens);
   Val k = t_load(b, delta_key_view(d, DELTA_K), first, size, d->key_size);
   Val q = t_load(b, delta_key_view(d, DELTA_Q), first, size, d->key_size);
@@ -93,9 +98,10 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
   g = t_stash(b, t_transpose(b, MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, floor), floor, x[0]), g)));
 
   Val overlaps = t_mma_transposed(b, k, k, NO_TILE), k_norm = t_fill(b, ir_f32(b, 1), size, 1), q_norm = k_norm;
-  if (has(d->op, "l2norm")) {
-    Val query_overlaps = t_mma_transposed(b, q, q, NO_TILE);
-    k_norm = delta_norm_factors(b, triangle(b, overlaps, CMP_EQ));
+  Val query_overlaps = has(d->op, "l2norm") ? t_mma_transposed(b, q, q, NO_TILE) : NO_TILE;
+  Val k_squares = t_reduce(b, "sum", triangle(b, overlaps, CMP_EQ), 1, NO_TILE);
+  if (query_overlaps.ptr) {
+    k_norm = delta_norm_factors(b, k_squares);
     q_norm = delta_norm_factors(b, triangle(b, query_overlaps, CMP_EQ));
   }
   Val scores = t_mma_transposed(b, q, k, NO_TILE);
@@ -105,11 +111,13 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
   g = t_read(b, g);
   Val so_far = t_reduce(b, "sum", triangle(b, MAP(b, x[0], g, overlaps), CMP_LE), 1, NO_TILE);
   Val kept = powers_of_two(b, so_far);
-  Val fade = MAP(b, ir_exp2(b, ir_sub(b, x[1], x[0])), so_far, t_reduce(b, "sum", g, 1, NO_TILE));
+  Val total = t_reduce(b, "sum", g, 1, NO_TILE), fade = MAP(b, ir_exp2(b, ir_sub(b, x[1], x[0])), so_far, total);
+  Val row_factors = MAP(b, ir_negate(b, ir_mul(b, x[0], x[1])), k_factor, k_norm);
   Val column_logs = t_stash(b, t_transpose(b, so_far)), column_factors = t_stash(b, t_transpose(b, k_factor));
+  Val growth = t_stash(b, t_transpose(b, MAP(b, log_growth(b, ir_mul(b, x[0], x[1])), row_factors, k_squares)));
 
   Val decay = MAP(b, ir_exp2(b, ir_sub(b, x[0], x[1])), so_far, t_read(b, column_logs));
-  Val row_factors = MAP(b, ir_negate(b, ir_mul(b, x[0], x[1])), k_factor, k_norm);
+  Val retention = MAP(b, ir_add(b, x[0], x[1]), total, t_reduce(b, "sum", t_read(b, growth), 1, NO_TILE));
   Halves seen = delta_split(b, triangle(b, times(b, scores, decay), CMP_LE), bf16);
   Val lower = triangle(b, times(b, times(b, overlaps, decay), row_factors), CMP_LT);
   Val solve = invert(b, lower, has(d->op, "beta_doubled") ? 2 : 1); /* reflections are far worse conditioned */
@@ -118,9 +126,11 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
   Halves weights = delta_split(b, solve, bf16), faded = delta_split(b, times(b, solve, fade), d->type);
   faded = (Halves){t_stash(b, faded.high), t_stash(b, faded.low)};
   Val y = delta_narrow(b, times(b, delta_multiply(b, t_mma, seen, weights, NO_TILE), q_factor), d->type);
-  Halves z = delta_split(b, delta_multiply(b, t_transposed_mma, (Halves){k}, faded, NO_TILE), d->type);
-  store(d, d->updates[0], chunk, 0, z.high);
-  store(d, d->updates[1], chunk, 0, z.low);
+  Val z = delta_multiply(b, t_transposed_mma, (Halves){k}, faded, NO_TILE), z_high = delta_narrow(b, z, d->type);
+  store(d, d->updates[0], chunk, 0, z_high);
+  IR_IF(b, d->schedule.lazy ? t_any(b, MAP(b, delta_needs_low_half(d, x[0]), retention)) : ir_bool(b, true), NULL, 0)
+    store(d, d->updates[1], chunk, 0, delta_remainder(b, z, z_high));
+  t_scatter(b, delta_open(d, d->retention), LIST(Val, d->head, chunk), 1, retention);
   store(d, d->outputs, chunk, 0, y);
   store(d, d->gates, chunk, RECALL_GATE, t_transpose(b, times(b, kept, k_norm)));
   store(d, d->gates, chunk, OUTPUT_GATE, t_transpose(b, times(b, kept, q_factor)));

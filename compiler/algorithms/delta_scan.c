@@ -28,8 +28,14 @@ static Val bring(const Delta *d, Val view, Val row) {
   return (d->schedule.shared_q ? t_fetch : t_load)(d->b, view, row, d->schedule.keys, d->key_size);
 }
 
-static Val fetch_prepared(const Delta *d, Temporary temporary, Val chunk, int rows) {
-  return t_fetch(d->b, delta_chunk_view(d, temporary, chunk, 0, rows), ir_i32(d->b, 0), rows, d->schedule.keys);
+/* Unless it `exists`, this takes the zeros beyond the chunk's rows, which cost no memory traffic. */
+static Val fetch_prepared(const Delta *d, Temporary temporary, Val chunk, int rows, Val exists) {
+  Val first = ir_select(d->b, exists, ir_i32(d->b, 0), ir_i32(d->b, rows));
+  return t_fetch(d->b, delta_chunk_view(d, temporary, chunk, 0, rows), first, rows, d->schedule.keys);
+}
+
+static Val retention_of(const Delta *d, Val chunk) {
+  return t_element(d->b, delta_open(d, d->retention), LIST(Val, d->head, chunk));
 }
 
 /* A gate is loaded ahead as a column, which takes each lane one register, and reaches its users as a stashed row. */
@@ -44,13 +50,14 @@ static Val stash_row(Builder *b, Val column) { return t_stash(b, t_transpose(b, 
 static void read_prepared(const Scan *s, Val index, Chunk *c) {
   const Delta *d = s->d;
   Builder *b = d->b;
-  Val chunk = ir_add(b, s->first_chunk, index);
+  Val chunk = ir_add(b, s->first_chunk, index), always = ir_bool(b, true);
   t_step(b, "z");
-  c->update.high = fetch_prepared(d, d->updates[0], chunk, d->key_size);
-  c->update.low = fetch_prepared(d, d->updates[1], chunk, d->key_size);
+  c->update.high = fetch_prepared(d, d->updates[0], chunk, d->key_size, always);
+  Val has_low_half = d->schedule.lazy ? delta_needs_low_half(d, retention_of(d, chunk)) : always;
+  c->update.low = fetch_prepared(d, d->updates[1], chunk, d->key_size, has_low_half);
   t_step(b, "y");
   if (s->out.ptr)
-    c->outputs = fetch_prepared(d, d->outputs, chunk, d->schedule.keys);
+    c->outputs = fetch_prepared(d, d->outputs, chunk, d->schedule.keys, always);
   t_step(b, "gates");
   Val recall_gate = load_gate(d, chunk, RECALL_GATE, d->schedule.keys);
   Val output_gate = s->out.ptr ? load_gate(d, chunk, OUTPUT_GATE, d->schedule.keys) : NO_TILE;
@@ -144,6 +151,24 @@ static Val segment_count(const Delta *d) {
   return d->segments ? t_param(d->b, d->b->i32, d->segments) : ir_i32(d->b, 1);
 }
 
+/* The last chunk from `first` on such that those from it to `end` erase what came before, or else `first`. */
+static Val first_remembered(const Scan *s, Val first, Val end) {
+  enum { AT_ONCE = 16 }; /* so that the reads overlap */
+  Builder *b = s->d->b;
+  Val start = end, retention = ir_f32(b, 0), last = ir_add(b, s->first_chunk, ir_plus(b, end, -1));
+  IR_SCOPE(
+      b, back,
+      ir_strided_for_begin(b, ir_i32(b, 0), ir_sub(b, end, first), ir_i32(b, AT_ONCE), CHANGING(&start, &retention))) {
+    for (int i = 0; i < AT_ONCE; i++) {
+      Val is_erased = ir_compare(b, retention, CMP_LE, ir_f32(b, ERASING_DECAY));
+      Val earlier = retention_of(s->d, ir_sub(b, last, ir_plus(b, back.index, i)));
+      start = ir_select(b, is_erased, start, ir_plus(b, start, -1));
+      retention = ir_select(b, is_erased, retention, ir_add(b, retention, earlier));
+    }
+  }
+  return ir_max(b, start, first);
+}
+
 static Val sweep_segment(Scan *s, Val segment, Val state) {
   const Delta *d = s->d;
   Builder *b = d->b;
@@ -153,7 +178,10 @@ static Val sweep_segment(Scan *s, Val segment, Val state) {
   s->first_chunk = d->is_scan_alone ? (Val){0} : delta_first_chunk(d, d->sequence);
   Val chunks = delta_chunk_count(d, d->token_count), segments = segment_count(d);
   Val share = ir_div(b, ir_add(b, chunks, ir_plus(b, segments, -1)), segments), first = ir_mul(b, segment, share);
-  SWEEP(b, first, ir_min(b, ir_add(b, first, share), chunks), &state)
+  Val end = ir_min(b, ir_add(b, first, share), chunks);
+  if (!s->out.ptr && !d->is_scan_alone)
+    first = first_remembered(s, first, end);
+  SWEEP(b, first, end, &state)
     state = advance(s, sweep.index, state);
   return state;
 }

@@ -42,7 +42,7 @@ static const Vendor nvidia = {
 
 /* The residual is formed while the queries read the state, and the output leaves while the state is updated. */
 #define DELTA_WORK "recall,share,query,snapshot,residual,decay,output,update,store"
-#define DELTA_BASE "rows=64 keys=64 waves=4 mma=64 direct=1 shared_q=1 "
+#define DELTA_BASE "rows=64 keys=64 waves=4 mma=64 direct=1 shared_q=1 lazy=1 "
 #define DELTA_AHEAD DELTA_BASE "buffers=2 segment=1024 order=inputs@1,y@1,z@1,gates@1," DELTA_WORK
 #define DELTA_WIDE "buffers=1 segment=0 order=inputs,y,z,gates," DELTA_WORK
 

@@ -152,6 +152,37 @@ def test_similar_keys(device, tmp_path, dtype, options):
         check_tensors(device, tmp_path, similar_keys(320, [noise], 64), dtype, **RULE, **options, qk_l2norm=True)
 
 
+def with_decay(inputs, g):
+    inputs["g"][0][:] = g
+    return inputs
+
+
+@pytest.mark.parametrize("noise", [0, 0.01, 0.1])
+def test_similar_keys_that_barely_decay_enough_for_one_half(device, tmp_path, noise):
+    """0.022 a token halves the state in 32, and 0.011 in 64. The first 100 tokens' chunks keep both halves."""
+    g = np.where(np.arange(320) < 100, 0, -0.011 if device.startswith("cuda") else -0.022)
+    inputs = with_decay(similar_keys(320, [noise], 64), g[:, None])
+    check_tensors(device, tmp_path, inputs, **RULE, schedule="lazy=1", qk_l2norm=True)
+
+
+def test_a_segment_is_summarised_only_as_far_back_as_it_is_remembered(device, tmp_path):
+    """The heads forget at once, within a few chunks, and never but for one token."""
+    rare = np.where(np.arange(800) == 300, -np.inf, 0)
+    g = np.stack([np.full(800, -30.0), np.full(800, -0.4), rare], axis=-1)
+    for head in range(3):
+        inputs = with_decay(tokens(800, key_size=64, value_size=64), g[:, [head]])
+        inputs["beta"][0][:] /= 20
+        check_tensors(device, tmp_path, inputs | {"initial_state": (states(1, 1, 64, 64), "f32")}, **RULE, **SPLIT)
+
+
+def test_long_keys_that_outgrow_the_decay_are_remembered(device, tmp_path):
+    """Each token multiplies the state's part along the one key by -2, and the gate halves it again."""
+    inputs = with_decay(tokens(800, key_size=64, value_size=64), -np.log(2))
+    inputs["k"][:] = np.eye(64)[0]
+    inputs["beta"][0][:] = 3
+    check_tensors(device, tmp_path, inputs, **RULE, **SPLIT)
+
+
 def test_keys_and_values_of_any_size(device, tmp_path):
     inputs = tokens(70, value_size=64)
     inputs["k"] *= 10.0 ** np.random.default_rng(3).integers(-4, 6, (1, 70, 1, 1))

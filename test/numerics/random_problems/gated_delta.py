@@ -26,7 +26,7 @@ class Tokens:
             self.sequences = draft.dense(self.batch, draft.sizes.length(most))
         draft.options |= {"tiled_heads": draft.chance(0.3), "state_v_first": draft.chance(0.4)}
         if not decode and draft.chance(0.3):  # else only long sequences are split
-            draft.options["schedule"] = "segment=64"
+            draft.options["schedule"] = draft.pick("segment=64", "segment=64 lazy=1")
 
 
 def add_rows(draft, tokens, name, heads, width, norm=None):
