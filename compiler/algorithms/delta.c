@@ -154,7 +154,7 @@ Val delta_norm_factors(Builder *b, Val terms) {
 
 Val delta_needs_low_half(const Delta *d, Val retention) {
   Builder *b = d->b;
-  return ir_xor(b, ir_compare(b, retention, CMP_LE, ir_f32(b, -d->schedule.lazy)), ir_bool(b, true));
+  return ir_not(b, ir_compare(b, retention, CMP_LE, ir_f32(b, -d->schedule.lazy)));
 }
 
 /* ---- Tiles ---- */

@@ -226,7 +226,7 @@ void delta_summarise(Delta *d) {
 
   IR_IF(b, has_values, NULL, 0)
     t_store(b, block_view(d, d->offsets, entry, s.block), zero, state);
-  IR_IF(b, ir_xor(b, has_values, ir_bool(b, true)), NULL, 0) {
+  IR_IF(b, ir_not(b, has_values), NULL, 0) {
     Halves map = delta_split(b, state, d->maps[0].element);
     for (int half = 0; half < 2; half++) {
       Val maps = t_split_columns(b, delta_open(d, d->maps[half]), rows);
@@ -274,7 +274,7 @@ static Val starting_state(const Delta *d, Val segment, Val block) {
   if (!d->segments)
     return delta_initial_state(d, block, ir_bool(b, true));
   Val is_split = ir_compare(b, segment_count(d), CMP_GT, ir_i32(b, 1));
-  Val state = delta_initial_state(d, block, ir_xor(b, is_split, ir_bool(b, true)));
+  Val state = delta_initial_state(d, block, ir_not(b, is_split));
   Val joined = block_view(d, d->starts, entry_of(d, segment), block);
   IR_IF(b, is_split, CHANGING(&state))
     state = t_load(b, joined, ir_i32(b, 0), d->schedule.rows, d->key_size);

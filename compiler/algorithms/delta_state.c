@@ -73,7 +73,7 @@ Val delta_initial_state(const Delta *d, Val block, Val wanted) {
   wanted = ir_and(b, wanted, slot.exists);
   if (delta_has(d, DELTA_FROM_ZERO))
     IR_IF(b, wanted, CHANGING(&wanted))
-      wanted = ir_xor(b, t_element(b, delta_input(d, DELTA_FROM_ZERO), LIST(Val, d->sequence)), ir_bool(b, true));
+      wanted = ir_not(b, t_element(b, delta_input(d, DELTA_FROM_ZERO), LIST(Val, d->sequence)));
   Val view = state_view(d, states, LIST(Val, slot.index), block);
   stored = delta_narrow(b, stored, element_of(view));
   IR_IF(b, wanted, CHANGING(&stored))

@@ -179,7 +179,7 @@ static Val rotate(Reader *reader, Op rotary) {
     is_first = MAP(b, is_below(b, x[0], pairs), column);
   }
   if (has(rotary, "backwards"))
-    is_first = MAP(b, ir_xor(b, x[0], ir_bool(b, true)), is_first);
+    is_first = MAP(b, ir_not(b, x[0]), is_first);
   Val positions = operand_count(rotary) > 3 ? token_indices(rows, operand(rotary, 3)) : rows->place;
   Val cos_table = tensor_of(b, operand(rotary, 1)), table_rows = t_param(b, b->i32, t_size_formula(cos_table, 0));
   Val cos = read_table(b, rotary, cos_table, positions, pair);

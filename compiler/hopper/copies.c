@@ -213,7 +213,7 @@ void hopper_lower_store(Lowering *l, Op op) {
   int wave_rows = transposed ? 0 : WARP_ROWS, reach = rows_of(value) - (l->schedule.waves - 1) * wave_rows;
   Val row = scalar_of(l, operand(op, 1)), warp_row = ir_add(b, row, ir_times(b, l->wave, wave_rows));
   Val overruns = overruns_view(l, view, ir_plus(b, warp_row, reach));
-  IR_IF(b, ir_xor(b, overruns, ir_bool(b, true)), NULL, 0)
+  IR_IF(b, ir_not(b, overruns), NULL, 0)
     store_through_panels(l, view, warp_row, tile, &panel, hopper->staging_bytes / slot_bytes(&panel), transposed);
   IR_IF(b, overruns, NULL, 0)
     store_guarded(l, view, row, tile);

@@ -57,7 +57,7 @@ static void wait_for_phase(Builder *b, Val barrier, Val phase) {
   Op loop = OP(b, "scf.while", .regions = 2);
   Place outside = ir_at_end(b, ir_add_block(b, loop, 0, NULL, 0));
   Val done = NVVM(b, "mbarrier.try.wait.parity.scope.cta.space.cta", b->i1, barrier, phase);
-  OP(b, "scf.condition", IN(ir_xor(b, done, ir_bool(b, true))));
+  OP(b, "scf.condition", IN(ir_not(b, done)));
   ir_at_end(b, ir_add_block(b, loop, 1, NULL, 0));
   OP(b, "scf.yield");
   b->place = outside;
@@ -227,7 +227,7 @@ static void fill(Lowering *l, Ring *ring, const View *view, Val row) {
       fill_by_threads(l, ring, view, row, at);
   }
   if (ring->transposed)
-    IR_IF(b, ir_xor(b, is_first, ir_bool(b, true)), NULL, 0)
+    IR_IF(b, ir_not(b, is_first), NULL, 0)
       transpose(l, ring, at);
 }
 

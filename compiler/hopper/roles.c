@@ -41,7 +41,7 @@ static void release_early(Builder *b, Op release) {
   ir_before(b, op_after(last_reader(b, body(sweep, 0), ring)));
   release_early(b, OP(b, "tile.release", IN(ring)));
   ir_before(b, release);
-  IR_IF(b, ir_xor(b, operand(sweep, 0), ir_bool(b, true)), NULL, 0)
+  IR_IF(b, ir_not(b, operand(sweep, 0)), NULL, 0)
     OP(b, "tile.release", IN(ring));
   mlirOperationDestroy(release);
 }

@@ -32,7 +32,7 @@ void zero_sieved_rows(Lowering *l, const View *view, const SlotLayout *slot, Val
   Val first = ir_times(b, l->lane, CHUNK_BYTES);
   IR_SCOPE(b, loop, begin_strided_loop(b, first, ir_i32(b, panel_bytes), WARP_SIZE * CHUNK_BYTES)) {
     Val kept = view_keeps(l, view, ir_div(b, loop.index, ir_i32(b, panel_width(slot))));
-    IR_IF(b, ir_xor(b, kept, ir_bool(b, true)), NULL, 0)
+    IR_IF(b, ir_not(b, kept), NULL, 0)
       for (int panel = 0; panel < slot_bytes(slot); panel += panel_bytes) {
         Val address = shared_at(l, ir_plus(b, ir_add(b, start, loop.index), panel));
         store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), address);
@@ -84,7 +84,7 @@ static void copy_chunk(Lowering *l, const View *view, const SlotLayout *slot, Va
   Builder *b = l->b;
   Val source = VAL(b, "llvm.inttoptr", mlirLLVMPointerTypeGet(b->context, GLOBAL_SPACE), IN(row_address));
   source = ll_offset(b, source, ir_times(b, column, view->element_bytes));
-  Val inside = ir_compare(b, row_address, CMP_NE, ir_int(b, b->i64, 0)), yes = ir_bool(b, true);
+  Val inside = ir_compare(b, row_address, CMP_NE, ir_int(b, b->i64, 0));
   if (view->columns < digits_size_along(&slot->order, COLUMN))
     inside = ir_and(b, inside, ir_compare(b, column, CMP_LT, ir_i32(b, view->columns)));
   if (view->aligned) { /* what it does not read, it fills with zeros */
@@ -95,11 +95,11 @@ static void copy_chunk(Lowering *l, const View *view, const SlotLayout *slot, Va
   Val excess = ir_and(b, VAL(b, "llvm.ptrtoint", b->i32, IN(source)), ir_i32(b, CHUNK_BYTES - 1));
   bool has_whole_chunks = view->columns * view->element_bytes % CHUNK_BYTES == 0;
   Val whole = has_whole_chunks ? ir_compare(b, excess, CMP_EQ, ir_i32(b, 0)) : ir_bool(b, false);
-  IR_IF(b, ir_xor(b, inside, yes), NULL, 0)
+  IR_IF(b, ir_not(b, inside), NULL, 0)
     store_chunk(b, ll_zero(b, ir_vector_type(b->i32, 4)), destination);
   IR_IF(b, ir_and(b, inside, whole), NULL, 0)
     NVVM_DO(b, "cp.async.cg.shared.global.16", destination, source);
-  IR_IF(b, ir_and(b, inside, ir_xor(b, whole, yes)), NULL, 0)
+  IR_IF(b, ir_and(b, inside, ir_not(b, whole)), NULL, 0)
     copy_elements(l, view, column, source, destination);
 }
 

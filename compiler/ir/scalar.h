@@ -22,6 +22,7 @@ Val ir_clamp(Builder *b, Val x, Val low, Val high);
 Val ir_and(Builder *b, Val x, Val y);
 Val ir_or(Builder *b, Val x, Val y);
 Val ir_xor(Builder *b, Val x, Val y);
+Val ir_not(Builder *b, Val flag);
 Val ir_fma(Builder *b, Val x, Val y, Val addend);
 Val ir_negate(Builder *b, Val x);
 

@@ -101,7 +101,7 @@ void lower_strip(Lowering *l, Op op) {
   Val is_whole = has_whole_runs(l, op, first, run), column = ir_add(b, first, thread_position(l, layout, COLUMN));
   for (int i = 0; i < count; i++)
     runs[i] = ll_poison(b, type);
-  IR_IF(b, ir_xor(b, is_whole, ir_bool(b, true)), ir_variables(b, runs, count), count) {
+  IR_IF(b, ir_not(b, is_whole), ir_variables(b, runs, count), count) {
     ir_set(branch.op, "rare", attr_flag(b, true));
     for (int i = 0; i < strip->count; i++) {
       Point point = digits_point(&layout->reg, i);
