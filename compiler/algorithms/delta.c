@@ -147,8 +147,8 @@ static Val inverse_norm(Builder *b, Val squares) {
 }
 
 /* A row of zeros gets 0, where the formula's 1000 could overflow the fp16 that it later multiplies. */
-Val delta_norm_factors(Builder *b, Val terms) {
-  Val squares = t_reduce(b, "sum", terms, 1, NO_TILE), zero = ir_f32(b, 0);
+Val delta_norm_factors(Builder *b, Val squares) {
+  Val zero = ir_f32(b, 0);
   return MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, zero), zero, inverse_norm(b, x[0])), squares);
 }
 

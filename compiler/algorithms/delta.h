@@ -87,8 +87,8 @@ Val delta_per_token(const Delta *d, DeltaOperand role, Val tokens);
 Val delta_decays(const Delta *d, Val tokens);
 Val delta_strengths(const Delta *d, Val tokens);
 
-/* What the fused L2 norm multiplies each row of q or k by, from `terms` that add up to its sum of squares. */
-Val delta_norm_factors(Builder *b, Val terms);
+/* What the fused L2 norm multiplies each row of q or k by, from a column of their sums of squares. */
+Val delta_norm_factors(Builder *b, Val squares);
 
 /* Rounds to a tensor's type as the problem says. */
 Val delta_round(const Delta *d, Val tile, Val tensor);

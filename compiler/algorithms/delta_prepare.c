@@ -70,6 +70,7 @@ static Val invert(Builder *b, Val lower, int newton_steps) {
 }
 
 static Val times(Builder *b, Val left, Val right) { return MAP(b, ir_mul(b, x[0], x[1]), left, right); }
+static Val diagonal(Builder *b, Val tile) { return t_reduce(b, "sum", triangle(b, tile, CMP_EQ), 1, NO_TILE); }
 static Val powers_of_two(Builder *b, Val tile) { return MAP(b, ir_exp2(b, x[0]), tile); }
 
 /* A token takes the state's part along its key to 1 + `change` times itself, which is no larger unless beta k.k > 2. */
@@ -99,10 +100,10 @@ static void prepare_chunk(const Delta *d, Val chunk, Val first) {
 
   Val overlaps = t_mma_transposed(b, k, k, NO_TILE), k_norm = t_fill(b, ir_f32(b, 1), size, 1), q_norm = k_norm;
   Val query_overlaps = has(d->op, "l2norm") ? t_mma_transposed(b, q, q, NO_TILE) : NO_TILE;
-  Val k_squares = t_reduce(b, "sum", triangle(b, overlaps, CMP_EQ), 1, NO_TILE);
+  Val k_squares = diagonal(b, overlaps);
   if (query_overlaps.ptr) {
     k_norm = delta_norm_factors(b, k_squares);
-    q_norm = delta_norm_factors(b, triangle(b, query_overlaps, CMP_EQ));
+    q_norm = delta_norm_factors(b, diagonal(b, query_overlaps));
   }
   Val scores = t_mma_transposed(b, q, k, NO_TILE);
   Val scale = mapped(&d->scalars, delta_operand(d->op, DELTA_SCALE));

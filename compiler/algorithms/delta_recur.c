@@ -9,7 +9,8 @@ static Val load_normalised(const Delta *d, DeltaOperand role, Val token) {
   Val row = load_row(b, delta_key_view(d, role), token);
   if (!has(d->op, "l2norm"))
     return row;
-  return MAP(b, ir_mul(b, x[0], x[1]), row, delta_norm_factors(b, MAP(b, ir_mul(b, x[0], x[0]), row)));
+  Val squares = t_reduce(b, "sum", MAP(b, ir_mul(b, x[0], x[0]), row), 1, NO_TILE);
+  return MAP(b, ir_mul(b, x[0], x[1]), row, delta_norm_factors(b, squares));
 }
 
 static Val read_state(Builder *b, Val state, Val key) {
