@@ -165,6 +165,23 @@ def test_similar_keys_that_barely_decay_enough_for_one_half(device, tmp_path, no
     check_tensors(device, tmp_path, inputs, **RULE, schedule="lazy=1", qk_l2norm=True)
 
 
+@pytest.mark.parametrize(("g", "is_saved"), [(0, False), (-0.1, True)])
+def test_only_a_fading_state_does_without_the_low_half(device, tmp_path, g, is_saved):
+    inputs = with_decay(tokens(130, key_size=64, value_size=64), g)
+    whole, lazy = (check_tensors(device, tmp_path, inputs, **RULE, schedule=f"lazy={lazy}") for lazy in (0, 1))
+    assert np.array_equal(whole["final_state"], lazy["final_state"]) != is_saved
+
+
+@pytest.mark.parametrize(("g", "is_skipped"), [(0, False), (-30, True)])
+def test_a_summary_never_reads_erased_chunks(device, tmp_path, g, is_skipped):
+    """A NaN outlasts any decay, so it reaches the last segment unless its chunk is skipped."""
+    inputs = with_decay(tokens(800, key_size=64, value_size=64), g)
+    inputs["v"][:, 0] = np.nan
+    files = {"input": save(tmp_path / "inputs.safetensors", inputs), "output": tmp_path / "outputs.safetensors"}
+    attnc("run", **RULE, **files, schedule="segment=192", device=device)
+    assert np.isfinite(load(files["output"])["final_state"]).all() == is_skipped
+
+
 def test_a_segment_is_summarised_only_as_far_back_as_it_is_remembered(device, tmp_path):
     """The heads forget at once, within a few chunks, and never but for one token."""
     rare = np.where(np.arange(800) == 300, -np.inf, 0)
