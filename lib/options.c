@@ -114,11 +114,10 @@ static attnc_status set_window(attnc_options *options, const OptionSpec *spec, c
   return ATTNC_OK;
 }
 
-static attnc_status set_sink_tokens(attnc_options *options, const OptionSpec *spec, const char *value,
-                                    attnc_error *error) {
+static attnc_status set_tokens(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
   int64_t count;
   TRY(read_integer(spec, value, 0, MAX_EXTENT, &count, error));
-  options->problem.sink_tokens = (int32_t)count;
+  *(int32_t *)field(options, spec) = (int32_t)count;
   return ATTNC_OK;
 }
 
@@ -212,8 +211,7 @@ const OptionSpec option_table[] = {
     {"scale", "X", "factor of the scores (default: 1 / sqrt(head-dim))", set_scale, FIELD(scale)},
     {"window", "LEFT,RIGHT", "see only this many keys before and after the query's own; -1 is no bound", set_window,
      FIELD(has_window)},
-    {"sink-tokens", "N", "keep the first N keys visible to the left of the window", set_sink_tokens,
-     FIELD(sink_tokens)},
+    {"sink-tokens", "N", "keep the first N keys visible to the left of the window", set_tokens, FIELD(sink_tokens)},
     {"softcap", "X", "turn scores into X tanh(score / X)", set_real, FIELD(softcap)},
     {"score", "EXPR", "a pair's new score, as in 'score + table[h, q_pos - kv_idx]'", set_rule, FIELD(score)},
     {"mask", "EXPR", "whether a query sees a key, as in 'kv_idx <= q_pos || kv_idx < 16'", set_rule, FIELD(mask)},
@@ -225,7 +223,7 @@ const OptionSpec option_table[] = {
     {"qk-rmsnorm", NULL, "normalise q and k by their root mean square, with a weight for each column", set_switch,
      FIELD(qk_rmsnorm)},
     {"norm-prefix", "N", "give the first N tokens, such as the text before an image, norm weights of their own",
-     set_count, FIELD(norm_prefix)},
+     set_tokens, FIELD(norm_prefix)},
     {"norm-eps", "X", "is added to the mean square (default: 1e-6)", set_real, FIELD(norm_eps)},
     {"norm-offset", "X", "is added to each norm weight: 1 for weights centred on zero", set_real, FIELD(norm_offset)},
     {"rotary", "PAIRS", "rotary embedding of q and k: none (default), halves or interleaved", set_word, FIELD(rotary),

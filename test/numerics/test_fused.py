@@ -33,6 +33,12 @@ def error(result, wanted):
     return np.linalg.norm(result - wanted) / np.linalg.norm(wanted)
 
 
+def test_a_prefix_of_no_tokens_is_no_prefix(any_chip, tmp_path):
+    tensors = normal_qkv(20, 20, head_dim=64) | {f"{side}_norm_weight": 1 + normal(64) / 4 for side in "qk"}
+    without, empty = (check_tensors(any_chip, tmp_path, tensors, norm_prefix=count) for count in (None, 0))
+    assert np.array_equal(without["out"], empty["out"])
+
+
 @pytest.mark.parametrize("pairing", ["halves", "interleaved"])
 def test_meaning_of_every_step(device, tmp_path, pairing):
     """Against NumPy as well as the command's own reference. The queries are the last 50 of 70 positions."""
