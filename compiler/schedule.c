@@ -52,7 +52,7 @@ static void parse_order(Builder *b, char *text, Schedule *schedule) {
     char *lead = strsep(&text, ","), *name = strsep(&lead, "@");
     if (schedule->step_count == COUNT(schedule->order) || strlen(name) >= sizeof schedule->order->name)
       ir_fail(b, "schedule: the order is too long at '%s'", name);
-    if (strcmp(name, "sync") != 0 && schedule_find(schedule, name) >= 0)
+    if (strcmp(name, "sync") != 0 && schedule_has(schedule, name))
       ir_fail(b, "schedule: the order names '%s' twice", name);
     Step *step = &schedule->order[schedule->step_count++];
     memcpy(step->name, name, strlen(name) + 1);

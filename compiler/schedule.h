@@ -28,5 +28,8 @@ Schedule schedule_of(Builder *b, Op op);
 
 /* The position of a step in the order, or -1. */
 int schedule_find(const Schedule *schedule, const char *step);
+static inline bool schedule_has(const Schedule *schedule, const char *step) {
+  return schedule_find(schedule, step) >= 0;
+}
 
 #endif

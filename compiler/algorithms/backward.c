@@ -152,7 +152,7 @@ static void sweep_queries(const Sweeper *s, Val k, Val v, Val sums[3]) {
   Val all_q = q_factor(pass), all_dout = dout_factor(pass);
   Val first_block = first_tile_of(&s->pairs, QUERIES, queries);
   int count = s->gives[DK] + s->gives[DV], last_statistic = s->gives[DK] ? DELTAS : SHIFTS;
-  bool names_statistics = schedule_find(&s->schedule, "statistics") >= 0;
+  bool names_statistics = schedule_has(&s->schedule, "statistics");
   bool fetches_statistics = names_statistics && s->schedule.direct && queries % 32 == 0;
   IR_SCOPE(b, sweep,
            t_sweep_begin(b, ir_i32(b, 0), blocks.count, ir_variables(b, sums + DV - s->gives[DK], count), count)) {
@@ -325,8 +325,8 @@ static bool has_biased_out(Op op) {
 
 void build_backward(Builder *b, Op module, Op op) {
   Schedule schedule = schedule_of(b, op);
-  bool adds_dq = schedule_find(&schedule, "dq") >= 0 && !has(op, "deterministic");
-  bool joins_dv = schedule_find(&schedule, "dv") >= 0;
+  bool adds_dq = schedule_has(&schedule, "dq") && !has(op, "deterministic");
+  bool joins_dv = schedule_has(&schedule, "dv");
   Val dbias = further_gradient(op, "bias"), dsinks = further_gradient(op, "sinks");
   Backward pass = {b, module, op, schedule.rows};
   if (reserve_unnamed(b, module, op))

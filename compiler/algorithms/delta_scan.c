@@ -135,7 +135,7 @@ static Val advance(const Scan *s, Val index, Val state) {
   t_step(b, "update");
   state = delta_multiply(b, d->is_scan_alone ? t_mma : t_mma_transposed, news, c.update, state);
   if (s->out.ptr) {
-    bool is_stashed = schedule_find(&d->schedule, "stash") >= 0; /* which makes the lanes' stores wide */
+    bool is_stashed = schedule_has(&d->schedule, "stash"); /* which makes the lanes' stores wide */
     t_step(b, is_stashed ? "stash" : "store");
     out = t_transpose(b, delta_round(d, out, s->out));
     out = is_stashed ? t_stash(b, out) : out;

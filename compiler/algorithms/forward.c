@@ -95,7 +95,7 @@ static Partial attend(Forward *f, Val q, Val scale, Partial partial) {
     t_step(b, "v");
     Val v = t_fetch(b, seen_rows(&blocks, &block, values), block.first_key, width, f->value_width);
 
-    t_step(b, schedule_find(&f->schedule, "reads") >= 0 ? "reads" : "qk");
+    t_step(b, schedule_has(&f->schedule, "reads") ? "reads" : "qk");
     begin_score_reads(&blocks, &block);
     t_step(b, "qk");
     Val scores = t_mma_transposed(b, q, in_type_of(b, q, k), NO_TILE);

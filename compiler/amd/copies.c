@@ -179,7 +179,7 @@ void amd_lower_ring(Lowering *l, Op op) {
   Builder *b = l->b;
   Ring *ring = NEW(b, Ring, 1);
   *ring = (Ring){slot_layout_of(b, result(op, 0)), .direct = has(op, "direct"), .slots = size_of(result(op, 0), 0)};
-  if (schedule_find(&l->schedule, "sync") < 0)
+  if (!schedule_has(&l->schedule, "sync"))
     ir_fail(b, "schedule: on %s the order needs a sync", l->target->name);
   ring->copy = lanes_new(l, amd_copy_layout(chip_of(l->target), &ring->slot, l->schedule.waves, ring->direct),
                          element_of(result(op, 0)));

@@ -162,9 +162,7 @@ static void hold_order(Builder *b) { OP(b, "rocdl.sched.barrier", ATTRS({"mask",
  * across a taken branch, such as a loop's, it also counts the jump that follows. It does not count this one, which
  * falls where the vector unit is shut out anyway. */
 static void add_hidden_wait_state(Builder *b) {
-  OP(b, "llvm.inline_asm",
-     ATTRS({"asm_string", attr_text(b, "s_nop 0")}, {"constraints", attr_text(b, "")},
-           {"has_side_effects", attr_flag(b, true)}));
+  ll_assembly(b, "s_nop 0", "", (Type){0}, NULL, 0);
   hold_order(b);
 }
 

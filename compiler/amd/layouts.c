@@ -257,7 +257,7 @@ static Op split_readers(Builder *b, const Schedule *schedule, Op writer) {
   ir_before(b, writer);
   Op second = ir_clone(b, writer, &(Map){0});
   const char *step = ir_format(b, "%s.down", has(writer, "step") ? text_attribute(writer, "step") : "");
-  if (schedule_find(schedule, step) >= 0)
+  if (schedule_has(schedule, step))
     ir_set(second, "step", attr_text(b, step));
   for (int i = 0; i < down; i++)
     mlirOperationSetOperand(reads.at[i], 0, result(second, 0));

@@ -114,7 +114,7 @@ static void set_attributes(Lowering *l) {
 }
 
 static void check_schedule(Lowering *l) {
-  if (schedule_find(&l->schedule, "sync") >= 0)
+  if (schedule_has(&l->schedule, "sync"))
     ir_fail(l->b, "schedule: on %s the order takes no sync", l->target->name);
   if (l->schedule.waves % GROUP_WARPS)
     ir_fail(l->b, "schedule: on %s waves must be a multiple of 4", l->target->name);

@@ -23,12 +23,9 @@ static void assemble(Builder *b, const char *text, Val *registers, int count, bo
     end = stpcpy(end, ir_format(b, ",%d", i));
     inputs[other_count + i] = registers[i];
   }
-  Val results = VAL(b, "llvm.inline_asm", struct_of(b, type, count), .in = inputs,
-                    .in_count = other_count + (updates ? count : 0),
-                    ATTRS({"asm_string", attr_text(b, text)}, {"constraints", attr_text(b, constraints + 1)},
-                          {"has_side_effects", attr_flag(b, true)}));
+  Op op = ll_assembly(b, text, constraints + 1, struct_of(b, type, count), inputs, other_count + (updates ? count : 0));
   for (int i = 0; i < count; i++)
-    registers[i] = struct_member(b, results, type, i);
+    registers[i] = struct_member(b, result(op, 0), type, i);
 }
 
 /* LLVM does not know that a product runs on, and would move its registers' other uses across the fence or the wait. */

@@ -48,9 +48,7 @@ static void arrive_once(Lowering *l, Val barrier, int sharers) {
   /* LLVM has no predicates, and after a branch on the lane ptxas would keep the cursors out of uniform registers. */
   const char *text = ir_format(b, "@$1 mbarrier.arrive.shared::%s.b64 _, [$0];", sharers > 1 ? "cluster" : "cta");
   Val signals = ir_compare(b, l->lane, CMP_LT, ir_i32(b, sharers));
-  OP(b, "llvm.inline_asm", IN(VAL(b, "llvm.ptrtoint", b->i32, IN(barrier)), signals),
-     ATTRS({"asm_string", attr_text(b, text)}, {"constraints", attr_text(b, "r,b,~{memory}")},
-           {"has_side_effects", attr_flag(b, true)}));
+  ll_assembly(b, text, "r,b,~{memory}", (Type){0}, LIST(Val, VAL(b, "llvm.ptrtoint", b->i32, IN(barrier)), signals));
 }
 
 static void wait_for_phase(Builder *b, Val barrier, Val phase) {

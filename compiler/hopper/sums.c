@@ -26,9 +26,7 @@ void hopper_lower_accumulate(Lowering *l, Op op) {
     Val inputs[1 + LANE_RUN] = {VAL(b, "llvm.ptrtoint", b->i64, IN(run_address(l, op, rows_of(value), first)))};
     for (int i = 0; i < LANE_RUN; i++)
       inputs[1 + i] = lanes_get(l, tile, first + i);
-    OP(b, "llvm.inline_asm", .in = inputs, .in_count = COUNT(inputs),
-       ATTRS({"asm_string", attr_text(b, "red.global.add.v4.f32 [$0], {$1, $2, $3, $4};")},
-             {"constraints", attr_text(b, "l,f,f,f,f")}, {"has_side_effects", attr_flag(b, true)}));
+    ll_assembly(b, "red.global.add.v4.f32 [$0], {$1, $2, $3, $4};", "l,f,f,f,f", (Type){0}, inputs, COUNT(inputs));
   }
 }
 

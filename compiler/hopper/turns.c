@@ -35,7 +35,7 @@ static void pass_turn(Lowering *l) {
   hopper->has_turn = false;
 }
 
-static bool is_marked(const Lowering *l) { return schedule_find(&l->schedule, "take") >= 0; }
+static bool is_marked(const Lowering *l) { return schedule_has(&l->schedule, "take"); }
 
 void begin_products(Lowering *l) {
   if (!is_marked(l))

@@ -28,6 +28,12 @@ Val ll_offset(Builder *b, Val pointer, Val bytes) {
              ATTRS({"rawConstantIndices", one_dynamic_index}, {"elem_type", mlirTypeAttrGet(b->i8)}));
 }
 
+Op ll_assembly(Builder *b, const char *text, const char *constraints, Type type, Val *inputs, int count) {
+  return OP(b, "llvm.inline_asm", .in = inputs, .in_count = count, .out = &type, .out_count = type.ptr != NULL,
+            ATTRS({"asm_string", attr_text(b, text)}, {"constraints", attr_text(b, constraints)},
+                  {"has_side_effects", attr_flag(b, true)}));
+}
+
 static int items_of(Val value) { return mlirTypeIsAVector(type_of(value)) ? size_of(value, 0) : 1; }
 
 static Val item(Builder *b, Val vector, int index) {

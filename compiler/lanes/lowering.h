@@ -101,6 +101,8 @@ Val ll_zero(Builder *b, Type type);
 Val ll_poison(Builder *b, Type type);
 Val ll_vector(Builder *b, const Val *items, int count);
 Val ll_offset(Builder *b, Val pointer, Val bytes);
+/* Inline assembly that LLVM keeps in its place. A null type gives no result. */
+Op ll_assembly(Builder *b, const char *text, const char *constraints, Type type, Val *inputs, int count);
 
 /* The sum, over the digits of this lane's and wave's number, of each digit times `weight` of the place it moves to. */
 typedef int (*Weight)(const void *data, Point point);

@@ -345,7 +345,7 @@ static void emit_pipeline(Pipeline *p, Val *results) {
 
 static void pipeline(Builder *b, const Schedule *schedule, Op sweep) {
   Pipeline *p = NEW(b, Pipeline, 1);
-  *p = (Pipeline){b, *schedule, schedule_find(schedule, "sync") >= 0, sweep};
+  *p = (Pipeline){b, *schedule, schedule_has(schedule, "sync"), sweep};
   if (schedule->stagger && (!p->synced || ir_find(b, sweep, "tile.stash").count))
     ir_fail(b, "schedule: stagger needs syncs in the order, and a sweep that stashes nothing");
   gather_steps(p);
@@ -380,7 +380,7 @@ static void expand_fetch(Builder *b, const Schedule *schedule, Op fetch) {
   Val ring = make_ring(b, fetch, 1);
   ir_before(b, fetch);
   OP(b, "tile.issue", IN(ring, operand(fetch, 0), operand(fetch, 1), ir_bool(b, true)));
-  if (schedule_find(schedule, "sync") >= 0) {
+  if (schedule_has(schedule, "sync")) {
     OP(b, "tile.land", IN(ring));
     OP(b, "tile.sync");
   }
