@@ -3,6 +3,7 @@
 
 #include "compiler/ir/functions.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { WAVES = 4, SINK_BLOCKS = 16, CLEARED_AT_ONCE = 256 };
@@ -96,31 +97,42 @@ Val dout_factor(const Backward *pass) {
   return pass->dout.address ? t_open(pass->b, pass->dout) : tensor_of(pass->b, extra_operand(pass->op, "dout"));
 }
 
-static void store_rows(const Block *block, Val tensor, Val tile, const char *rounding) {
+/* Gives the tile as it was stored. */
+static Val store_rows(const Block *block, Val tensor, Val tile, const char *rounding) {
   const Pairs *pairs = &block->pairs;
   Val view = sequence_view(pairs, tensor, QUERIES, pairs->head, NO_TILE, pairs->sides[QUERIES].room);
-  t_store(pairs->b, view, block->first_row, t_cast(pairs->b, tile, element_of(view), rounding, false));
+  tile = t_cast(pairs->b, tile, element_of(view), rounding, false);
+  t_store(pairs->b, view, block->first_row, tile);
+  return tile;
+}
+
+static Val inverse_sigmoid(Builder *b, Val gate, double sign) {
+  return ir_add(b, ir_f32(b, 1), ir_exp2(b, ir_mul(b, gate, ir_f32(b, -sign * M_LOG2E))));
 }
 
 static Val sigmoid_of(Builder *b, Val gate, double sign) {
-  Val one = ir_f32(b, 1);
-  return ir_div(b, one, ir_add(b, one, ir_exp2(b, ir_mul(b, gate, ir_f32(b, -sign * M_LOG2E)))));
+  return ir_div(b, ir_f32(b, 1), inverse_sigmoid(b, gate, sign));
 }
 
-/* A gate cancels in dout.out, so `products` serve for delta as they are. */
-static void store_factors(const Backward *pass, const Block *block, Val dout, Val products) {
+/* Gives dout as the products will see it, but before the gate, which `out` holds. Delta must share that rounding, or it
+ * would not cancel dP. */
+static Val store_dout_factor(const Backward *pass, const Block *block, Val out, Val dout) {
   Builder *b = pass->b;
-  if (extra_operand(pass->op, "out_gate").ptr) {
-    Val gate = load_rows(pass, block, "out_gate"), dgate = further_gradient(pass->op, "out_gate");
-    if (dgate.ptr)
-      store_rows(block, tensor_of(b, dgate), MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], -1)), products, gate),
-                 text_attribute(pass->op, "rounding"));
+  Val gate = extra_operand(pass->op, "out_gate").ptr ? load_rows(pass, block, "out_gate") : NO_TILE;
+  Val dgate = further_gradient(pass->op, "out_gate");
+  if (dgate.ptr)
+    store_rows(block, tensor_of(b, dgate),
+               MAP(b, ir_mul(b, ir_mul(b, x[0], x[1]), sigmoid_of(b, x[2], -1)), out, dout, gate),
+               text_attribute(pass->op, "rounding"));
+  if (gate.ptr)
     dout = MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], 1)), dout, gate);
-  }
-  if (pass->dout.address)
-    store_rows(block, dout_factor(pass), dout, "nearest-even");
-  if (!pass->q.address)
-    return;
+  dout = t_widen(b, store_rows(block, dout_factor(pass), dout, "nearest-even"));
+  if (gate.ptr)
+    dout = MAP(b, ir_mul(b, x[0], ir_min(b, inverse_sigmoid(b, x[1], 1), ir_f32(b, FLT_MAX))), dout, gate);
+  return dout;
+}
+
+static void store_q_factor(const Backward *pass, const Block *block) {
   Val q = operand(pass->op, 0), length = block->pairs.sides[QUERIES].length;
   RowSet rows = side_rows_from(&block->pairs, QUERIES, length, block->first_row, pass->queries, tile_width(q));
   store_rows(block, q_factor(pass), rows_read(&rows, q), "nearest-even");
@@ -137,6 +149,8 @@ void build_statistics(Backward *pass) {
   Val out = load_rows(pass, &block, "out"), dout = load_rows(pass, &block, "dout"), zero = ir_f32(b, 0);
   Val lse = load_statistic(&block.pairs, "lse", block.first_row, pass->queries);
   Val q_idx = indices_from(b, block.first_row, pass->queries, 1);
+  if (pass->dout.address)
+    dout = store_dout_factor(pass, &block, out, dout);
   Val products = MAP(b, ir_mul(b, x[0], x[1]), out, dout);
   Val deltas = less_dlse(&block.pairs, block.first_row, t_reduce(b, "sum", products, 1, NO_TILE));
   Val q_len = block.pairs.sides[QUERIES].length, none = ir_f32(b, -INFINITY);
@@ -145,7 +159,8 @@ void build_statistics(Backward *pass) {
                   MAP(b, ir_select(b, sees_keys(b, x[1], x[2], q_len), x[0], none), shifts, lse, q_idx));
   store_statistic(pass, &block, DELTAS,
                   MAP(b, ir_select(b, sees_keys(b, x[1], x[2], q_len), x[0], zero), deltas, lse, q_idx));
-  store_factors(pass, &block, dout, products);
+  if (pass->q.address)
+    store_q_factor(pass, &block);
   if (!pass->sums.address)
     return;
   Val sums = head_view(b, pass->sums, block.sample, block.pairs.head);

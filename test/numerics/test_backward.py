@@ -194,6 +194,19 @@ def test_truncation_does_not_reach_delta(device, tmp_path, deterministic):
     check_tensors(device, tmp_path, tensors, causal=True, round="truncate", **mode(device, deterministic))
 
 
+@pytest.mark.parametrize("rounded_by", ["its type", "a gate"])
+def test_delta_shares_the_rounding_of_dout(any_chip, tmp_path, rounded_by):
+    """A lone key's weight is constant, so delta must cancel dP. An f32 `out` leaves dout as the only rounding."""
+    tensors = with_dout(normal_qkv(40, 1, head_dim=64))
+    if rounded_by == "its type":
+        tensors["dout"] = (tensors["dout"], "f32")
+    else:
+        tensors["out_gate"] = np.random.default_rng(1).standard_normal(tensors["dout"].shape)
+        tensors["out_gate"][..., :3] = -np.inf, -200, 200
+    outputs = check_tensors(any_chip, tmp_path, tensors, operand="out:f32")
+    assert np.abs(outputs["dq"]).max() < 1e-4 and np.abs(outputs["dk"]).max() < 1e-3
+
+
 def test_truncation_with_dropout_sinks_and_dlse(any_chip, tmp_path):
     normal = np.random.default_rng(1).standard_normal
     tensors = off_centre(normal_qkv(70, 140, batch=2, heads=2))
