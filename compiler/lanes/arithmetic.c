@@ -162,9 +162,15 @@ static Val widen_bits(Builder *b, Val bits, Type narrow) {
   return VAL(b, "llvm.fpext", b->f32, IN(ll_bitcast(b, bits, narrow)));
 }
 
+/* The upper bf16 of a word is already in place. ptxas would take two instructions to move it down and up again. */
 static void widen(Lowering *l, const Lanes *from, Type narrow, Lanes *to) {
-  for (int i = 0; i < from->count; i++)
-    lanes_set(to, i, widen_bits(l->b, lanes_get(l, from, i), narrow));
+  Builder *b = l->b;
+  for (int i = 0; i < from->count; i++) {
+    Val word = mlirTypeIsABF16(narrow) && from->at[i].index % 2 ? lanes_word(l, from, i) : (Val){0};
+    lanes_set(to, i,
+              word.ptr ? ll_bitcast(b, ir_and(b, word, ir_i32(b, -0x10000)), b->f32)
+                       : widen_bits(b, lanes_get(l, from, i), narrow));
+  }
 }
 
 void lower_extension(Lowering *l, Op op) {

@@ -62,14 +62,20 @@ const Lanes *lanes_of(const Lowering *l, Val old_tile) { return map_get(&l->obje
 
 static int per_word(const Lanes *lanes) { return bits_of(lanes->type) < 32 ? 32 / bits_of(lanes->type) : 1; }
 
+Val lanes_word(Lowering *l, const Lanes *lanes, int index) {
+  Element element = lanes->at[index];
+  bool is_plain = mlirTypeIsAVector(type_of(element.base)) && same_type(element_of(element.base), lanes->type);
+  return element.in_vector && !is_plain ? item(l->b, element.base, element.index / per_word(lanes)) : (Val){0};
+}
+
 Val lanes_get(Lowering *l, const Lanes *lanes, int index) {
   Builder *b = l->b;
   Element element = lanes->at[index];
   if (!element.in_vector)
     return element.offset ? ir_plus(b, element.base, element.offset) : element.base;
-  if (mlirTypeIsAVector(type_of(element.base)) && same_type(element_of(element.base), lanes->type))
-    return item(b, element.base, element.index); /* less than a word was packed */
-  Val word = item(b, element.base, element.index / per_word(lanes));
+  Val word = lanes_word(l, lanes, index);
+  if (!word.ptr)
+    return item(b, element.base, element.index);
   return item(b, ll_bitcast(b, word, ir_vector_type(lanes->type, per_word(lanes))), element.index % per_word(lanes));
 }
 

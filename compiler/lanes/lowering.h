@@ -89,6 +89,8 @@ Lanes *lanes_new(Lowering *l, Layout layout, Type element);
 Lanes *lanes_for(Lowering *l, Val old_tile); /* empty, for the caller to fill */
 const Lanes *lanes_of(const Lowering *l, Val old_tile);
 Val lanes_get(Lowering *l, const Lanes *lanes, int index);
+/* The word that a narrow element is packed in, or null. */
+Val lanes_word(Lowering *l, const Lanes *lanes, int index);
 void lanes_set(Lanes *lanes, int index, Val value);
 
 /* `count` registers from `first` on as one value, and back. With `order`, they are order[first] and so on. */
