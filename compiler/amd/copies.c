@@ -53,6 +53,11 @@ static Val buffer_offset(Lowering *l, const Buffer *buffer, int index) {
   return ir_select(b, inside, offset, ir_i32(b, INT32_MIN));
 }
 
+/* LLVM aborts on a buffer access to a vector of bytes. */
+static Type access_type(Lowering *l, const Lanes *lanes, int run) {
+  return run * bits_of(lanes->type) == 16 ? l->b->i16 : packed_type(l, lanes, run);
+}
+
 static void load_tile(Lowering *l, const View *view, Val row, Val wanted, Lanes *lanes) {
   if (is_paged(view->tensor)) {
     amd_load_pages(l, view, row, wanted, lanes);
@@ -64,10 +69,11 @@ static void load_tile(Lowering *l, const View *view, Val row, Val wanted, Lanes 
   }
   Buffer buffer = open_buffer(l, view, row, wanted, &lanes->layout);
   Val zero = ir_i32(l->b, 0);
-  for (int i = 0, run = view_run(view, &lanes->layout); i < lanes->count; i += run)
-    lanes_unpack(lanes, NULL, i, run,
-                 VAL(l->b, "rocdl.raw.ptr.buffer.load", packed_type(l, lanes, run),
-                     IN(buffer.resource, buffer_offset(l, &buffer, i), zero, zero)));
+  for (int i = 0, run = view_run(view, &lanes->layout); i < lanes->count; i += run) {
+    Val loaded = VAL(l->b, "rocdl.raw.ptr.buffer.load", access_type(l, lanes, run),
+                     IN(buffer.resource, buffer_offset(l, &buffer, i), zero, zero));
+    lanes_unpack(lanes, NULL, i, run, ll_bitcast(l->b, loaded, packed_type(l, lanes, run)));
+  }
 }
 
 void amd_lower_load(Lowering *l, Op op) {
@@ -87,7 +93,8 @@ void amd_lower_store(Lowering *l, Op op) {
   IR_IF(l->b, thread_is_first_copy(l, &lanes->layout), NULL, 0)
     for (int i = 0, run = view_run(view, &lanes->layout); i < lanes->count; i += run)
       OP(l->b, "rocdl.raw.ptr.buffer.store",
-         IN(lanes_pack(l, lanes, NULL, i, run), buffer.resource, buffer_offset(l, &buffer, i), zero, zero));
+         IN(ll_bitcast(l->b, lanes_pack(l, lanes, NULL, i, run), access_type(l, lanes, run)), buffer.resource,
+            buffer_offset(l, &buffer, i), zero, zero));
 }
 
 /* The rows' distance is a constant, so one register serves all offsets. Copies add out of bounds. */

@@ -14,6 +14,13 @@ def test_each_candidate_is_right(device):
     check_each(device, [{"schedule": line} for line in lines], **PROBLEM, seq_q=270, seq_k=330)
 
 
+@pytest.mark.parametrize("device", [name for name in DEVICES if name in ("sim:gfx942", "sim:gfx950")])
+def test_lanes_that_copy_two_bytes_at_a_time(device):
+    """Eight waves leave each lane only six bytes of a block of FP8."""
+    problem = {"heads": 1, "head_dim": 96, "operand": ["k:fp8", "v:fp8"], "seq_q": 140, "seq_k": 100}
+    check_each(device, [{"schedule": "rows=128 keys=32 waves=8 mma=16"}], **problem)
+
+
 @pytest.mark.parametrize("seq_k", [20, 200])
 def test_eager_rescaling_and_queries_in_shared_memory(device, seq_k):
     check_each(device, [{"schedule": "lazy=0"}, {"schedule": "shared_q=1"}], **PROBLEM, seq_q=140, seq_k=seq_k)
