@@ -106,30 +106,22 @@ static Val store_rows(const Block *block, Val tensor, Val tile, const char *roun
   return tile;
 }
 
-static Val inverse_sigmoid(Builder *b, Val gate, double sign) {
-  return ir_add(b, ir_f32(b, 1), ir_exp2(b, ir_mul(b, gate, ir_f32(b, -sign * M_LOG2E))));
-}
-
-static Val sigmoid_of(Builder *b, Val gate, double sign) {
-  return ir_div(b, ir_f32(b, 1), inverse_sigmoid(b, gate, sign));
-}
+static Val sigmoid_of(Builder *b, Val gate) { return ir_div(b, ir_f32(b, 1), ir_sigmoid_divisor(b, gate)); }
 
 /* Gives dout as the products will see it, but before the gate, which `out` holds. Delta must share that rounding, or it
  * would not cancel dP. */
 static Val store_dout_factor(const Backward *pass, const Block *block, Val out, Val dout) {
   Builder *b = pass->b;
-  Val gate = extra_operand(pass->op, "out_gate").ptr ? load_rows(pass, block, "out_gate") : NO_TILE;
-  Val dgate = further_gradient(pass->op, "out_gate");
+  if (!extra_operand(pass->op, "out_gate").ptr)
+    return t_widen(b, store_rows(block, dout_factor(pass), dout, "nearest-even"));
+  Val gate = load_rows(pass, block, "out_gate"), dgate = further_gradient(pass->op, "out_gate");
   if (dgate.ptr)
     store_rows(block, tensor_of(b, dgate),
-               MAP(b, ir_mul(b, ir_mul(b, x[0], x[1]), sigmoid_of(b, x[2], -1)), out, dout, gate),
+               MAP(b, ir_mul(b, ir_mul(b, x[0], x[1]), sigmoid_of(b, ir_negate(b, x[2]))), out, dout, gate),
                text_attribute(pass->op, "rounding"));
-  if (gate.ptr)
-    dout = MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1], 1)), dout, gate);
-  dout = t_widen(b, store_rows(block, dout_factor(pass), dout, "nearest-even"));
-  if (gate.ptr)
-    dout = MAP(b, ir_mul(b, x[0], ir_min(b, inverse_sigmoid(b, x[1], 1), ir_f32(b, FLT_MAX))), dout, gate);
-  return dout;
+  Val gated = MAP(b, ir_mul(b, x[0], sigmoid_of(b, x[1])), dout, gate);
+  gated = t_widen(b, store_rows(block, dout_factor(pass), gated, "nearest-even"));
+  return MAP(b, ir_mul(b, x[0], ir_min(b, ir_sigmoid_divisor(b, x[1]), ir_f32(b, FLT_MAX))), gated, gate);
 }
 
 static void store_q_factor(const Backward *pass, const Block *block) {

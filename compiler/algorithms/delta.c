@@ -1,6 +1,8 @@
 /* The gated delta rule: which kernels an op becomes, and how each finds its tokens and gates. */
 #include "compiler/algorithms/delta.h"
 
+#include "compiler/ir/functions.h"
+
 #include <math.h>
 
 /* ---- Kernels and sequences ---- */
@@ -138,7 +140,7 @@ Val delta_strengths(const Delta *d, Val tokens) {
   Builder *b = d->b;
   Val beta = delta_per_token(d, DELTA_BETA, tokens), most = ir_f32(b, has(d->op, "beta_doubled") ? 2 : 1);
   if (has(d->op, "beta_sigmoid"))
-    beta = MAP(b, ir_div(b, most, ir_add(b, exponential(b, ir_negate(b, x[0])), ir_f32(b, 1))), beta);
+    beta = MAP(b, ir_div(b, most, ir_sigmoid_divisor(b, x[0])), beta);
   return within_sequence(d, beta, tokens);
 }
 

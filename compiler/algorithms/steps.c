@@ -1,7 +1,7 @@
 /* The row-wise steps. Each works in f32 and rounds to its result's type, so it gives the same wherever it is fused. */
 #include "compiler/algorithms/rows.h"
 
-#include <math.h>
+#include "compiler/ir/functions.h"
 
 enum { LONGEST_RUN = 8 };
 
@@ -191,15 +191,10 @@ static Val rotate(Reader *reader, Op rotary) {
              is_first, turns);
 }
 
-static Val times_sigmoid(Builder *b, Val value, Val gate) {
-  Val power = ir_exp2(b, ir_mul(b, gate, ir_f32(b, -M_LOG2E)));
-  return ir_div(b, value, ir_add(b, power, ir_f32(b, 1)));
-}
-
 static Val apply_gate(Reader *reader, Op gate, Val values, Columns columns) {
   Builder *b = reader->rows->b;
   Val gates = read_columns(reader, operand(gate, 1), columns);
-  return MAP(b, times_sigmoid(b, x[0], wide(b, x[1])), values, gates);
+  return MAP(b, ir_div(b, x[0], ir_sigmoid_divisor(b, wide(b, x[1]))), values, gates);
 }
 
 static Val divide_by_descale(const RowSet *rows, Op quantise, Val values) {

@@ -8,6 +8,11 @@ static Val is_below(Builder *b, Val x, double limit) { return ir_compare(b, x, C
 
 Val ir_abs(Builder *b, Val x) { return unary(b, mlirTypeIsAFloat(type_of(x)) ? "math.absf" : "math.absi", x); }
 
+Val ir_sigmoid_divisor(Builder *b, Val x) {
+  Val power = ir_exp2(b, ir_scaled(b, x, -M_LOG2E));
+  return ir_add(b, power, ir_f32(b, 1));
+}
+
 /* The highest power's coefficient comes first. */
 static Val polynomial(Builder *b, Val x, const double *coefficients, int count) {
   Val sum = ir_f32(b, coefficients[0]);

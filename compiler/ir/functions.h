@@ -6,6 +6,9 @@
 
 Val ir_abs(Builder *b, Val x);
 
+/* 1 + e^-x. Dividing by it multiplies by the sigmoid of x. */
+Val ir_sigmoid_divisor(Builder *b, Val x);
+
 /* tanh in two steps. The first is cheap, and right for a magnitude up to TANH_NEAR_ZERO; the second mends the rest. */
 #define TANH_NEAR_ZERO 0.5625
 Val ir_tanh_near_zero(Builder *b, Val x);
