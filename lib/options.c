@@ -35,11 +35,16 @@ static attnc_status read_dtype(const OptionSpec *spec, const char *value, attnc_
   return ATTNC_OK;
 }
 
-static attnc_status set_count(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
-  int64_t count;
-  TRY(read_integer(spec, value, 1, MAX_EXTENT, &count, error));
-  *(int32_t *)field(options, spec) = (int32_t)count;
+static attnc_status read_count(const OptionSpec *spec, const char *value, int least, int32_t *count,
+                               attnc_error *error) {
+  int64_t number;
+  TRY(read_integer(spec, value, least, MAX_EXTENT, &number, error));
+  *count = (int32_t)number;
   return ATTNC_OK;
+}
+
+static attnc_status set_count(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
+  return read_count(spec, value, 1, field(options, spec), error);
 }
 
 static attnc_status set_size(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
@@ -115,10 +120,7 @@ static attnc_status set_window(attnc_options *options, const OptionSpec *spec, c
 }
 
 static attnc_status set_tokens(attnc_options *options, const OptionSpec *spec, const char *value, attnc_error *error) {
-  int64_t count;
-  TRY(read_integer(spec, value, 0, MAX_EXTENT, &count, error));
-  *(int32_t *)field(options, spec) = (int32_t)count;
-  return ATTNC_OK;
+  return read_count(spec, value, 0, field(options, spec), error);
 }
 
 static attnc_status copy_rule(const OptionSpec *spec, const char *value, char rule[MAX_RULE], attnc_error *error) {
