@@ -5,16 +5,17 @@ import pytest
 from harness import DEVICES, attnc, check_each
 
 PROBLEM = {"heads": 1, "head_dim": 128, "causal": True}
+MODELLED_CHIPS = pytest.mark.parametrize("device", [name for name in DEVICES if name in ("sim:gfx942", "sim:gfx950")])
 
 
-@pytest.mark.parametrize("device", [name for name in DEVICES if name in ("sim:gfx942", "sim:gfx950")])
+@MODELLED_CHIPS
 def test_each_candidate_is_right(device):
     lines = attnc("compile", target=device.removeprefix("sim:"), emit="schedules", **PROBLEM).stdout.splitlines()
     assert any("stagger=1" in line for line in lines) and any("keep_pace=1" in line for line in lines)
     check_each(device, [{"schedule": line} for line in lines], **PROBLEM, seq_q=270, seq_k=330)
 
 
-@pytest.mark.parametrize("device", [name for name in DEVICES if name in ("sim:gfx942", "sim:gfx950")])
+@MODELLED_CHIPS
 def test_lanes_that_copy_two_bytes_at_a_time(device):
     """Eight waves leave each lane only six bytes of a block of FP8."""
     problem = {"heads": 1, "head_dim": 96, "operand": ["k:fp8", "v:fp8"], "seq_q": 140, "seq_k": 100}
@@ -26,7 +27,7 @@ def test_eager_rescaling_and_queries_in_shared_memory(device, seq_k):
     check_each(device, [{"schedule": "lazy=0"}, {"schedule": "shared_q=1"}], **PROBLEM, seq_q=140, seq_k=seq_k)
 
 
-@pytest.mark.parametrize("device", [name for name in DEVICES if name in ("sim:gfx942", "sim:gfx950")])
+@MODELLED_CHIPS
 def test_waves_share_columns_that_are_no_power_of_two(device):
     cases = [{"head_dim": 192, "schedule": "rows=32 waves=2 keys=32"}]
     cases += [{"head_dim": 384, "schedule": "rows=32 waves=4 keys=32"}]
