@@ -4,9 +4,9 @@ def Attn_GradientsOp : VerifiedOp<Attn_Dialect, "gradients", [Pure]> {
   let summary = "The gradients of some inputs of the graph, given those of its outputs";
   let description = [{
     The operands are pairs of an output and its gradient, and then an input for each result. With `deterministic`,
-    the results have the same bits on every run.
+    the results have the same bits on every run. `sums_deltas` is passed on to attn.attention_grad.
   }];
-  let arguments = (ins Variadic<AnyRankedTensor>:$values, UnitAttr:$deterministic);
+  let arguments = (ins Variadic<AnyRankedTensor>:$values, UnitAttr:$deterministic, UnitAttr:$sums_deltas);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
 }
@@ -24,11 +24,12 @@ def Attn_AttentionGradOp : VerifiedOp<Attn_Dialect, "attention_grad", [Pure]> {
 
     `schedule` is for the kernel that holds keys. If its order lacks the step `dv`, a second such kernel computes dV.
     If it lacks `dq`, or the op is `deterministic`, a kernel that holds queries computes dQ by `dq_schedule`.
+    With `sums_deltas`, such a kernel first sums each query's dout . out from q, k and v.
   }];
   let arguments = (ins AnyRankedTensor:$q, AnyRankedTensor:$k, AnyRankedTensor:$v, F32:$scale,
                        Variadic<AnyRankedTensor>:$extras, StrArrayAttr:$roles, OptionalAttr<StrArrayAttr>:$also,
                        ConfinedAttr<I32Attr, [IntPositive]>:$group, StrAttr:$rounding, UnitAttr:$deterministic,
-                       OptionalAttr<StrArrayAttr>:$dropout, OptionalAttr<StrAttr>:$reuse_lists,
+                       UnitAttr:$sums_deltas, OptionalAttr<StrArrayAttr>:$dropout, OptionalAttr<StrAttr>:$reuse_lists,
                        OptionalAttr<StrAttr>:$schedule, OptionalAttr<StrAttr>:$dq_schedule);
   let results = (outs Variadic<AnyRankedTensor>:$results);
   let regions = (region MaxSizedRegion<1>:$mask, MaxSizedRegion<1>:$span, MaxSizedRegion<1>:$score);

@@ -25,6 +25,7 @@ static const Op *const ops[] = {
 
 const char *const size_class_names[] = {"long", "short", "decode", "medium", "narrow"};
 const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
+const char *const delta_source_names[] = {"auto", "out", "inputs", NULL};
 
 const char *const target_names[] = {"gfx90a", "gfx942", "gfx950", "sm_90", NULL};
 static const int target_units[] = {104, 304, 256, 132}; /* MI210, MI300X, MI355X, H100 SXM */
@@ -112,12 +113,14 @@ static attnc_status read_operands(Request *request, attnc_error *error) {
 static attnc_status read_request(const attnc_problem *given, const char *target, Request *request, attnc_error *error) {
   attnc_problem *problem = &request->problem;
   TRY(SIZED_READ(attnc_problem, given, 0, problem, error));
+  TRY(reserved_check(problem->reserved, "attnc_problem", error));
   TRY(target_check(target, error));
   request->target = target;
   request->target_units = target_units[target_index(target)];
   TRY(check_word("op", problem->op, op_names, error));
   TRY(check_word("rotary", problem->rotary, rotary_names, error));
   TRY(check_word("rounding", problem->rounding, rounding_names, error));
+  TRY(check_word("delta_from", problem->delta_from, delta_source_names, error));
   TRY(check_dtype("the problem", problem->dtype, error));
   TRY(check_range("heads", problem->heads, MAX_EXTENT, error));
   TRY(check_range("kv_heads", problem->kv_heads, MAX_EXTENT, error));

@@ -25,6 +25,7 @@ enum { ROW_ALIGNMENT = 16, MAX_ROW_STRIDE = 8 << 20 };
 extern const char *const target_names[];
 extern const char *const op_names[];
 extern const char *const rounding_names[];
+extern const char *const delta_source_names[];
 extern const char *const rotary_names[];
 extern const char *const beta_activation_names[];
 
@@ -94,7 +95,7 @@ typedef struct {
   attnc_op op;
   attnc_rounding rounding;
   int heads, kv_heads, head_dim, v_head_dim;
-  bool causal, unaligned, backward, deterministic;
+  bool causal, unaligned, backward, deterministic, sums_deltas;
   int64_t batch, seq_q, seq_k; /* hints, or zero */
   int page_size;               /* a hint too */
   bool has_cache;

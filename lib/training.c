@@ -124,6 +124,15 @@ static attnc_status refuse_other_gradients(const Request *request, attnc_error *
   return ATTNC_OK;
 }
 
+/* A delta from `out` carries the forward pass's roundings. Truncation biases those. And their error in dQ lies along
+ * the keys that a query picks, so along q itself, which is just the part that a norm weight's gradient adds up. */
+static bool sums_deltas(const Request *request, const Problem *problem) {
+  if (request->problem.delta_from != ATTNC_DELTA_FROM_AUTO)
+    return request->problem.delta_from == ATTNC_DELTA_FROM_INPUTS;
+  return problem->rounding == ATTNC_ROUND_TRUNCATE || built_in_tensor(problem, "q_norm_weight") ||
+         built_in_tensor(problem, "k_norm_weight");
+}
+
 static attnc_status add_gradients(const Request *request, Problem *problem, attnc_error *error) {
   bool is_wide = problem->head_dim > WIDEST_HEAD;
   if (is_wide || problem->v_head_dim > WIDEST_HEAD)
@@ -131,6 +140,7 @@ static attnc_status add_gradients(const Request *request, Problem *problem, attn
                 is_wide ? "head_dim" : "v_head_dim", is_wide ? problem->head_dim : problem->v_head_dim, WIDEST_HEAD);
   problem->backward = true;
   problem->deterministic = request->problem.deterministic;
+  problem->sums_deltas = sums_deltas(request, problem);
   problem->size_class = SIZE_LONG;
   for (TensorSpec *tensor = problem->tensors; tensor < problem->tensors + problem->tensor_count; tensor++) {
     tensor->is_saved = tensor->is_output;
@@ -189,6 +199,8 @@ attnc_status resolve_training(const Request *request, Problem *problem,
 void append_training_key(const Problem *problem, Text *key) {
   if (problem->backward)
     text_append(key, problem->deterministic ? " backward deterministic" : " backward");
+  if (problem->sums_deltas)
+    text_append(key, " delta-from=inputs");
   if (built_in_scalar(problem, "dropout"))
     text_append(key, " dropout");
 }

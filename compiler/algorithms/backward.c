@@ -317,16 +317,10 @@ static Temporary add_temporary(const Backward *pass, int rows_of_block, int colu
                           ir_format(b, "%d", columns)));
 }
 
-/* Truncation leaves `out` about 0.5% low. Where V and dO have large means, a delta taken from it would swamp dS. */
-static bool has_biased_out(Op op) {
-  return !strcmp(text_attribute(op, "rounding"), "truncate") &&
-         (mlirTypeIsABF16(element_of(operand(op, 0))) || mlirTypeIsABF16(element_of(extra_operand(op, "out"))));
-}
-
 void build_backward(Builder *b, Op module, Op op) {
   Schedule schedule = schedule_of(b, op);
   bool adds_dq = schedule_has(&schedule, "dq") && !has(op, "deterministic");
-  bool joins_dv = schedule_has(&schedule, "dv");
+  bool joins_dv = schedule_has(&schedule, "dv"), sums_deltas = has(op, "sums_deltas");
   Val dbias = further_gradient(op, "bias"), dsinks = further_gradient(op, "sinks");
   Backward pass = {b, module, op, schedule.rows};
   if (reserve_unnamed(b, module, op))
@@ -337,11 +331,11 @@ void build_backward(Builder *b, Op module, Op op) {
     pass.sums = add_temporary(&pass, pass.queries, tile_width(operand(op, 0)));
   build_statistics(&pass);
   Sweeper of_keys = {&pass, QUERIES};
-  if (!adds_dq || has_biased_out(op)) {
+  if (!adds_dq || sums_deltas) {
     of_keys.schedule = schedule_parse(b, has(op, "dq_schedule") ? text_attribute(op, "dq_schedule") : "");
     of_keys.lists = build_block_lists(b, module, op, of_keys.schedule.rows, of_keys.schedule.keys);
   }
-  if (has_biased_out(op))
+  if (sums_deltas)
     build_sweeper(of_keys, "attention_backward_deltas");
   if (dsinks.ptr)
     build_dsinks(&pass, dsinks);

@@ -142,13 +142,13 @@ static void differentiate_attention(const Derivation *d, Op attention, Val out) 
     types[i] =
         i < 3 && is_embedded(operand(attention, i)) ? in_f32(b, of.values[i]) : type_of(promised(d, of.values[i]));
 
-  Op grad =
-      OP(b, "attn.attention_grad", .in = in.values, .in_count = in.count, .out = types, .out_count = of.count,
-         .regions = region_count(attention),
-         ATTRS({"roles", names_from(b, &in, 4)}, {"also", names_from(b, &of, 3)},
-               {"deterministic", attribute(d->request, "deterministic")}, {"group", attribute(attention, "group")},
-               {"rounding", attribute(attention, "rounding")}, {"dropout", attribute(attention, "dropout")},
-               {"reuse_lists", attribute(attention, "reuse_lists")}));
+  Op grad = OP(b, "attn.attention_grad", .in = in.values, .in_count = in.count, .out = types, .out_count = of.count,
+               .regions = region_count(attention),
+               ATTRS({"roles", names_from(b, &in, 4)}, {"also", names_from(b, &of, 3)},
+                     {"deterministic", attribute(d->request, "deterministic")},
+                     {"sums_deltas", attribute(d->request, "sums_deltas")}, {"group", attribute(attention, "group")},
+                     {"rounding", attribute(attention, "rounding")}, {"dropout", attribute(attention, "dropout")},
+                     {"reuse_lists", attribute(attention, "reuse_lists")}));
   for (int i = 0; i < region_count(attention); i++)
     mlirRegionTakeBody(mlirOperationGetRegion(grad, i), mlirOperationGetRegion(attention, i));
   if (body(grad, SCORE_REGION).ptr)

@@ -93,6 +93,11 @@ enum { ATTNC_ROUND_NEAREST_EVEN = 0, ATTNC_ROUND_NEAREST_AWAY = 1, ATTNC_ROUND_T
 typedef int32_t attnc_rotary;
 enum { ATTNC_ROTARY_NONE = 0, ATTNC_ROTARY_HALVES = 1, ATTNC_ROTARY_INTERLEAVED = 2 };
 
+/* Where the backward pass gets each query's dout . out. Summing it afresh from the inputs avoids the rounding of `out`,
+ * and takes one more kernel. The default does so with a fused norm, or where `out` was truncated. */
+typedef int32_t attnc_delta_source;
+enum { ATTNC_DELTA_FROM_AUTO = 0, ATTNC_DELTA_FROM_OUT = 1, ATTNC_DELTA_FROM_INPUTS = 2 };
+
 typedef int32_t attnc_operand_kind;
 enum {
   ATTNC_OPERAND_BUILT_IN = 0, /* one of the op's tensors, such as "q" or "key_mask" */
@@ -165,6 +170,8 @@ typedef struct attnc_problem {
   /* Nonzero makes k and v a paged cache, as naming "block_table" does. The size itself is only a hint. */
   int32_t page_size;
   int32_t append; /* first writes "k_new" and "v_new" to the end of each sequence in the cache, as naming them does */
+  attnc_delta_source delta_from; /* for the backward pass */
+  int32_t reserved;
 } attnc_problem;
 
 /* ---- Problems from text ---- */

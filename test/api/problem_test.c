@@ -53,6 +53,8 @@ TEST(refusals_name_the_field_and_what_is_accepted) {
   assert_fails(CHECK(.head_dim = 64, .seq_k = 1LL << 31), ATTNC_INVALID, "seq_k is 2147483648");
   assert_fails(CHECK(.head_dim = 64, .op = 99), ATTNC_INVALID, "op is 99, but must be the constant for attention");
   assert_fails(CHECK(.head_dim = 64, .rounding = 3), ATTNC_INVALID, "nearest-even, nearest-away or truncate");
+  assert_fails(CHECK(.head_dim = 64, .delta_from = 3), ATTNC_INVALID, "auto, out or inputs");
+  assert_fails(CHECK(.head_dim = 64, .reserved = 1), ATTNC_UNSUPPORTED, "reserved must be zero");
   assert_fails(CHECK(.head_dim = 64, .dtype = 99), ATTNC_INVALID, "dtype of the problem is 99");
   assert_fails(CHECK(.head_dim = 64, .dtype = ATTNC_I32), ATTNC_UNSUPPORTED, "dtype of q is i32, but must be bf16");
   assert_fails(CHECK(.head_dim = 64, .has_scale = 1, .scale = NAN), ATTNC_INVALID, "scale is nan");
@@ -96,6 +98,20 @@ TEST(keys_stay_as_released) {
              "gfx942"),
       "attention head-dim=64 v-head-dim=256 group=1 round=truncate unaligned short "
       "q:bf16:4 k:bf16:4 v:bf16:4 out:bf16:4 lse:f32:3");
+}
+
+#define SUMS_DELTAS(...) strstr(key_of(PROBLEM(.head_dim = 64, __VA_ARGS__), "gfx942"), " delta-from=inputs")
+
+TEST(deltas_are_summed_where_out_would_spoil_them) {
+  assert_null(SUMS_DELTAS(.backward = 1, .rotary = ATTNC_ROTARY_HALVES));
+  assert_non_null(SUMS_DELTAS(.backward = 1, .delta_from = ATTNC_DELTA_FROM_INPUTS));
+  assert_non_null(SUMS_DELTAS(.backward = 1, .rounding = ATTNC_ROUND_TRUNCATE));
+  assert_non_null(SUMS_DELTAS(.backward = 1, OPERAND(.name = "q_norm_weight")));
+  assert_non_null(SUMS_DELTAS(.backward = 1, OPERAND(.name = "k_norm_weight")));
+  assert_null(SUMS_DELTAS(.backward = 1, .qk_rmsnorm = 1, .delta_from = ATTNC_DELTA_FROM_OUT));
+  assert_null(SUMS_DELTAS(.delta_from = ATTNC_DELTA_FROM_INPUTS));
+  assert_fails(CHECK(.op = ATTNC_OP_MERGE, .head_dim = 64, .delta_from = ATTNC_DELTA_FROM_OUT), ATTNC_INVALID,
+               "delta-from is set, but does not apply");
 }
 
 TEST(launch_arguments_stay_out_of_the_key) {
@@ -169,6 +185,7 @@ int main(void) {
       cmocka_unit_test(an_option_that_could_not_act_is_refused),
       cmocka_unit_test(operands_are_checked),
       cmocka_unit_test(keys_stay_as_released),
+      cmocka_unit_test(deltas_are_summed_where_out_would_spoil_them),
       cmocka_unit_test(launch_arguments_stay_out_of_the_key),
       cmocka_unit_test(the_size_class_follows_the_chip),
       cmocka_unit_test(the_digest_also_covers_the_scale_and_the_target),

@@ -1,5 +1,7 @@
 """The backward pass. A checked run computes `out` and `lse` with the forward problem first."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -179,7 +181,7 @@ def test_deterministic_dbias_of_a_packed_batch(any_chip):
     check(any_chip, **SMALL | {"seq_q": 40, "seq_k": 90}, batch=2, operand=operands, deterministic=True, repeat=2)
 
 
-# ---- Truncation ----
+# ---- Deltas ----
 
 
 def off_centre(tensors):
@@ -188,10 +190,34 @@ def off_centre(tensors):
     return tensors | {name: tensors[name] + 2 for name in ("v", "dout")}
 
 
+def beyond_their_limits(device, folder, **options):
+    """Shows that the inputs of the last `check_tensors` are hard enough."""
+    done = attnc("run", device=device, input=folder / "inputs.safetensors", check=True, json=True, status=1, **options)
+    return {name for name, verdict in json.loads(done.stdout)["check"].items() if not verdict["passed"]}
+
+
 @MODES
 def test_truncation_does_not_reach_delta(device, tmp_path, deterministic):
     tensors = off_centre(normal_qkv(150, 150, heads=2, kv_heads=1, head_dim=64))
     check_tensors(device, tmp_path, tensors, causal=True, round="truncate", **mode(device, deterministic))
+
+
+@pytest.mark.parametrize(("dtype", "head_dim"), [("bf16", 8), ("fp16", 64)])
+def test_the_rounding_of_out_does_not_reach_the_norm_weights(device, tmp_path, dtype, head_dim):
+    tensors = with_dout(normal_qkv(40, 383, heads=2, head_dim=head_dim))
+    tensors["v"] += 2
+    tensors["k"] += 2
+    tensors |= {"q_norm_weight": np.ones(head_dim), "k_norm_weight": np.ones(head_dim)}
+    check_tensors(device, tmp_path, tensors, dtype)
+    assert "dq_norm_weight" in beyond_their_limits(device, tmp_path, delta_from="out")
+
+
+def test_summed_deltas_mend_flat_rows_of_off_centre_keys(any_chip, tmp_path):
+    """In dQ, delta's error is multiplied by the keys' mean."""
+    tensors = with_dout(normal_qkv(40, 700, head_dim=64))
+    tensors |= {"q": tensors["q"] / 10, "k": tensors["k"] + 2, "v": tensors["v"] + 2}
+    check_tensors(any_chip, tmp_path, tensors, delta_from="inputs")
+    assert beyond_their_limits(any_chip, tmp_path) == {"dq"}
 
 
 @pytest.mark.parametrize("rounded_by", ["its type", "a gate"])

@@ -192,6 +192,7 @@ def add_dropout(draft):
 def add_gradients(problem):
     draft, queries = problem.draft, problem.queries
     draft.options["deterministic"] = draft.repeats_bits = draft.chance(0.4)
+    draft.options["delta_from"] = draft.pick(*["auto"] * 5, "inputs")
     dout = draft.summands(*queries.shape, problem.heads, problem.v_head_dim)
     draft.add("dout", dout, draft.pick(draft.outputs["out"], draft.float_type()), queries.unused)
     if draft.chance(0.2):
