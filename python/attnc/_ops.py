@@ -16,6 +16,7 @@ from ._core import Error, Status
 from ._launch import DTYPES, common_device, dtype_name, launch
 
 _PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_NORM_WEIGHTS = ("q_norm_weight", "k_norm_weight", "q_prefix_weight", "k_prefix_weight")
 
 
 class Call(NamedTuple):
@@ -112,6 +113,9 @@ def attention_gradients(
     options = options | {"backward": True}
     if torch.are_deterministic_algorithms_enabled():
         options["deterministic"] = True
+    weights = [name for name in _NORM_WEIGHTS if name in tensors]
+    if weights and not any(name in types for name in weights) and options.get("round") != "truncate":
+        options = {"delta_from": "out"} | options  # frozen weights have no use for summed deltas
     results = {f"d{name}": dtype_name(name, dtype) for name, dtype in types.items()}
     return apply(tensors | {"dout": dout}, options, scalars, results, [])
 
