@@ -23,7 +23,7 @@ Tensors = dict[str, torch.Tensor]
 Step = Callable[[], tuple[torch.Tensor, ...]]
 
 
-def ours(case: Case, tensors: Tensors, with_forward: bool, deterministic: bool = False) -> Step:
+def ours(case: Case, tensors: Tensors, with_forward: bool, **options: bool | str) -> Step:
     def forward() -> Tensors:
         given = {name: tensor for name, tensor in tensors.items() if name != "dout"}
         return attnc.torch.run(outputs=["lse"], scalars=None, causal=case.causal, **given)
@@ -32,7 +32,7 @@ def ours(case: Case, tensors: Tensors, with_forward: bool, deterministic: bool =
 
     def step() -> tuple[torch.Tensor, ...]:
         given = tensors | (forward() if with_forward else saved)
-        found = attnc.torch.run(outputs=(), scalars=None, causal=case.causal, deterministic=deterministic, **given)
+        found = attnc.torch.run(outputs=(), scalars=None, causal=case.causal, **options, **given)
         return tuple(found[name] for name in NAMES)
 
     return step
@@ -93,7 +93,9 @@ def measure(name: str, rounds: int) -> None:
         tensors["key_mask"] = (keys >= TEXT_ROOM) | (keys < torch.tensor(TEXT_LENGTHS, device="cuda")[:, None])
         flops = 3.5 * case.flops() * tensors["key_mask"].float().mean().item()
     peer = "flex" if is_padded else "cudnn"
-    steps = {"attnc": ours(case, tensors, is_padded), "deterministic": ours(case, tensors, is_padded, True)}
+    steps = {"attnc": ours(case, tensors, is_padded)}
+    steps["deterministic"] = ours(case, tensors, is_padded, deterministic=True)
+    steps["summed deltas"] = ours(case, tensors, is_padded, delta_from="inputs")
     steps[peer] = (flex if is_padded else cudnn)(case, tensors)
 
     wanted = exact_gradients(case, tensors)
