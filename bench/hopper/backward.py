@@ -18,6 +18,10 @@ import attnc.torch
 GRADIENT_LIMIT = 1.2e-2
 PADDED, TEXT_LENGTHS, TEXT_ROOM = Case(4, 24, 24, 4608, 128), (40, 120, 300, 512), 512
 NAMES = ("dq", "dk", "dv")
+SLOWER_MODES: dict[str, dict[str, bool | str]] = {
+    "deterministic": {"deterministic": True},
+    "summed deltas": {"delta_from": "inputs"},
+}
 
 Tensors = dict[str, torch.Tensor]
 Step = Callable[[], tuple[torch.Tensor, ...]]
@@ -94,8 +98,7 @@ def measure(name: str, rounds: int) -> None:
         flops = 3.5 * case.flops() * tensors["key_mask"].float().mean().item()
     peer = "flex" if is_padded else "cudnn"
     steps = {"attnc": ours(case, tensors, is_padded)}
-    steps["deterministic"] = ours(case, tensors, is_padded, deterministic=True)
-    steps["summed deltas"] = ours(case, tensors, is_padded, delta_from="inputs")
+    steps |= {mode: ours(case, tensors, is_padded, **options) for mode, options in SLOWER_MODES.items()}
     steps[peer] = (flex if is_padded else cudnn)(case, tensors)
 
     wanted = exact_gradients(case, tensors)
@@ -104,9 +107,18 @@ def measure(name: str, rounds: int) -> None:
             error = ((got[0, :, : exact.shape[1]] - exact).norm() / exact.norm()).item()
             if not (error <= GRADIENT_LIMIT and got.isfinite().all()):
                 raise SystemExit(f"{contender} is wrong on {name}: the error of {gradient} is {error:.1e}")
-    times = time_in_turns({contender: first_of(step) for contender, step in steps.items()}, rounds)
-    rates = "".join(f"{contender:>15}{flops / ms / 1e9:5.0f}" for contender, ms in times.items())
-    print(f"{name:14}{times['attnc']:7.3f} ms {times[peer] / times['attnc']:6.3f} x {rates} TFLOP/s", flush=True)
+
+    def beside_attnc(other: str) -> tuple[float, float]:
+        """One pair at a time: a third contender moves the ratio by several percent."""
+        times = time_in_turns({contender: first_of(steps[contender]) for contender in ("attnc", other)}, rounds)
+        return times["attnc"], times[other]
+
+    our_ms, peer_ms = beside_attnc(peer)
+    line = f"{name:8}{flops / our_ms / 1e9:5.0f} TFLOP/s{peer:>7}{flops / peer_ms / 1e9:5.0f}{peer_ms / our_ms:7.3f} x"
+    for mode in SLOWER_MODES:
+        our_ms, mode_ms = beside_attnc(mode)
+        line += f"   {mode} {mode_ms / our_ms - 1:+4.0%} time"
+    print(line, flush=True)
 
 
 def first_of(step: Step) -> Callable[[], torch.Tensor]:
