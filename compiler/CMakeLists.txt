@@ -18,7 +18,7 @@ endforeach()
 file(CONFIGURE OUTPUT unused_targets.c CONTENT "${stubs}")
 
 add_library(attnc-compiler SHARED compiler.c emit.c graph.c graph_gated_delta.c graph_gradients.c graph_rows.c
-                                  rules.c Linker.cpp ${CMAKE_CURRENT_BINARY_DIR}/unused_targets.c)
+                                  rules.c Linker.cpp WaitStates.cpp ${CMAKE_CURRENT_BINARY_DIR}/unused_targets.c)
 target_link_libraries(attnc-compiler PRIVATE attnc-passes attnc-dialects attnc-frontend Threads::Threads)
 link_llvm_statically(attnc-compiler ${MLIR_C_LIBRARIES} MLIRCAPITarget lldELF LLVMAMDGPUCodeGen LLVMAMDGPUAsmParser
                      LLVMNVPTXCodeGen LLVMPasses LLVMLTO LLVMDTLTO LLVMOption LLVMIRReader LLVMFrontendOpenMP

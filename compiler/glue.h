@@ -11,6 +11,9 @@ extern "C" {
 void glue_register_pass(MlirPass (*create)(const void *), const void *data);
 void glue_register_translations(MlirDialectRegistry registry);
 
+/* Makes every later code generation for AMD add the wait states that LLVM misses. */
+void glue_register_wait_states(void);
+
 typedef struct {
   const char *object;
   size_t size;

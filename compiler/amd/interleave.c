@@ -158,9 +158,8 @@ static void find_due_slots(Stretch *s) {
 
 static void hold_order(Builder *b) { OP(b, "rocdl.sched.barrier", ATTRS({"mask", attr_i32(b, 0)})); }
 
-/* LLVM 22 can leave a matrix result one wait state short. On gfx950 16 passes need 20, but it looks back only 19. And
- * across a taken branch, such as a loop's, it also counts the jump that follows. It does not count this one, which
- * falls where the vector unit is shut out anyway. */
+/* On gfx950 the result of 16 passes needs 20 wait states, but LLVM 22 looks back only 19. It does not count this one,
+ * which falls where the vector unit is shut out anyway. */
 static void add_hidden_wait_state(Builder *b) {
   ll_assembly(b, "s_nop 0", "", (Type){0}, NULL, 0);
   hold_order(b);
@@ -183,8 +182,7 @@ static void place(Stretch *s, Node *node) {
     hold_order(s->b);
     s->last = node;
   }
-  bool is_last_matrix = node->kind == MATRIX && s->slot == s->matrix_count - 1;
-  if (is_last_matrix || op_starts(node->op, "rocdl.mfma.scale.f32.32x32x64"))
+  if (op_starts(node->op, "rocdl.mfma.scale.f32.32x32x64"))
     add_hidden_wait_state(s->b);
 }
 

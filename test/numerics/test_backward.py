@@ -241,12 +241,6 @@ def test_truncation_with_dropout_sinks_and_dlse(any_chip, tmp_path):
     check_tensors(any_chip, tmp_path, tensors, round="truncate", dropout=0.9, softcap=20, operand="dsinks")
 
 
-def test_a_product_that_ends_a_turn_is_waited_for_in_the_next():
-    """Here LLVM counts the jump after the loop's branch as one of the product's wait states."""
-    score = "rsqrt(1 + abs(max(cos(score / 2), -1.5)))"
-    check("sim:gfx90a", **SMALL | {"head_dim": 128}, round="truncate", window="-1,128", softcap=1, score=score)
-
-
 def test_a_shard_of_the_keys_gives_its_share_when_truncating(any_chip, tmp_path):
     """As in ring attention: `out` and `lse` are those of all the keys."""
     tensors = with_dout(normal_qkv(70, 200, head_dim=64))

@@ -3,7 +3,7 @@
 !factor = vector<4xf16>
 !sum = vector<16xf32>
 
-// Reads run ahead of their use, and the exponentials spread between the products. The last has a hidden wait state.
+// Reads run ahead of their use, and the exponentials spread between the products.
 // CHECK-LABEL: @spread
 // CHECK-NEXT: llvm.load
 // CHECK-NEXT: llvm.load
@@ -15,7 +15,6 @@
 // CHECK-NEXT: rocdl.mfma
 // CHECK-NEXT: rocdl.exp2
 // CHECK-NEXT: rocdl.mfma
-// CHECK-NEXT: "s_nop 0"
 // CHECK-NEXT: rocdl.exp2
 llvm.func @spread(%at: !llvm.ptr<3>, %q: !factor, %c: !sum, %x: f32, %z: i32)
     attributes {schedule = "rows=32 keys=32 waves=1 mma=32 lookahead=1"} {
