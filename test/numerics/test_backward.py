@@ -1,11 +1,9 @@
 """The backward pass. A checked run computes `out` and `lse` with the forward problem first."""
 
-import json
-
 import numpy as np
 import pytest
 
-from harness import EXAMPLES, attnc, check, check_each, check_tensors, load, normal_qkv, save
+from harness import EXAMPLES, attnc, check, check_each, check_tensors, load, normal_qkv, report, save
 
 SMALL = {"backward": True, "head_dim": 64, "seq_q": 100, "seq_k": 200}
 GROUPED = SMALL | {"heads": 2, "kv_heads": 1}
@@ -192,8 +190,8 @@ def off_centre(tensors):
 
 def beyond_their_limits(device, folder, **options):
     """Shows that the inputs of the last `check_tensors` are hard enough."""
-    done = attnc("run", device=device, input=folder / "inputs.safetensors", check=True, json=True, status=1, **options)
-    return {name for name, verdict in json.loads(done.stdout)["check"].items() if not verdict["passed"]}
+    found = report("run", device=device, input=folder / "inputs.safetensors", check=True, status=1, **options)
+    return {name for name, verdict in found["check"].items() if not verdict["passed"]}
 
 
 @MODES
