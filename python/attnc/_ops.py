@@ -114,7 +114,7 @@ def attention_gradients(
     if torch.are_deterministic_algorithms_enabled():
         options["deterministic"] = True
     weights = [name for name in _NORM_WEIGHTS if name in tensors]
-    if weights and not any(name in types for name in weights) and options.get("round") != "truncate":
+    if weights and not any(name in types for name in weights) and str(options.get("round")).lower() != "truncate":
         options = {"delta_from": "out"} | options  # frozen weights have no use for summed deltas
     results = {f"d{name}": dtype_name(name, dtype) for name, dtype in types.items()}
     return apply(tensors | {"dout": dout}, options, scalars, results, [])

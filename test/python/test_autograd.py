@@ -64,8 +64,13 @@ def test_fused_norms_and_a_gate_learn():
 
 @pytest.mark.parametrize(
     ("learns", "options", "like"),
-    [(True, {}, "inputs"), (False, {}, "out"), (False, {"round": "truncate"}, "inputs")],
-    ids=["learning", "frozen", "truncating"],
+    [
+        (True, {}, "inputs"),
+        (False, {}, "out"),
+        (False, {"round": "truncate"}, "inputs"),
+        (False, {"round": "Truncate"}, "inputs"),
+    ],
+    ids=["learning", "frozen", "truncating", "capitalised"],
 )
 def test_frozen_norm_weights_skip_the_summing_of_deltas(learns, options, like):
     def gradient(**more):
