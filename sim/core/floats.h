@@ -57,9 +57,11 @@ typedef struct {
 extern SmallFloat small_floats[SMALL_FORMATS];
 void small_floats_initialise(void);
 
-// Rounds to nearest even into an 8-bit format. Too large a value gives infinity or NaN unless `saturate`.
+// Rounds to nearest even into a small format. Too large a value gives infinity or NaN unless `saturate`, which formats
+// under 8 bits need. They have no NaN either, and give their largest value for it.
 static inline uint32_t small_float_bits(const SmallFloat *format, float value, bool saturate) {
-  uint32_t sign = float_bits(value) >> 24 & 0x80, magnitude = float_bits(value) & 0x7fffffff;
+  uint32_t sign_bit = 1u << (format->bits - 1);
+  uint32_t sign = signbit(value) ? sign_bit : 0, magnitude = float_bits(value) & 0x7fffffff;
   uint32_t mantissa_bits = format->mantissa_bits, bias = format->bias, largest = format->largest;
   bool denormal = magnitude < (128 - bias) << 23;
   float quanta = (denormal ? as_float(magnitude) : 0) * as_float((126 + bias + mantissa_bits) << 23);
@@ -67,8 +69,8 @@ static inline uint32_t small_float_bits(const SmallFloat *format, float value, b
                            : shift_rounded(magnitude, 23 - mantissa_bits) - ((127 - bias) << mantissa_bits);
   code = code <= largest ? code : largest + !saturate;
   if (format->unsigned_zero)
-    return isnan(value) ? 0x80 : code ? code | sign : 0;
-  return (isnan(value) ? 0x7f : code) | sign;
+    return isnan(value) ? sign_bit : code ? code | sign : 0;
+  return (isnan(value) ? sign_bit - 1 : code) | sign;
 }
 
 #endif

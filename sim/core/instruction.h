@@ -112,7 +112,7 @@ typedef struct {
   bool keeps_rest;                  // a d16 load leaves the other half of its register alone
   bool indexed, offset_in_register; // idxen, offen
   uint8_t atomic;                   // AtomicOp
-  uint8_t element_bytes;            // of a read that TRANSPOSES
+  uint8_t element_bits;             // of a read that TRANSPOSES
   int32_t offsets[2];
   Addressing *addressing; // of a vector memory instruction
 } Access;
@@ -121,7 +121,7 @@ typedef struct {
 typedef struct {
   uint8_t side, depth;
   uint8_t formats[2], scale_bytes[2]; // of A and B: a FactorFormat, and which byte of a scale operand counts
-  uint8_t sum_format;                 // a FactorFormat for the addend and the result of a WMMA
+  uint8_t sum_format;                 // a FactorFormat for the addend and the result
   uint8_t cycles;                     // in the matrix pipe; 0 for any other instruction
 } MatrixShape;
 

@@ -107,6 +107,10 @@ FAULTS = {
         "v31 needs 11 after .*has 5",
     ),
     "exp result read early": ("v_exp_f32 v3, v1; <s_nop 0>; v_add_f32 v4, v3, v3", "v3 needs 1"),
+    "half written after the upper half": (
+        "v_mov_b32 v3, 0; v_cvt_pk_fp8_f32 v3, v1, v1 op_sel:[0,0,1]; <s_nop 0>; v_cvt_pk_fp8_f32 v3, v1, v1",
+        "v3 needs 1",
+    ),
     "DPP source written late": ("v_mov_b32 v3, v1; s_nop <1/0>; v_mov_b32_dpp v3, v3 row_mirror", "v3 needs 2"),
     "address from the vector unit": (
         f"{RESOURCE}; v_readfirstlane_b32 s28, v2; s_nop <4/3>; buffer_load_dword v3, off, s[24:27], s28",

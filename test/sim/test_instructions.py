@@ -22,17 +22,17 @@ def words(values):
 def factor_registers(matrix):
     """A row of the matrix is split among the lanes that are congruent to it, each packing its items low to high."""
     side, depth = matrix.shape
-    bits, items = ml_dtypes.finfo(matrix.dtype).bits, depth * side // 64
-    runs = 2 if (bits, items) == (8, 32) else 1
+    bits, items = 8 if matrix.dtype == np.int8 else ml_dtypes.finfo(matrix.dtype).bits, depth * side // 64
+    runs = 2 if bits * items == 256 else 1
     by_lane = matrix.reshape(side, runs, 64 // side, -1).transpose(2, 0, 1, 3).reshape(64, items, 1).copy()
     stream = np.unpackbits(by_lane.view(np.uint8), axis=2, count=bits, bitorder="little").reshape(64, -1)
     return np.packbits(stream, axis=1, bitorder="little").view(np.uint32).T.copy()
 
 
-def accumulator_registers(matrix):
+def accumulator_registers(matrix, dtype=np.float32):
     side = len(matrix)
     register = np.arange(side * side // 64)[:, None]
-    return matrix[register // 4 * 8 + LANE // side * 4 + register % 4, LANE % side].astype(np.float32, order="C")
+    return matrix[register // 4 * 8 + LANE // side * 4 + register % 4, LANE % side].astype(dtype, order="C")
 
 
 def check_mfma(arch, name, side, depth, types, modifiers="", scaled=False):
@@ -81,7 +81,7 @@ def test_mfma(arch, suffix, size, types, side):
 
 
 @pytest.mark.parametrize("side", [16, 32])
-@pytest.mark.parametrize(("a", "b", "scaled"), [(0, 0, False), (0, 1, True), (2, 3, False), (4, 0, True)])
+@pytest.mark.parametrize(("a", "b", "scaled"), [(0, 0, False), (0, 1, True), (2, 3, False), (4, 0, True), (4, 4, True)])
 def test_mixed_format_mfma(a, b, scaled, side):
     name = f"v_mfma{'_scale' * scaled}_f32_{side}x{side}x{2048 // side}_f8f6f4"
     check_mfma("gfx950", name, side, 2048 // side, (F8F6F4[a], F8F6F4[b]), f"cbsz:{a} blgp:{b}", scaled)
@@ -117,12 +117,14 @@ def test_moves_between_lanes(assembly):
     np.testing.assert_array_equal(result[0], words(MOVES[assembly]))
 
 
-@pytest.mark.parametrize(("bits", "dtype"), [(16, np.uint16), (8, np.uint8)])
-def test_transposing_read(bits, dtype):
-    elements = np.arange(64 * 64 // bits).astype(dtype).reshape(4, -1, 16)
-    assembly = f"v_lshlrev_b32 v4, 3, v1; ds_write_b64 v4, v[10:11]; ds_read_b64_tr_b{bits} v[10:11], v4"
-    result = run("gfx950", assembly, elements.reshape(64, -1).view(np.uint32).T.copy())
-    np.testing.assert_array_equal(result.T.copy().view(dtype).reshape(4, 16, -1), elements.swapaxes(1, 2))
+@pytest.mark.parametrize(("size", "bits"), [(64, 16), (64, 8), (64, 4), (96, 6)])
+def test_transposing_read(size, bits):
+    def registers(elements):
+        return np.packbits(elements.reshape(64, size), axis=1, bitorder="little").view(np.uint32).T.copy()
+
+    elements, data = np.random.default_rng(0).integers(0, 2, (4, size // bits, 16, bits)), f"v[10:{9 + size // 32}]"
+    assembly = f"v_lshlrev_b32 v4, 4, v1; ds_write_b{size} v4, {data}; ds_read_b{size}_tr_b{bits} {data}, v4"
+    np.testing.assert_array_equal(run("gfx950", assembly, registers(elements)), registers(elements.swapaxes(1, 2)))
 
 
 @pytest.mark.parametrize(("kind", "name"), [(0, "fp8"), (1, "bf8")])

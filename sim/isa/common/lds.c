@@ -33,21 +33,36 @@ void lds_write(Wave *wave, const Vgpr addresses, unsigned bytes, const Payload *
 }
 
 // Each group of 16 lanes pools its elements in lane order; a lane takes every 16th, starting at its own place.
-static void transpose(const Wave *wave, uint32_t values[MAX_LANES][MAX_DWORDS], unsigned element_bytes) {
-  uint8_t pool[MAX_LANES * 8];
-  EACH_LANE(lane, wave->lanes)
-    memcpy(pool + 8 * lane, values[lane], 8);
-  EACH_LANE(lane, wave->lanes) {
-    const uint8_t *first = pool + lane / 16 * 128 + lane % 16 * element_bytes;
-    uint8_t *to = (uint8_t *)values[lane];
-    for (unsigned byte = 0; byte < 8; byte++)
-      to[byte] = element_bytes == 2 ? first[byte / 2 * 32 + byte % 2] : first[byte * 16];
+static inline void transpose_elements(unsigned lanes, uint32_t values[MAX_LANES][MAX_DWORDS], unsigned bits) {
+  unsigned elements = bits == 6 ? 16 : 64 / bits;
+  uint32_t read[MAX_LANES][MAX_DWORDS];
+  memcpy(read, values, sizeof read);
+  EACH_LANE(lane, lanes) {
+    unsigned __int128 taken = 0;
+    for (unsigned i = 0; i < elements; i++) {
+      unsigned place = 16 * i + lane % 16, bit = place % elements * bits;
+      uint32_t around;
+      memcpy(&around, (const uint8_t *)read[lane / 16 * 16 + place / elements] + bit / 8, sizeof around);
+      taken |= (unsigned __int128)bit_field(around, bit % 8, bits) << i * bits;
+    }
+    memcpy(values[lane], &taken, sizeof taken);
+  }
+}
+
+// Each call has a constant width, for speed.
+static void transpose(const Wave *wave, uint32_t values[MAX_LANES][MAX_DWORDS], unsigned bits) {
+  switch (bits) {
+  case 16: transpose_elements(wave->lanes, values, 16); break;
+  case 8: transpose_elements(wave->lanes, values, 8); break;
+  case 6: transpose_elements(wave->lanes, values, 6); break;
+  default: transpose_elements(wave->lanes, values, 4); break;
   }
 }
 
 void run_lds_read(Wave *wave, RegisterFile *file, const Instruction *in) {
   const Workgroup *group = wave->group;
   unsigned parts = in->traits & PAIRED ? 2 : 1, bytes = in->access.bytes, registers = in->results[0].count / parts;
+  unsigned alignment = bytes > 8 ? 16 : 8;
   if (in->traits & TRANSPOSES && active_lanes(file) != wave->all_lanes)
     fault(wave, "a transposing read needs every lane active");
   Vgpr addresses[2];
@@ -58,9 +73,9 @@ void run_lds_read(Wave *wave, RegisterFile *file, const Instruction *in) {
     EACH_SET_BIT(lane, active_lanes(file)) {
       uint32_t address = addresses[part][lane];
       check_range(wave, address, bytes, lane);
-      if (in->traits & TRANSPOSES && address % 8)
-        fault(wave, "lane %" PRIu64 "'s address %#x is not a multiple of 8, as a transposing read needs", lane,
-              address);
+      if (in->traits & TRANSPOSES && address % alignment)
+        fault(wave, "lane %" PRIu64 "'s address %#x is not a multiple of %u, as a transposing read needs", lane,
+              address, alignment);
       lds_note_read(wave, address, bytes);
       copy_bytes(payload.real[lane], group->lds + address, bytes);
       copy_bytes(payload.twin[lane], group->twin_lds + address, bytes);
@@ -69,7 +84,7 @@ void run_lds_read(Wave *wave, RegisterFile *file, const Instruction *in) {
     for (unsigned twin = 0; twin <= has_twin; twin++) {
       payload_widen(wave, twin ? payload.twin : payload.real);
       if (in->traits & TRANSPOSES)
-        transpose(wave, twin ? payload.twin : payload.real, in->access.element_bytes);
+        transpose(wave, twin ? payload.twin : payload.real, in->access.element_bits);
     }
     payload_to_registers(wave, in->results[0].first + part * registers, registers, &payload, has_twin);
   }

@@ -11,9 +11,9 @@ bool consume_format(const char **text, const Isa *isa, uint8_t *format) {
   const struct {
     const char *name;
     unsigned format;
-  } names[] = {{"fp8", isa->fp8},   {"bf8", isa->bf8},     {"bf16", FORMAT_BF16},
-               {"f16", FORMAT_F16}, {"xf32", FORMAT_XF32}, {"f32", FORMAT_F32},
-               {"i32", FORMAT_I32}, {"iu8", FORMAT_U8},    {"iu4", FORMAT_U4}};
+  } names[] = {{"fp8", isa->fp8},     {"bf8", isa->bf8},   {"bf16", FORMAT_BF16}, {"f16", FORMAT_F16},
+               {"xf32", FORMAT_XF32}, {"f32", FORMAT_F32}, {"i32", FORMAT_I32},   {"iu8", FORMAT_U8},
+               {"iu4", FORMAT_U4},    {"i8", FORMAT_I8}};
   consume(text, "_");
   for (size_t i = 0; i < COUNT_OF(names); i++)
     if (consume(text, names[i].name)) {

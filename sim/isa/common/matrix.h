@@ -37,7 +37,13 @@ static inline unsigned format_bits(unsigned format) {
   return format < SMALL_FORMATS ? small_floats[format].bits : bits[format];
 }
 
-// Takes a type such as "_bf16" off the front of a name. Integers count as unsigned.
+// An instruction's sums of products of integers are exact in f32.
+static inline uint32_t add_integer_product(uint32_t addend, float product, bool saturates) {
+  int64_t sum = (int64_t)(int32_t)addend + (int32_t)product;
+  return saturates ? MIN(MAX(sum, INT32_MIN), INT32_MAX) : sum;
+}
+
+// Takes a type such as "_bf16" off the front of a name. Integers of either sign, such as "_iu8", count as unsigned.
 bool consume_format(const char **text, const Isa *isa, uint8_t *format);
 
 // Converts the first `count` items of source `which` to f32.

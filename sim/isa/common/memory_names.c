@@ -6,7 +6,6 @@
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 
 enum { SPELLINGS = 4 };
 
@@ -57,9 +56,8 @@ static bool consume_size(const char **rest, Access *access) {
   access->is_signed = **rest == 'i';
   if (!**rest || !strchr("biu", **rest) || !isdigit((*rest)[1]))
     return false;
-  char *after;
-  access->bytes = strtoul(*rest + 1, &after, 10) / 8;
-  *rest = after;
+  ++*rest;
+  access->bytes = consume_number(rest) / 8;
   return true;
 }
 
@@ -75,8 +73,9 @@ static bool decode_lds_transfer(const Syntax *syntax, const char *rest, Instruct
     return false;
   in->access.d16 = consume(&rest, "_d16");
   in->access.high_half = consume(&rest, "_hi");
-  in->access.element_bytes = consume(&rest, "_tr_b16") ? 2 : consume(&rest, "_tr_b8") ? 1 : 0;
-  in->traits |= (paired ? PAIRED : 0) | (in->access.element_bytes ? TRANSPOSES : 0);
+  if (consume(&rest, "_tr_b"))
+    in->access.element_bits = consume_number(&rest);
+  in->traits |= (paired ? PAIRED : 0) | (in->access.element_bits ? TRANSPOSES : 0);
   for (unsigned part = 0; paired && part < 2; part++)
     in->access.offsets[part] = bit_field(syntax->word, 8 * part, 8) * in->access.bytes * (strided ? 64 : 1);
   keep_other_half(syntax, in);

@@ -3,6 +3,13 @@
 #include <ctype.h>
 #include <stdlib.h>
 
+unsigned consume_number(const char **text) {
+  char *after;
+  unsigned number = strtoul(*text, &after, 10);
+  *text = after;
+  return number;
+}
+
 const char *modifier(const Syntax *syntax, const char *name) {
   for (int i = 0; i < syntax->modifier_count; i++) {
     const char *text = syntax->modifiers[i];

@@ -40,6 +40,9 @@ static inline const Isa *isa_of(const Syntax *syntax) { return syntax->kernel->c
 // How a constant operand is encoded.
 typedef enum { AS_32, AS_F16, AS_BF16, AS_U64, AS_I64, AS_F64 } ConstantType;
 
+// Takes a decimal number off the front of the text.
+unsigned consume_number(const char **text);
+
 // What follows "name:", "" for a bare flag, or NULL if the instruction lacks the modifier.
 const char *modifier(const Syntax *syntax, const char *name);
 long modifier_number(const Syntax *syntax, const char *name, long fallback);

@@ -6,10 +6,11 @@
 #include "sim/core/wave.h"
 
 // The types of operands. A MASK is in scalar registers, with a bit for each lane. SU and SI results saturate under
-// `clamp`. H2 and B2 are pairs of f16 and bf16.
+// `clamp`. H2 and B2 are pairs of f16 and bf16. A U8 is the byte of its register that op_sel picks.
 typedef enum {
   NONE,
   MASK,
+  U8,
   U16,
   I16,
   SU16,

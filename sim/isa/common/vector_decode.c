@@ -85,6 +85,18 @@ static bool decode_halves(const Syntax *syntax, const VectorOp *op, Instruction 
   return !op_sel && op_sel_hi == 7 && !neg_hi && neg_lo < (strstr(op->name, "_iu") ? 4 : 1);
 }
 
+// The first two bits of op_sel pick a source's byte, and the next two the result's.
+static void decode_bytes(const Syntax *syntax, const VectorOp *op, Instruction *in) {
+  unsigned op_sel = modifier_list(syntax, "op_sel", 1, 0);
+  if (op->sources[0] == U8)
+    in->sources[0].field = (Field){8 * (op_sel & 3), 8};
+  if (op->result != U8)
+    return;
+  in->results[0].field = (Field){8 * (op_sel >> 2), 8};
+  in->results[0].keeps_rest = true;
+  in->traits |= MERGES | SHIFTS_RESULT; // LLVM leaves the same gap after the lowest byte as after the others
+}
+
 // The low or the high one of an operand's two values.
 static Operand half_of(Operand operand, ValueType type, bool high) {
   if (is_16_bit(type)) {
@@ -199,6 +211,9 @@ bool decode_vector(const Syntax *syntax, Instruction *in) {
     return true;
   }
   in->run = run_vector;
+  if (!decode_halves(syntax, op, in))
+    return false;
+  decode_bytes(syntax, op, in);
   bool moves = modifier(syntax, "row_mask") || modifier(syntax, "dpp8");
-  return decode_halves(syntax, op, in) && (!moves || decode_dpp(syntax, in));
+  return !moves || decode_dpp(syntax, in);
 }

@@ -170,6 +170,24 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
          small_float_bits(format, high, mode & MODE_SATURATE_NARROW) << 8;
 }
 
+static inline uint32_t pack_fp4(float low, float high, float scale) {
+  return small_float_bits(&small_floats[E2M1], low / power_of(scale), true) |
+         small_float_bits(&small_floats[E2M1], high / power_of(scale), true) << 4;
+}
+static inline float from_fp4(uint32_t bits, float scale) {
+  return small_floats[E2M1].values[bits & 15] * power_of(scale);
+}
+
+// Two values as fractions of `largest`, which go down to its negative if `lowest` is -1, and to zero if it is 0.
+static inline uint32_t normalised(double low, double high, double lowest, double largest) {
+  return halves(to_integer(rint(low * largest), lowest * largest, largest),
+                to_integer(rint(high * largest), lowest * largest, largest));
+}
+
+static inline uint32_t bounded_bytes(int32_t low, int32_t high, int64_t smallest, int64_t largest) {
+  return (bounded(low, smallest, largest) & 0xff) | (bounded(high, smallest, largest) & 0xff) << 8;
+}
+
 #define RELATION(a, b) ((a) < (b) ? LESS : (a) == (b) ? EQUAL : (a) > (b) ? GREATER : UNORDERED)
 #define FACTORS arranged(a, immediate), arranged(b, immediate >> FACTOR_BITS)
 #define SIGNED (NEGATES_LOW | NEGATES_LOW << FACTOR_BITS)
@@ -238,6 +256,8 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
      pack_small(f8, from_half(a) / power_of(b), from_half(a >> 16) / power_of(b), mode)) \
   OP(v_cvt_scalef32_pk_##f8##_bf16, KEEPS_HALF, U16, B2, F32, NONE, \
      pack_small(f8, from_bfloat(a) / power_of(b), from_bfloat(a >> 16) / power_of(b), mode)) \
+  OP(v_cvt_scalef32_f32_##f8, 0, F32, U8, F32, NONE, (f8)->values[a] * power_of(b)) \
+  OP(v_cvt_scalef32_f16_##f8, KEEPS_HALF, F16, U8, F32, NONE, (f8)->values[a] * power_of(b)) \
   OP(v_cvt_scalef32_pk_f32_##f8, 0, U64, U16, F32, NONE, \
      floats((f8)->values[a & 0xff] * power_of(b), (f8)->values[a >> 8] * power_of(b))) \
   OP(v_cvt_scalef32_pk_f16_##f8, 0, H2, U16, F32, NONE, \
@@ -341,8 +361,13 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
   OP(v_cvt_pk_i16_f32, 0, U32, F32, F32, NONE, \
      halves(to_integer(a, INT16_MIN, INT16_MAX), to_integer(b, INT16_MIN, INT16_MAX))) \
   OP(v_cvt_pk_u16_f32, 0, U32, F32, F32, NONE, halves(to_integer(a, 0, UINT16_MAX), to_integer(b, 0, UINT16_MAX))) \
-  OP(v_sat_pk_u8_i16, 0, U16, U32, NONE, NONE, \
-     bounded((int16_t)a, 0, UINT8_MAX) | bounded((int32_t)a >> 16, 0, UINT8_MAX) << 8) \
+  OP(v_sat_pk_u8_i16, 0, U16, U32, NONE, NONE, bounded_bytes((int16_t)a, (int32_t)a >> 16, 0, UINT8_MAX)) \
+  OP(v_ashr_pk_u8_i32, KEEPS_HALF, U16, I32, I32, U32, bounded_bytes(a >> (c & 31), b >> (c & 31), 0, UINT8_MAX)) \
+  OP(v_ashr_pk_i8_i32, KEEPS_HALF, U16, I32, I32, U32, bounded_bytes(a >> (c & 31), b >> (c & 31), INT8_MIN, INT8_MAX)) \
+  OP(v_cvt_pknorm_i16_f32, 0, U32, F32, F32, NONE, normalised(a, b, -1, INT16_MAX)) \
+  OP(v_cvt_pknorm_u16_f32, 0, U32, F32, F32, NONE, normalised(a, b, 0, UINT16_MAX)) \
+  OP(v_cvt_pknorm_i16_f16, 0, U32, F16, F16, NONE, normalised(a, b, -1, INT16_MAX)) \
+  OP(v_cvt_pknorm_u16_f16, 0, U32, F16, F16, NONE, normalised(a, b, 0, UINT16_MAX)) \
   OP(v_cvt_flr_i32_f32, 0, I32, F32, NONE, NONE, to_integer(floorf(a), INT32_MIN, INT32_MAX)) \
   OP(v_cvt_rpi_i32_f32, 0, I32, F32, NONE, NONE, to_integer(floor(a + 0.5), INT32_MIN, INT32_MAX)) \
   OP(v_cvt_pk_u8_f32, 0, U32, F32, U32, U32, (c & ~(0xffu << b % 4 * 8)) | to_integer(rintf(a), 0, UINT8_MAX) << b % 4 * 8) \
@@ -354,6 +379,13 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
      halves(bounded(a, INT16_MIN, INT16_MAX), bounded(b, INT16_MIN, INT16_MAX))) \
   EIGHT_BIT_OPS(OP, fp8) \
   EIGHT_BIT_OPS(OP, bf8) \
+  OP(v_cvt_scalef32_pk_fp4_f32, 0, U8, F32, F32, F32, pack_fp4(a, b, c)) \
+  OP(v_cvt_scalef32_pk_fp4_f16, 0, U8, H2, F32, NONE, pack_fp4(from_half(a), from_half(a >> 16), b)) \
+  OP(v_cvt_scalef32_pk_fp4_bf16, 0, U8, B2, F32, NONE, pack_fp4(from_bfloat(a), from_bfloat(a >> 16), b)) \
+  OP(v_cvt_scalef32_pk_f32_fp4, 0, U64, U8, F32, NONE, floats(from_fp4(a, b), from_fp4(a >> 4, b))) \
+  OP(v_cvt_scalef32_pk_f16_fp4, 0, H2, U8, F32, NONE, \
+     halves(half_result(from_fp4(a, b), mode), half_result(from_fp4(a >> 4, b), mode))) \
+  OP(v_cvt_scalef32_pk_bf16_fp4, 0, U32, U8, F32, NONE, halves(bfloat_bits(from_fp4(a, b)), bfloat_bits(from_fp4(a >> 4, b)))) \
   \
   OP(v_dot2_f32_f16, DOT, F32, H2, H2, F32, dot_f16(FACTORS, c)) \
   OP(v_dot2c_f32_f16, DOT | ACCUMULATES, F32, H2, H2, F32, dot_f16(FACTORS, c)) \
@@ -471,6 +503,7 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
 #define WIDE(i) (low##i[lane] | (uint64_t)high##i[lane] << 32)
 #define READ_NONE(name, i) const int name = 0
 #define READ_MASK(name, i) const uint32_t name = low##i[lane]
+#define READ_U8(name, i) const uint8_t name = low##i[lane]
 #define READ_U16(name, i) const uint16_t name = low##i[lane]
 #define READ_I16(name, i) const int16_t name = low##i[lane]
 #define READ_F16(name, i) const float name = from_half(low##i[lane])
@@ -491,6 +524,7 @@ static inline uint32_t pack_small(const SmallFloat *format, float low, float hig
 #define BITS_U32 BITS_U64
 #define BITS_H2 BITS_U64
 #define BITS_I32 BITS_U64
+#define BITS_U8 BITS_U64
 #define BITS_U16 BITS_U64
 #define BITS_I16 BITS_U64
 #define BITS_SU32(value) SATURATED(value, 0, UINT32_MAX)

@@ -26,8 +26,11 @@ static unsigned after_vector_result(const Gfx9 *gfx9, const Instruction *first, 
     bool same = first->opcode == second->opcode;
     return same && (source == 2 || source == AS_RESULT) ? 0 : source != AS_RESULT || second->unit == UNIT_VALU ? 3 : 0;
   }
-  if (source == AS_RESULT)
+  // Writing a part of a register reads the rest.
+  if (source == AS_RESULT && !second->results[0].keeps_rest)
     return 0;
+  if (source == AS_RESULT)
+    return gfx9->valu_forwarding_hazards && first->traits & SHIFTS_RESULT;
   if (second->unit == UNIT_MATRIX || second->traits & LANE_SWAP || (second->traits & DPP && source == 0))
     return 2;
   if (!gfx9->valu_forwarding_hazards || second->unit != UNIT_VALU)

@@ -40,7 +40,7 @@ static void run_transposing_load(Wave *wave, RegisterFile *file, const Instructi
     fault(wave, "a transposing load needs every lane active");
   run_load(wave, file, in);
   const Operand *result = &in->results[0];
-  unsigned bits = 8 * in->access.element_bytes;
+  unsigned bits = in->access.element_bits;
   Vgpr loaded[4];
   memcpy(loaded, vgpr_of(file, result->first), result->count * sizeof(Vgpr));
   memset(vgpr_of(file, result->first), 0, result->count * sizeof(Vgpr));
@@ -62,6 +62,6 @@ bool rdna_decode_memory(const Syntax *syntax, Instruction *in) {
     return false;
   in->run = run_transposing_load;
   in->traits |= TRANSPOSES;
-  in->access.element_bytes = in->access.bytes / 8;
+  in->access.element_bits = in->access.bytes;
   return true;
 }

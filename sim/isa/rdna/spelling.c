@@ -13,6 +13,7 @@ static const char *const respellings[][2] = {
     {"_dx9_zero_", "_legacy_"},
     {"dot2acc", "dot2c"},
     {"_pk_rtz_", "_pkrtz_"},
+    {"_pk_norm_", "_pknorm_"},
     {"cvt_floor_", "cvt_flr_"},
     {"cvt_nearest_", "cvt_rpi_"},
     {"v_add_co_ci_", "v_addc_co_"},

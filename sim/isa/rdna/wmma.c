@@ -4,8 +4,6 @@
 #include "sim/isa/common/matrix.h"
 #include "sim/isa/rdna/rdna.h"
 
-#include <stdlib.h>
-
 enum { SIDE = 16, SUMS = SIDE * SIDE / RDNA_LANES };
 
 // The immediate has a bit for each of A, B and C: whether their even items are negated, and above that their odd ones.
@@ -46,7 +44,6 @@ static void read_addend(RegisterFile *file, const Instruction *in, unsigned sum,
     bits[lane] = ((from ? from[lane] >> shift : (uint32_t)addend->value) & kept) ^ flipped;
 }
 
-// Sums of products of integers are exact in f32.
 static void add_products(const Instruction *in, const float products[RDNA_LANES], const uint32_t addend[RDNA_LANES],
                          unsigned shift, uint32_t *restrict to) {
   unsigned format = in->matrix.sum_format;
@@ -54,10 +51,8 @@ static void add_products(const Instruction *in, const float products[RDNA_LANES]
     EACH_LANE(lane, RDNA_LANES)
       to[lane] = float_bits(as_float(addend[lane]) + products[lane]);
   } else if (format == FORMAT_I32) {
-    EACH_LANE(lane, RDNA_LANES) {
-      int64_t sum = (int64_t)(int32_t)addend[lane] + (int32_t)products[lane];
-      to[lane] = in->clamp ? MIN(MAX(sum, INT32_MIN), INT32_MAX) : sum;
-    }
+    EACH_LANE(lane, RDNA_LANES)
+      to[lane] = add_integer_product(addend[lane], products[lane], in->clamp);
   } else {
     EACH_LANE(lane, RDNA_LANES) {
       uint32_t sum = format == FORMAT_F16 ? half_bits(from_half(addend[lane]) + products[lane])
@@ -103,10 +98,8 @@ bool rdna_decode_wmma(const Syntax *syntax, Instruction *in) {
   if (!consume(&text, "v_wmma") || !consume_format(&text, isa_of(syntax), &shape->sum_format) ||
       !consume(&text, "_16x16x"))
     return false;
-  char *types;
   shape->side = SIDE;
-  shape->depth = strtoul(text, &types, 10);
-  text = types;
+  shape->depth = consume_number(&text);
   if (!consume_format(&text, isa_of(syntax), &shape->formats[0]))
     return false;
   shape->formats[1] = shape->formats[0];
