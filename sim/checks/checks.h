@@ -4,6 +4,9 @@
 
 #include "sim/core/fault.h"
 
+// The checks of shipped kernels' timing assumptions need a rough clock, on which an issue slot lasts this long.
+enum { ISSUE_CYCLES = 4 };
+
 // A load from memory that was issued this long ago has probably landed.
 enum { LOAD_LIKELY_DONE_CYCLES = 1024 };
 

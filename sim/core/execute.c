@@ -8,9 +8,6 @@
 // Stops endless loops, and keeps tickets within an LDS stamp's 28 bits.
 enum { MAX_INSTRUCTIONS = (1 << 28) - 1 };
 
-// The checks of shipped kernels' timing assumptions need a rough clock, on which an issue slot lasts this long.
-enum { ISSUE_CYCLES = 4 };
-
 static void take_ticket(Wave *wave, const Instruction *in) {
   const WaitCounter *counter = &wave->isa->counters[in->queue];
   uint32_t ticket = ++wave->issued[in->queue];
@@ -37,6 +34,8 @@ static void execute_next(Wave *wave) {
     in->run(wave, &wave->real, in);
   else
     run_on_both_files(wave, in);
+  if (in->unit == UNIT_MATRIX)
+    wave->matrix_at = wave->clock;
   wave->clock += in->wait_states;
   wave->cycle += ISSUE_CYCLES * in->issue_slots;
   note_operands(wave, in, plain);

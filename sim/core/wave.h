@@ -73,6 +73,7 @@ struct Wave {
   uint32_t mode;
   uint32_t executed;           // instructions so far
   uint32_t clock, barrier_at;  // wait states so far, and before the latest barrier
+  uint32_t matrix_at;          // those before the latest matrix instruction
   uint32_t hazard_span;        // what was written fewer wait states ago than this goes to the Isa's rules
   uint64_t cycle, matrix_free; // the earliest that hardware could issue the next instruction, and use the matrix pipe
   uint32_t issued[QUEUES], retired[QUEUES];

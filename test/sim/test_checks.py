@@ -106,6 +106,10 @@ FAULTS = {
         f"{ZEROS}; {MFMA}, 0; s_barrier; s_nop <9/3>; v_mov_b32 v3, v31",
         "v31 needs 11 after .*has 5",
     ),
+    "MFMA result read too early after another MFMA": (
+        f"{ZEROS}; {MFMA}, 0; {MFMA.replace('16:31', '40:55')}, 0; s_nop <9/1>; v_mov_b32 v3, v31",
+        "v31 needs 11 after .*has 3",
+    ),
     "exp result read early": ("v_exp_f32 v3, v1; <s_nop 0>; v_add_f32 v4, v3, v3", "v3 needs 1"),
     "half written after the upper half": (
         "v_mov_b32 v3, 0; v_cvt_pk_fp8_f32 v3, v1, v1 op_sel:[0,0,1]; <s_nop 0>; v_cvt_pk_fp8_f32 v3, v1, v1",
@@ -192,6 +196,11 @@ WARNINGS = {
         "among the first few",
     ),
     "barrier after an MFMA": (f"{ZEROS}; {MFMA}, 0; s_barrier; s_nop <9/4>; v_mov_b32 v3, v31", "unless the barrier"),
+    "MFMA after an MFMA": (
+        f"{ZEROS}; {MFMA}, 0; {MFMA.replace('16:31', '40:55')}, 0; s_nop <9/2>; v_mov_b32 v3, v31",
+        "wait for the matrix pipe",
+    ),
+    "MFMA addend written late": (f"{ZEROS}; v_mov_b32 v31, 1; s_nop <1/0>; {MFMA}, v[16:31]", "reads its addend"),
     "write before a lane swap": ("v_mov_b32 v3, v1; s_nop <1/0>; v_permlane32_swap_b32 v3, v2", "before or after"),
     "lane swap": (
         "v_mov_b32 v3, v1; s_nop 1; v_permlane32_swap_b32 v3, v2; s_nop <1/0>; v_permlane16_swap_b32 v3, v1",

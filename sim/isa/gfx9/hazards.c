@@ -51,6 +51,12 @@ static Hazard after_scalar_result(const Gfx9 *gfx9, const Instruction *second, i
   return (Hazard){2};
 }
 
+// The wait states that shipped kernels leave out before an MFMA, for registers that it does not read at once.
+static unsigned slack_before_matrix(const Instruction *in, unsigned reg, int source) {
+  const Operand *operand = &in->sources[source];
+  return source == 2 ? 1 : operand->count == 8 && reg >= operand->first + 4u ? 2 : 0;
+}
+
 Hazard gfx9_after_write(const Isa *isa, const Instruction *first, const Instruction *second, unsigned reg, int source) {
   const Gfx9 *gfx9 = gfx9_of(isa);
   if (first->unit == UNIT_MATRIX) {
@@ -63,6 +69,9 @@ Hazard gfx9_after_write(const Isa *isa, const Instruction *first, const Instruct
   if (first->unit == UNIT_VALU && reg >= V0 && (first->traits | second->traits) & LANE_SWAP)
     return (Hazard){after_vector_result(gfx9, first, second, source), 1,
                     "one wait state too few before or after a lane swap"};
+  if (first->unit == UNIT_VALU && reg >= V0 && second->unit == UNIT_MATRIX && source != AS_RESULT)
+    return (Hazard){after_vector_result(gfx9, first, second, source), slack_before_matrix(second, reg, source),
+                    "too few wait states before an MFMA reads its addend, or the second half of a wide factor"};
   if (first->unit == UNIT_VALU && reg >= V0)
     return (Hazard){after_vector_result(gfx9, first, second, source)};
   if (first->unit == UNIT_VALU && source != AS_RESULT)
