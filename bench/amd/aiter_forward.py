@@ -26,7 +26,7 @@ def load(arch: str, family: str, name: str) -> tuple[bytes, str]:
     """The code object `name` of a family such as fmha_v3_fwd, and its kernel's symbol from the family's tables."""
     folder = checkout() / "hsa" / arch / family
     rows = [row for table in folder.glob("*.csv") for row in csv.DictReader(table.read_text().splitlines())]
-    symbols = {row["co_name"]: row["knl_name"] for row in rows}
+    symbols = {Path(row["co_name"]).name: row["knl_name"] for row in rows}
     if (folder / "MI300").is_dir():
         folder /= "MI300"
     return (folder / f"{name}.co").read_bytes(), symbols[f"{name}.co"]
