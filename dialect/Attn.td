@@ -49,6 +49,11 @@ def Attn_KFormat : StringBasedAttr<CPred<[{
   ::llvm::is_contained({"deepseek-v3.2", "deepseek-v4"}, ::llvm::cast<::mlir::StringAttr>($_self).getValue())
 }]>, "deepseek-v3.2 or deepseek-v4">;
 
+def Attn_Compute : StringBasedAttr<CPred<[{
+  ::llvm::isa<::mlir::StringAttr>($_self) &&
+  ::llvm::is_contained({"fp8", "int8", "mxfp4"}, ::llvm::cast<::mlir::StringAttr>($_self).getValue())
+}]>, "fp8, int8 or mxfp4">;
+
 def Attn_BlockSize : ConfinedAttr<I32Attr, [IntPositive, AttrConstraint<
     CPred<"::llvm::cast<::mlir::IntegerAttr>($_self).getInt() % 16 == 0">, "and a multiple of 16">]>;
 
@@ -91,6 +96,7 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
 
     `tiles` names the sizes of tile that get a kernel, in the order of their schedules; without it they are all large.
     With `batch_invariant`, a query's bits depend only on itself and on the keys that it sees.
+    With `compute`, the op's own kernels round its factors to that type.
   }];
   let arguments = (ins AnyRankedTensor:$q, AnyRankedTensor:$k, AnyRankedTensor:$v, F32:$scale,
                        Variadic<AnyRankedTensor>:$extras, OptionalAttr<StrArrayAttr>:$roles,
@@ -99,7 +105,7 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
                        UnitAttr:$v_in_k, OptionalAttr<Attn_KFormat>:$k_format,
                        OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$key_run,
                        OptionalAttr<Attn_BlockSize>:$q_block, OptionalAttr<Attn_BlockSize>:$kv_block,
-                       UnitAttr:$mask_bits,
+                       UnitAttr:$mask_bits, OptionalAttr<Attn_Compute>:$compute,
                        UnitAttr:$batch_invariant, OptionalAttr<Attn_Tiles>:$tiles, OptionalAttr<StrAttr>:$schedule,
                        OptionalAttr<StrAttr>:$second_schedule);
   let results = (outs AnyRankedTensor:$out, AnyRankedTensor:$lse);

@@ -241,13 +241,18 @@ def Tile_MmaOp : VerifiedOp<Tile_Dialect, "mma", [MemoryEffects<[MemRead]>]> {
   let description = [{ Where the target multiplies straight from a slot, a's may have spare columns, which are left out.
     With `once`, only the first of the waves that hold copies of the result needs the right one.
     With `exchange`, those waves may each take a part of the depth instead, and add up the parts through the buffer of
-    that number. All waves must then run it, and no other product with that number, once in each round of a sweep. }];
+    that number. All waves must then run it, and no other product with that number, once in each round of a sweep.
+
+    Factors of si8 give i32. With `permuted`, b is transposed and its depth has the order of `mma_depth_order`.
+
+    Two `more` tiles are no addend, but the scales of MXFP4. Each i8 of a and of the transposed b then holds two values.
+    A row of scales is two i32, and byte n of column c is the exponent of the row's block 2n + c. }];
   let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_Slot]>:$a, AnyTypeOf<[Tile_Tile, Tile_Slot]>:$b,
-                       Optional<Tile_Tile>:$addend, UnitAttr:$transposed, UnitAttr:$left_transposed,
+                       Variadic<Tile_Tile>:$more, UnitAttr:$transposed, UnitAttr:$left_transposed, UnitAttr:$permuted,
                        UnitAttr:$once, OptionalAttr<I32Attr>:$exchange);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = [{
-    $a `,` $b (`plus` $addend^ `:` type($addend))? attr-dict `:` type($a) `,` type($b) `->` type($result)
+    $a `,` $b (`plus` $more^ `:` type($more))? attr-dict `:` type($a) `,` type($b) `->` type($result)
   }];
 }
 
@@ -273,6 +278,13 @@ def Tile_TransposeOp : VerifiedOp<Tile_Dialect, "transpose", [Pure]> {
   let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
 }
 
+def Tile_ReshapeOp : VerifiedOp<Tile_Dialect, "reshape", [Pure]> {
+  let summary = "The same elements, row by row, in rows of another width; both widths are powers of two";
+  let arguments = (ins Tile_Tile:$tile);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
+}
+
 def Tile_SwapOp : VerifiedOp<Tile_Dialect, "swap", [Pure]> {
   let summary = "Exchanges each even column with the next";
   let arguments = (ins Tile_Tile:$tile);
@@ -284,9 +296,12 @@ def Tile_CastOp : VerifiedOp<Tile_Dialect, "cast", [Pure]> {
   let summary = "Converts to or from f32; with `ignore_nan`, what a NaN becomes does not matter";
   let description = [{
     FP8 rounds to nearest even whatever `rounding` says, and saturates; with `ignore_nan`, what a value beyond its range
-    becomes does not matter either.
+    becomes does not matter either. So it is with si8, which saturates at 127 on both sides and has no NaN.
+
+    With `as_bits`, a value counts in the family's `byte_unit`. The nearest whole number, which must be below 128, is
+    the bits of the FP8 result. A negative one gives 0.
   }];
-  let arguments = (ins Tile_Tile:$tile, StrAttr:$rounding, UnitAttr:$ignore_nan);
+  let arguments = (ins Tile_Tile:$tile, StrAttr:$rounding, UnitAttr:$ignore_nan, UnitAttr:$as_bits);
   let results = (outs Tile_Tile:$result);
   let assemblyFormat = "$rounding $tile attr-dict `:` type($tile) `->` type($result)";
 }

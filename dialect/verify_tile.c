@@ -136,6 +136,27 @@ const char *verify_tile_transpose(Op op) {
   return NULL;
 }
 
+const char *verify_tile_reshape(Op op) {
+  Val from = operand(op, 0), to = result(op, 0);
+  REQUIRE(rows_of(from) * columns_of(from) == rows_of(to) * columns_of(to) && same_element(from, to),
+          "must keep the tile's elements");
+  REQUIRE(__builtin_popcount((unsigned)(columns_of(from) * columns_of(to))) == 1,
+          "needs widths that are powers of two");
+  return NULL;
+}
+
+static const char *verify_scales(Op op) {
+  REQUIRE(operand_count(op) == 4 && is_stored_bool(element_of(operand(op, 0))) && has(op, "transposed") &&
+              !has(op, "left_transposed"),
+          "can have scales only for factors of i8, of which the second is transposed");
+  for (int i = 0; i < 2; i++) {
+    Val scales = operand(op, 2 + i);
+    REQUIRE(rows_of(scales) == rows_of(operand(op, i)) && columns_of(scales) == 2 && is_integer(element_of(scales), 32),
+            "needs two i32 of scales for each row of a factor");
+  }
+  return NULL;
+}
+
 const char *verify_tile_mma(Op op) {
   Val a = operand(op, 0), b = operand(op, 1), product = result(op, 0);
   bool transposed = has(op, "transposed"), left_transposed = has(op, "left_transposed");
@@ -143,8 +164,11 @@ const char *verify_tile_mma(Op op) {
   int spare = size_of(a, !left_transposed) - size_of(b, transposed);
   REQUIRE(!spare || (spare > 0 && !is_tile(a) && !left_transposed), "needs factors that agree on the contracted axis");
   REQUIRE(rows_of(product) == size_of(a, left_transposed) && columns_of(product) == size_of(b, !transposed) &&
-              mlirTypeIsAF32(element_of(product)),
-          "must give an f32 tile of the product's shape");
+              (is_int8_type(element_of(a)) ? is_integer(element_of(product), 32) : mlirTypeIsAF32(element_of(product))),
+          "must give an f32 tile of the product's shape, or i32 for si8");
+  REQUIRE(transposed || !has(op, "permuted"), "can be permuted only if it is transposed");
+  if (operand_count(op) > 3)
+    return verify_scales(op);
   REQUIRE(operand_count(op) == 2 || same_type(type_of(operand(op, 2)), type_of(product)),
           "needs an addend of the result's type");
   return NULL;
@@ -175,12 +199,15 @@ const char *verify_tile_iota(Op op) {
   return NULL;
 }
 
+static bool is_number(Type type) { return mlirTypeIsAFloat(type) || is_int8_type(type); }
+
 const char *verify_tile_cast(Op op) {
   Val from = operand(op, 0), to = result(op, 0);
   REQUIRE(same_shape(from, to), "must keep the tile's shape");
-  REQUIRE(mlirTypeIsAFloat(element_of(from)) && mlirTypeIsAFloat(element_of(to)) &&
+  REQUIRE(is_number(element_of(from)) && is_number(element_of(to)) &&
               mlirTypeIsAF32(element_of(from)) != mlirTypeIsAF32(element_of(to)),
-          "must go between f32 and another floating-point type");
+          "must go between f32 and another floating-point type, or si8");
+  REQUIRE(!has(op, "as_bits") || is_fp8_type(element_of(to)), "can give only FP8 as bits");
   REQUIRE_ROUNDING(op);
   return NULL;
 }

@@ -271,7 +271,8 @@ void t_scatter_add(Builder *b, Val tensor, const Val *indices, int rank, Val til
 }
 
 static Val mma(Builder *b, Val left, Val right, Val addend, bool left_transposed, bool transposed) {
-  return VAL(b, "tile.mma", t_tile_type(b->f32, size_of(left, left_transposed), size_of(right, !transposed)),
+  Type sums = is_int8_type(element_of(left)) ? b->i32 : b->f32;
+  return VAL(b, "tile.mma", t_tile_type(sums, size_of(left, left_transposed), size_of(right, !transposed)),
              .in = (Val[]){left, right, addend}, .in_count = addend.ptr ? 3 : 2,
              ATTRS({"transposed", attr_flag(b, transposed)}, {"left_transposed", attr_flag(b, left_transposed)}));
 }
@@ -280,6 +281,11 @@ Val t_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, rig
 Val t_mma_transposed(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, false, true); }
 Val t_transposed_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, true, false); }
 
+Val t_scaled_mma(Builder *b, Val left, Val left_scales, Val right, Val right_scales) {
+  return VAL(b, "tile.mma", t_tile_type(b->f32, rows_of(left), rows_of(right)),
+             IN(left, right, left_scales, right_scales), ATTRS({"transposed", attr_flag(b, true)}));
+}
+
 Val t_shareable(Builder *b, Val product, int exchange) {
   ir_set(definition(product), "exchange", attr_i32(b, exchange));
   return product;
@@ -287,6 +293,11 @@ Val t_shareable(Builder *b, Val product, int exchange) {
 
 Val t_transpose(Builder *b, Val tile) {
   return VAL(b, "tile.transpose", t_tile_type(element_of(tile), columns_of(tile), rows_of(tile)), IN(tile));
+}
+
+Val t_reshape(Builder *b, Val tile, int columns) {
+  int rows = rows_of(tile) * columns_of(tile) / columns;
+  return VAL(b, "tile.reshape", t_tile_type(element_of(tile), rows, columns), IN(tile));
 }
 
 Val t_swap(Builder *b, Val tile) { return VAL(b, "tile.swap", type_of(tile), IN(tile)); }
@@ -317,9 +328,9 @@ Val t_reduce_column(Builder *b, const char *kind, Val column) {
   return t_reduce(b, kind, t_read(b, t_write(b, t_transpose(b, column))), 1, NO_TILE);
 }
 
-Val t_sum_rows(Builder *b, Val tile, int waves) {
-  Val shares = t_write(b, t_reduce(b, "sum", t_transpose(b, tile), waves, NO_TILE));
-  return t_transpose(b, t_reduce(b, "sum", t_read(b, shares), 1, NO_TILE));
+Val t_reduce_rows(Builder *b, const char *kind, Val tile, int waves) {
+  Val shares = t_write(b, t_reduce(b, kind, t_transpose(b, tile), waves, NO_TILE));
+  return t_transpose(b, t_reduce(b, kind, t_read(b, shares), 1, NO_TILE));
 }
 
 Val t_scan(Builder *b, Val tile, Val *sums) {

@@ -84,9 +84,12 @@ void t_scatter_add(Builder *b, Val tensor, const Val *indices, int rank, Val til
 Val t_mma(Builder *b, Val left, Val right, Val addend);
 Val t_mma_transposed(Builder *b, Val left, Val right, Val addend);
 Val t_transposed_mma(Builder *b, Val left, Val right, Val addend);
+/* Of MXFP4, with the right factor transposed. */
+Val t_scaled_mma(Builder *b, Val left, Val left_scales, Val right, Val right_scales);
 /* Lets the target share out the depth of a product in a sweep among waves that would repeat each other. */
 Val t_shareable(Builder *b, Val product, int exchange);
 Val t_transpose(Builder *b, Val tile);
+Val t_reshape(Builder *b, Val tile, int columns);
 Val t_swap(Builder *b, Val tile);
 Val t_widen(Builder *b, Val tile); /* to f32 */
 Val t_iota(Builder *b, int rows, int columns);
@@ -101,8 +104,9 @@ Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start);
 Val t_reduce_down(Builder *b, const char *kind, Val tile);
 /* A row for each column, whichever waves hold it. It goes through shared memory. */
 Val t_reduce_column(Builder *b, const char *kind, Val column);
-/* A row of the sums down each column, which goes through shared memory too. The `waves` must share out the rows. */
-Val t_sum_rows(Builder *b, Val tile, int waves);
+/* Down each column, through shared memory too. The `waves` must share out the rows. */
+Val t_reduce_rows(Builder *b, const char *kind, Val tile, int waves);
+static inline Val t_sum_rows(Builder *b, Val tile, int waves) { return t_reduce_rows(b, "sum", tile, waves); }
 /* The sum of the elements before each in its row. `sums` receives the column of the rows' sums. */
 Val t_scan(Builder *b, Val tile, Val *sums);
 void t_count(Builder *b, Val slot, Val tile, int bins);

@@ -85,7 +85,7 @@ void lower_iota(Lowering *l, Op op) {
 
 void lower_bit(Lowering *l, Op op) { set_scalar(l, result(op, 0), ir_and(l->b, l->lane, ir_i32(l->b, 31))); }
 
-void lower_transpose(Lowering *l, Op op) { lanes_for(l, result(op, 0))->at = lanes_of(l, operand(op, 0))->at; }
+void lower_relabelling(Lowering *l, Op op) { lanes_for(l, result(op, 0))->at = lanes_of(l, operand(op, 0))->at; }
 
 Val lane_any(Lowering *l, Op op) {
   const Lanes *flags = lanes_of(l, operand(op, 0));
@@ -227,6 +227,14 @@ void lower_cast(Lowering *l, Op op) {
   bool widens = mlirTypeIsAF32(to->type);
   Type narrow = element_of(widens ? operand(op, 0) : result(op, 0));
   const char *rounding = text_attribute(op, "rounding");
+  if (has(op, "as_bits")) {
+    round_to_bytes(l, from, to);
+    return;
+  }
+  if (is_int8_type(narrow)) {
+    convert_int8(l, from, has(op, "ignore_nan"), to);
+    return;
+  }
   if (bits_of(narrow) != 16) {
     convert_fp8(l, op, from, to);
     return;

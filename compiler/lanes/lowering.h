@@ -132,7 +132,7 @@ Val thread_is_first_copy(Lowering *l, const Layout *layout);
 void lower_map(Lowering *l, Op op);
 void lower_iota(Lowering *l, Op op);
 void lower_bit(Lowering *l, Op op);
-void lower_transpose(Lowering *l, Op op);
+void lower_relabelling(Lowering *l, Op op);
 void lower_reduce(Lowering *l, Op op);
 void lower_cast(Lowering *l, Op op);
 void lower_extension(Lowering *l, Op op);
@@ -172,6 +172,11 @@ Val is_index_within(Builder *b, Val index, Val size);
 /* ---- fp8.c ---- */
 
 void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to);
+
+/* ---- bytes.c ---- */
+
+void convert_int8(Lowering *l, const Lanes *from, bool in_range, Lanes *to);
+void round_to_bytes(Lowering *l, const Lanes *from, Lanes *to);
 
 /* ---- gather.c ---- */
 

@@ -134,6 +134,26 @@ Layout layout_transpose(Layout layout) {
   return layout;
 }
 
+Layout layout_reshape(Layout layout, int columns) {
+  Digits *parts[] = {&layout.reg, &layout.lane, &layout.wave};
+  int width = layout_size(&layout, COLUMN);
+  for (int part = 0; part < COUNT(parts); part++) {
+    Digits old = *parts[part];
+    parts[part]->count = 0;
+    for (const Digit *digit = old.at; digit < old.at + old.count; digit++) {
+      if (digit->axis == NOWHERE) {
+        digits_add(parts[part], digit->size, NOWHERE, 0);
+        continue;
+      }
+      int step = digit->step * (digit->axis == ROW ? width : 1);
+      int within = step < columns ? common_factor(digit->size, columns / step) : 1;
+      digits_add(parts[part], within, COLUMN, step);
+      digits_add(parts[part], digit->size / within, ROW, step * within / columns);
+    }
+  }
+  return layout;
+}
+
 int layout_size(const Layout *layout, Direction axis) {
   return digits_size_along(&layout->reg, axis) * digits_size_along(&layout->lane, axis) *
          digits_size_along(&layout->wave, axis);

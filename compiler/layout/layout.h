@@ -50,6 +50,9 @@ Layout layout_by_rows(int rows, int columns, int most_run, int lanes, int waves,
 
 Layout layout_transpose(Layout layout);
 
+/* Of a tile.reshape that gives so many columns. */
+Layout layout_reshape(Layout layout, int columns);
+
 /* The layout of a tile that is broadcast against `layout`, or reduced from it. */
 Layout layout_project(Layout layout, int rows, int columns);
 

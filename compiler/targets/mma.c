@@ -20,7 +20,7 @@ const MmaShape *mma_shape(Builder *b, const Target *target, const Schedule *sche
 const Mma *mma_for(Builder *b, const Target *target, const Schedule *schedule, Op op) {
   int rows = mma_shape(b, target, schedule)->rows;
   attnc_dtype given = dtype_of(b, element_of(operand(op, 0)));
-  attnc_dtype factor = given && given == target->chip->fp8 ? ATTNC_FP8 : given;
+  attnc_dtype factor = has_scales(op) ? MXFP4_PAIRS : given && given == target->chip->fp8 ? ATTNC_FP8 : given;
   const Mma *found = NULL;
   for (const Mma *mma = target->family->mmas; mma->name; mma++) {
     if (!is_offered(target, mma) || mma->shape->rows != rows || mma->factor != factor)
@@ -36,11 +36,24 @@ const Mma *mma_for(Builder *b, const Target *target, const Schedule *schedule, O
 }
 
 int mma_width(Builder *b, const Target *target, const Schedule *schedule, Type factor, int width, bool is_depth) {
-  enum { FP8_UNIT = 32 };
+  enum { BYTE_UNIT = 32 };
   const MmaShape *shape = mma_shape(b, target, schedule);
-  int unit = is_fp8_type(factor) ? FP8_UNIT : is_depth ? shape->depth_unit : shape->column_unit;
+  int unit = bits_of(factor) == 8 ? BYTE_UNIT : is_depth ? shape->depth_unit : shape->column_unit;
   width = schedule->pad ? (width + schedule->pad - 1) / schedule->pad * schedule->pad : width;
   return (width + unit - 1) / unit * unit;
+}
+
+/* A lane's four bytes of a left factor are then two runs of the result's. Factors in registers can have any order. */
+Digits mma_depth_order(Builder *b, const Target *target, const Schedule *schedule, Type factor) {
+  const MmaShape *shape = mma_shape(b, target, schedule);
+  Digits order = {0};
+  if (bits_of(factor) != 8 || !reads_right_from_slot(shape))
+    return order;
+  int run = layout_run(&shape->result);
+  digits_add(&order, run, COLUMN, 1);
+  digits_add(&order, 4 / run, COLUMN, shape->columns);
+  digits_add(&order, shape->columns / run, COLUMN, run);
+  return order;
 }
 
 int mma_row_step(Builder *b, const Target *target, const Schedule *schedule) {

@@ -20,10 +20,12 @@ typedef struct {
   Layout left, right, result;
 } MmaShape;
 
+enum { MXFP4_PAIRS = -1 };
+
 typedef struct {
   const char *name; /* of its op, or its part of the assembly */
   const MmaShape *shape;
-  attnc_dtype factor; /* ATTNC_FP8 is the chip's own */
+  attnc_dtype factor; /* or MXFP4_PAIRS; ATTNC_FP8 is the chip's own */
   unsigned needs;     /* of Target.extensions */
 
   /* Of an op. */
@@ -31,6 +33,8 @@ typedef struct {
   int modifiers;            /* operands after the accumulator, all zero */
   bool lacks_wait_state;    /* LLVM leaves one too few before its result is used */
 } Mma;
+
+static inline bool has_scales(Op product) { return operand_count(product) == 4; }
 
 /* What a tile.mma sums over. */
 static inline int product_depth(Op op) { return size_of(operand(op, 1), has(op, "transposed")); }
@@ -54,6 +58,11 @@ int mma_row_step(Builder *b, const Target *target, const Schedule *schedule);
 /* The layout that a product of these sizes will get, whose right factor is transposed. */
 Layout mma_result_layout(Builder *b, const Target *target, const Schedule *schedule, Type factor, int rows, int columns,
                          int depth);
+
+/* For a product that is `permuted`: the digits of a place along the depth, whose steps add up to the column that it
+ * stands for. Their pattern repeats. In that order another product's result is a left factor without leaving its lanes.
+ */
+Digits mma_depth_order(Builder *b, const Target *target, const Schedule *schedule, Type factor);
 
 /* How many lanes share a row of a product. */
 int mma_row_lanes(Builder *b, const Target *target, const Schedule *schedule);

@@ -71,6 +71,9 @@ typedef struct {
   /* Between a word of four FP8 values and f32. What is too large saturates, unless it is promised `in_range`. */
   void (*widen_fp8)(Lowering *, Val word, Val values[4]);
   Val (*narrow_fp8)(Lowering *, const Val values[4], bool in_range);
+  /* A word of the whole numbers nearest to four values, which count in `byte_unit`. A negative one gives 0. */
+  Val (*pack_bytes)(Lowering *, const Val values[4]);
+  double byte_unit;
   /* Ends with a null name, and comes before the shared lowerings. It may hold scalar ops too. */
   const OpLowering *lowerings;
 } Family;

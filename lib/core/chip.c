@@ -44,6 +44,7 @@ const Chip chips[CHIP_COUNT] = {
                      .wave_size = 64,
                      .shared_bytes = 160 << 10,
                      .fp8 = ATTNC_FP8_E4M3FN,
+                     .has_mxfp4 = true,
                      .has_narrow_class = true},
     [CHIP_GFX1100] = RADEON("gfx1100", 3, 48), /* RX 7900 XTX */
     [CHIP_GFX1101] = RADEON("gfx1101", 3, 30), /* RX 7800 XT */

@@ -29,6 +29,7 @@ typedef struct {
   int wave_size;
   int shared_bytes; /* that one workgroup may have */
   attnc_dtype fp8;  /* zero if it has none */
+  bool has_mxfp4;
 
   /* The size classes that its schedules tell from the long one. */
   bool has_medium_class, has_narrow_class;
@@ -38,6 +39,8 @@ typedef struct {
 } Chip;
 
 extern const Chip chips[CHIP_COUNT];
+
+static inline bool multiplies_fp8(const Chip *chip) { return chip->fp8 && chip->rdna != 3; }
 
 /* NULL for a target that attnc has no code for. */
 const Chip *chip_of_target(const char *target);

@@ -22,6 +22,7 @@ static const DtypeInfo dtypes[DTYPE_END] = {
     [ATTNC_I32] = {.name = "i32", .other_names = {"int32"}, .mlir_name = "i32", .bits = 32},
     [ATTNC_I64] = {.name = "i64", .other_names = {"int64"}, .mlir_name = "i64", .bits = 64},
     [ATTNC_BOOL] = {.name = "bool", .mlir_name = "i8", .bits = 8},
+    [ATTNC_I8] = {.name = "i8", .other_names = {"int8"}, .mlir_name = "si8", .bits = 8, .largest = 127},
 };
 
 const DtypeInfo *dtype_info(attnc_dtype dtype) {

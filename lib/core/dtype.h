@@ -20,12 +20,12 @@ typedef struct {
   const char *mlir_name; /* of the type that stores it */
   int bits;
 
-  /* Of an FP8 type. */
+  /* Of a type that values are quantised to. */
   uint8_t nan;
   double largest; /* finite value */
 } DtypeInfo;
 
-enum { DTYPE_END = ATTNC_BOOL + 1 };
+enum { DTYPE_END = ATTNC_I8 + 1 };
 
 /* All zeros if there is no such type. */
 const DtypeInfo *dtype_info(attnc_dtype dtype);

@@ -66,6 +66,7 @@ enum {
   ATTNC_I32 = 7,
   ATTNC_I64 = 8,
   ATTNC_BOOL = 9, /* one byte; any value but zero is true */
+  ATTNC_I8 = 10,
 };
 
 /* Such as "bf16"; NULL if there is no such type. */
@@ -100,6 +101,10 @@ enum { ATTNC_BETA_NONE = 0, ATTNC_BETA_SIGMOID = 1, ATTNC_BETA_DOUBLE_SIGMOID = 
 /* How f32 becomes bf16. */
 typedef int32_t attnc_rounding;
 enum { ATTNC_ROUND_NEAREST_EVEN = 0, ATTNC_ROUND_NEAREST_AWAY = 1, ATTNC_ROUND_TRUNCATE = 2 };
+
+/* What attention quantises its factors to, inside the launch: see docs/reference/low-bit.md. */
+typedef int32_t attnc_compute;
+enum { ATTNC_COMPUTE_NATIVE = 0, ATTNC_COMPUTE_FP8 = 1, ATTNC_COMPUTE_INT8 = 2, ATTNC_COMPUTE_MXFP4 = 3 };
 
 /* Which columns rotary embedding pairs: i and i + rotary_dim / 2, or 2i and 2i + 1. */
 typedef int32_t attnc_rotary;
@@ -208,8 +213,10 @@ typedef struct attnc_problem {
   double gate_floor; /* if negative, g becomes gate_floor x sigmoid(exp(A_log) (g + dt_bias)) */
   attnc_update update;
   attnc_activation activation;
-  int32_t channels;   /* of the convolution */
-  int32_t conv_width; /* default: 4 */
+  int32_t channels;      /* of the convolution */
+  int32_t conv_width;    /* default: 4 */
+  attnc_compute compute; /* trades accuracy for speed */
+  int32_t spare;         /* must be zero */
 } attnc_problem;
 
 /* ---- Problems from text ---- */

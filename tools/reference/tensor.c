@@ -59,6 +59,7 @@ static inline double element_at(attnc_dtype dtype, const void *data, int64_t ind
   case ATTNC_FP8_E4M3FN: return decode(&E4M3FN, ((const uint8_t *)data)[index]);
   case ATTNC_FP8_E4M3FNUZ: return decode(&E4M3FNUZ, ((const uint8_t *)data)[index]);
   case ATTNC_F32: return ((const float *)data)[index];
+  case ATTNC_I8: return ((const int8_t *)data)[index];
   case ATTNC_I32: return ((const int32_t *)data)[index];
   case ATTNC_I64: return (double)((const int64_t *)data)[index];
   default: return ((const uint8_t *)data)[index] != 0;
@@ -72,6 +73,7 @@ static inline void set_element(attnc_dtype dtype, void *data, int64_t index, dou
   case ATTNC_FP8_E4M3FN: ((uint8_t *)data)[index] = encode(&E4M3FN, value); break;
   case ATTNC_FP8_E4M3FNUZ: ((uint8_t *)data)[index] = encode(&E4M3FNUZ, value); break;
   case ATTNC_F32: ((float *)data)[index] = (float)value; break;
+  case ATTNC_I8: ((int8_t *)data)[index] = (int8_t)lrint(fmin(fmax(value, -INT8_MAX), INT8_MAX)); break;
   case ATTNC_I32: ((int32_t *)data)[index] = (int32_t)value; break;
   case ATTNC_I64: ((int64_t *)data)[index] = (int64_t)value; break;
   default: ((uint8_t *)data)[index] = value != 0;

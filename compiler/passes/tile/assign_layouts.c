@@ -20,6 +20,16 @@ static bool is_elementwise(Op op) {
          op_is(op, "tile.swap");
 }
 
+static bool only_relabels(Op op) { return op_is(op, "tile.transpose") || op_is(op, "tile.reshape"); }
+
+/* The layout of `tile`, given that of an operand or the result of the same op. */
+static Layout layout_beside(Builder *b, Op op, Val neighbour, Val tile) {
+  Layout layout = layout_of(b, neighbour);
+  return op_is(op, "tile.transpose") ? layout_transpose(layout)
+         : op_is(op, "tile.reshape") ? layout_reshape(layout, columns_of(tile))
+                                     : layout_project(layout, rows_of(tile), columns_of(tile));
+}
+
 /* A loop's variable has one layout inside the loop and after it. */
 static void set_layout(Builder *b, Val tile, Layout layout) {
   Type type = with_layout(b, tile, layout);
@@ -41,23 +51,22 @@ static Val leader_of(Op op, int index) {
     return result(op, index - 3);
   if (op_is(op, "tile.scatter") && index > 1)
     return operand(op, 1);
-  bool follows = is_elementwise(op) || op_is(op, "tile.transpose") || (op_is(op, "tile.reduce") && index == 1) ||
-                 (op_is(op, "tile.mma") && index == 2);
+  bool follows = is_elementwise(op) || only_relabels(op) || (op_is(op, "tile.reduce") && index == 1) ||
+                 (op_is(op, "tile.mma") && index == 2 && !has_scales(op));
   return follows ? result(op, 0) : (Val){0};
 }
 
 /* The layout that an op needs a tile operand in, if that is decided. */
 static bool is_required(Assignment *a, Op op, int index, Layout *layout) {
   Val tile = operand(op, index), leader = leader_of(op, index);
-  if (op_is(op, "tile.mma") && index < 2) {
-    const Factor *factor = &((const MmaLayouts *)map_get(&a->products, op.ptr))->factors[index];
-    *layout = factor->layout;
+  if (op_is(op, "tile.mma") && (index < 2 || has_scales(op))) {
+    const Factor *factor = &((const MmaLayouts *)map_get(&a->products, op.ptr))->factors[index % 2];
+    *layout = index < 2 ? factor->layout : layout_project(factor->layout, rows_of(tile), columns_of(tile));
     return !factor->from_slot;
   }
   if (!leader.ptr || !has_layout(leader))
     return false;
-  *layout = op_is(op, "tile.transpose") ? layout_transpose(layout_of(a->b, leader))
-                                        : layout_project(layout_of(a->b, leader), rows_of(tile), columns_of(tile));
+  *layout = layout_beside(a->b, op, leader, tile);
   return true;
 }
 
@@ -79,14 +88,12 @@ static bool flow_forward(Builder *b, Op op) {
     Val tile = operand(op, i);
     if (!is_laid_out(tile))
       continue;
-    bool reduces = op_is(op, "tile.reduce"), transposes = op_is(op, "tile.transpose");
+    bool reduces = op_is(op, "tile.reduce");
     Val next = reduces ? (i ? (Val){0} : result(op, 0)) : leader_of(op, i);
     if (!next.ptr || has_layout(next) ||
-        !(reduces || transposes || (rows_of(next) == rows_of(tile) && columns_of(next) == columns_of(tile))))
+        !(reduces || only_relabels(op) || (rows_of(next) == rows_of(tile) && columns_of(next) == columns_of(tile))))
       continue;
-    Layout layout = layout_of(b, tile);
-    set_layout(b, next,
-               transposes ? layout_transpose(layout) : layout_project(layout, rows_of(next), columns_of(next)));
+    set_layout(b, next, layout_beside(b, op, tile, next));
     return true;
   }
   return false;
@@ -164,7 +171,7 @@ static bool is_cheap_to_repeat(Val tile) {
   Op op = definition(tile);
   if (op_is(op, "tile.iota") || op_is(op, "tile.load"))
     return true;
-  if (!is_elementwise(op) && !op_is(op, "tile.transpose"))
+  if (!is_elementwise(op) && !only_relabels(op))
     return false;
   for (int i = 0; i < operand_count(op); i++)
     if (is_tile(operand(op, i)) && !is_cheap_to_repeat(operand(op, i)))

@@ -19,6 +19,7 @@ static const char *const TYPE_NAMES[] = {
     [ATTNC_I32] = "I32",
     [ATTNC_I64] = "I64",
     [ATTNC_BOOL] = "BOOL",
+    [ATTNC_I8] = "I8",
 };
 
 static attnc_status read_type(const char *name, HostTensor *tensor, attnc_error *error) {

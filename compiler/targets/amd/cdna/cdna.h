@@ -5,7 +5,7 @@
 #include "compiler/targets/amd/common/amd.h"
 
 /* Target.extensions */
-enum { DEEP_MFMA = 1 };
+enum { DEEP_MFMA = 1, BYTE_MFMA = 2 };
 
 extern const Family cdna_family;
 extern const Mma cdna_mmas[];

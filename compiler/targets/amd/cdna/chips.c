@@ -52,6 +52,7 @@ const Target gfx942_target = {
     .details = &cdna3,
     .cpu = "gfx942",
     .features = features,
+    .extensions = BYTE_MFMA,
 };
 
 const Target gfx950_target = {
@@ -60,5 +61,5 @@ const Target gfx950_target = {
     .details = &cdna4,
     .cpu = "gfx950",
     .features = features,
-    .extensions = DEEP_MFMA,
+    .extensions = BYTE_MFMA | DEEP_MFMA,
 };

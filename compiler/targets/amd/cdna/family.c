@@ -63,5 +63,7 @@ const Family cdna_family = {
     .join_lanes = join_lanes,
     .widen_fp8 = amd_widen_fp8,
     .narrow_fp8 = amd_narrow_fp8,
+    .pack_bytes = amd_pack_bytes,
+    .byte_unit = 1,
     .lowerings = amd_lowerings,
 };

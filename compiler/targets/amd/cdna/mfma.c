@@ -17,6 +17,7 @@
   }
 
 static const MmaShape shape_32x8 = SHAPE(32, 2, 4), shape_32x16 = SHAPE(32, 2, 8), shape_32x64 = SHAPE(32, 2, 32);
+static const MmaShape shape_32x32 = SHAPE(32, 2, 16), shape_16x64 = SHAPE(16, 4, 16);
 static const MmaShape shape_16x16 = SHAPE(16, 4, 4), shape_16x32 = SHAPE(16, 4, 8), shape_16x128 = SHAPE(16, 4, 32);
 
 const Mma cdna_mmas[] = {
@@ -55,6 +56,30 @@ const Mma cdna_mmas[] = {
      .shape = &shape_32x16,
      .operand_type = "i64",
      .modifiers = 3},
+    {.name = "rocdl.mfma.i32.32x32x32.i8",
+     .factor = ATTNC_I8,
+     .shape = &shape_32x32,
+     .operand_type = "vector<4xi32>",
+     .modifiers = 3,
+     .needs = DEEP_MFMA},
+    {.name = "rocdl.mfma.i32.32x32x16.i8",
+     .factor = ATTNC_I8,
+     .shape = &shape_32x16,
+     .operand_type = "i64",
+     .modifiers = 3,
+     .needs = BYTE_MFMA},
+    {.name = "rocdl.mfma.i32.32x32x8i8",
+     .factor = ATTNC_I8,
+     .shape = &shape_32x8,
+     .operand_type = "i32",
+     .modifiers = 3},
+    {.name = "rocdl.mfma.scale.f32.32x32x64.f8f6f4",
+     .factor = MXFP4_PAIRS,
+     .shape = &shape_32x32,
+     .operand_type = "vector<4xi32>",
+     .modifiers = 6,
+     .needs = DEEP_MFMA,
+     .lacks_wait_state = true},
 
     {.name = "rocdl.mfma.f32.16x16x32.bf16",
      .factor = ATTNC_BF16,
@@ -88,6 +113,23 @@ const Mma cdna_mmas[] = {
      .factor = ATTNC_FP8,
      .shape = &shape_16x32,
      .operand_type = "i64",
+     .modifiers = 3},
+    {.name = "rocdl.mfma.i32.16x16x64.i8",
+     .factor = ATTNC_I8,
+     .shape = &shape_16x64,
+     .operand_type = "vector<4xi32>",
+     .modifiers = 3,
+     .needs = DEEP_MFMA},
+    {.name = "rocdl.mfma.i32.16x16x32.i8",
+     .factor = ATTNC_I8,
+     .shape = &shape_16x32,
+     .operand_type = "i64",
+     .modifiers = 3,
+     .needs = BYTE_MFMA},
+    {.name = "rocdl.mfma.i32.16x16x16i8",
+     .factor = ATTNC_I8,
+     .shape = &shape_16x16,
+     .operand_type = "i32",
      .modifiers = 3},
 
     {0},

@@ -31,3 +31,11 @@ Val amd_narrow_fp8(Lowering *l, const Val values[4], bool in_range) {
     word = VAL(b, "rocdl.cvt.pk.fp8.f32", b->i32, IN(safe[i], safe[i + 1], word), ATTRS(upper_half(b, i)));
   return word;
 }
+
+Val amd_pack_bytes(Lowering *l, const Val values[4]) {
+  Builder *b = l->b;
+  Val word = ll_bitcast(b, values[0], b->i32);
+  for (int i = 0; i < 4; i++)
+    word = ll_intrinsic(b, "llvm.amdgcn.cvt.pk.u8.f32", b->i32, (Val[]){values[i], ir_i32(b, i), word}, 3);
+  return word;
+}

@@ -129,6 +129,8 @@ static bool is_held_through_loop(Val factor, Op op) {
 /* Reading or holding a whole factor saves completing it. One that a product feeds must stay as that leaves it. */
 static bool is_kept_whole(const Target *target, const Schedule *schedule, Op op, int index) {
   Val factor = operand(op, index);
+  if (is_int8_type(element_of(factor)))
+    return amd_chip(target)->complete_factor;
   return amd_chip(target)->complete_factor && bits_of(element_of(factor)) == 16 &&
          (!is_tile(factor) || (!amd_schedule(schedule).halved && is_held_through_loop(factor, op)));
 }

@@ -33,6 +33,16 @@ static Val operand_at(Lowering *l, const Operands *operands, int tile, int step)
   return *made;
 }
 
+/* Both factors' format, and then for each the byte and the word of its scales. */
+static void add_scales(Lowering *l, Op op, const int tiles[2], int step, Val *modifiers) {
+  enum { E2M1 = 4 };
+  for (int i = 0; i < 2; i++) {
+    modifiers[i] = ir_i32(l->b, E2M1);
+    modifiers[2 + 2 * i] = ir_i32(l->b, step);
+    modifiers[3 + 2 * i] = lanes_get(l, lanes_of(l, operand(op, 3 - i)), tiles[i]);
+  }
+}
+
 /* Depth goes outermost, so the first instructions need only the start of the left factor. Within it, one read's worth
  * of the right factor is used up at a time. */
 void amd_multiply(Lowering *l, Op op, const Lanes *left_lanes, const Lanes *right_lanes, Val *sums) {
@@ -43,6 +53,8 @@ void amd_multiply(Lowering *l, Op op, const Lanes *left_lanes, const Lanes *righ
   Operands right = operands_of(l, mma, right_lanes, has(op, "transposed") ? COLUMN : ROW);
   int read = WIDEST_ACCESS_BITS / bits_of(right_lanes->type) / right.share;
   read = read ? read : 1;
+  bool names_signs = mma->factor == ATTNC_I8 && !mma->modifiers; /* WMMA also takes bytes without one */
+  MlirAttribute is_signed = names_signs ? mlirBoolAttrGet(b->context, true) : (MlirAttribute){0};
   Val in[MOST_OPERANDS];
   for (int i = 0; i < mma->modifiers; i++)
     in[3 + i] = ir_i32(b, 0);
@@ -54,7 +66,10 @@ void amd_multiply(Lowering *l, Op op, const Lanes *left_lanes, const Lanes *righ
           in[0] = ll_bitcast(b, operand_at(l, &right, n, k), type);
           in[1] = ll_bitcast(b, operand_at(l, &left, m, k), type);
           in[2] = *sum;
-          *sum = VAL(b, mma->name, type_of(*sum), .in = in, .in_count = 3 + mma->modifiers);
+          if (has_scales(op))
+            add_scales(l, op, (int[]){n, m}, k, in + 3);
+          *sum = VAL(b, mma->name, type_of(*sum), .in = in, .in_count = 3 + mma->modifiers,
+                     ATTRS({"signA", is_signed}, {"signB", is_signed}));
         }
 }
 
@@ -100,7 +115,7 @@ void amd_lower_mma(Lowering *l, Op op) {
   Val *sums = NEW(b, Val, count);
   for (int i = 0; i < count; i++)
     sums[i] = operand_count(op) == 3 ? lanes_pack(l, lanes_of(l, operand(op, 2)), NULL, i * width, width)
-                                     : ll_zero(b, ir_vector_type(b->f32, width));
+                                     : ll_zero(b, ir_vector_type(product->type, width));
   amd_multiply(l, op, lanes_of(l, operand(op, 0)), lanes_of(l, operand(op, 1)), sums);
   if (amd_chip(l->target)->correct_product)
     amd_chip(l->target)->correct_product(l, op, sums, count);

@@ -30,6 +30,7 @@ const Mma rdna3_mmas[] = {
      .factor = ATTNC_FP8,
      .shape = &gfx11_shape,
      .operand_type = "vector<16xf16>"},
+    {.name = "rocdl.wmma.i32.16x16x16.iu8", .factor = ATTNC_I8, .shape = &gfx11_shape, .operand_type = "vector<4xi32>"},
     {0},
 };
 
@@ -46,6 +47,7 @@ const Mma rdna4_mmas[] = {
      .factor = ATTNC_FP8,
      .shape = &gfx12_shape,
      .operand_type = "vector<2xi32>"},
+    {.name = "rocdl.wmma.i32.16x16x16.iu8", .factor = ATTNC_I8, .shape = &gfx12_shape, .operand_type = "vector<2xi32>"},
     {0},
 };
 

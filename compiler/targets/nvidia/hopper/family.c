@@ -36,6 +36,7 @@ static const Mma mmas[] = {
     {.name = "f32.bf16.bf16", .factor = ATTNC_BF16, .shape = &shape_64x16},
     {.name = "f32.f16.f16", .factor = ATTNC_FP16, .shape = &shape_64x16},
     {.name = "f32.e4m3.e4m3", .factor = ATTNC_FP8, .shape = &shape_64x32},
+    {.name = "s32.s8.s8", .factor = ATTNC_I8, .shape = &shape_64x32},
     {.name = "mma.m16n8k16.row.col.bf16", .factor = ATTNC_BF16, .shape = &shape_16x16, .operand_type = "i32"},
     {.name = "mma.m16n8k16.row.col.f32.f32",
      .factor = ATTNC_FP16,
@@ -70,6 +71,8 @@ static const Family hopper_family = {
     .join_lanes = hopper_join_lanes,
     .widen_fp8 = hopper_widen_fp8,
     .narrow_fp8 = hopper_narrow_fp8,
+    .pack_bytes = hopper_pack_bytes,
+    .byte_unit = 0x1p-24,
     .lowerings = hopper_lowerings,
 };
 

@@ -28,3 +28,17 @@ Val hopper_narrow_fp8(Lowering *l, const Val values[4], bool in_range) {
                              {"sat", attr_parse(b, "#nvvm.sat_mode<satfinite>")}, {"dstTy", fp8_type(l)}));
   return ll_bitcast(b, ll_vector(b, pairs, 2), b->i32);
 }
+
+/* A conversion to integers would wait for the unit of the exponentials. But the bits of a subnormal fp16 count in
+ * 2^-24, and one instruction rounds two values to fp16 and lifts them to zero. */
+Val hopper_pack_bytes(Lowering *l, const Val values[4]) {
+  Builder *b = l->b;
+  Val bytes[4];
+  for (int i = 0; i < 4; i += 2) {
+    Val pair = NVVM(b, "ff2f16x2.rn.relu", ir_vector_type(mlirF16TypeGet(b->context), 2), values[i + 1], values[i]);
+    pair = ll_bitcast(b, pair, ir_vector_type(b->i8, 4));
+    for (int j = 0; j < 2; j++)
+      bytes[i + j] = VAL(b, "llvm.extractelement", b->i8, IN(pair, ir_i32(b, 2 * j)));
+  }
+  return ll_bitcast(b, ll_vector(b, bytes, 4), b->i32);
+}

@@ -56,6 +56,8 @@ typedef struct {
   int staging, staging_bytes; /* where TMA stores start from, and each warp's share; zero bytes for no such stores */
   MlirBlock unfenced;         /* the outermost that has stored a factor since its last barrier */
   bool in_section;
+  const Lanes *paired; /* the last left factor that was held like a result, and its words for wgmma */
+  Val *paired_words;
   int product_count;
   Product products[8]; /* oldest first */
 } Hopper;
@@ -130,6 +132,9 @@ bool has_fragment_layout(const Lowering *l, Val tile, bool transposed);
 /* wgmma reads FP8 only along the depth, so such a right factor has to be transposed first. */
 bool needs_transposing(Op mma);
 
+/* Either way, its depth then has the order that a result is held in. */
+static inline bool takes_result_order(Op mma) { return needs_transposing(mma) || has(mma, "permuted"); }
+
 /* Whether TMA can address a tile.view. */
 bool is_mappable(Val view);
 
@@ -137,6 +142,7 @@ bool is_mappable(Val view);
 
 void hopper_widen_fp8(Lowering *l, Val word, Val values[4]);
 Val hopper_narrow_fp8(Lowering *l, const Val values[4], bool in_range);
+Val hopper_pack_bytes(Lowering *l, const Val values[4]);
 
 /* ---- roles.c ---- */
 

@@ -65,11 +65,10 @@ MmaLayouts hopper_mma_layouts(Builder *b, const Target *target, const Schedule *
   if (rows % (split.rows * GROUP_WARPS * WARP_ROWS) ||
       columns % (split.columns > 1 ? split.columns * WIDEST_SWIZZLE / 2 : 16) || depth % shape->depth)
     refuse_schedule(b, "rows must be 64 or a multiple of waves x 16, and keys a multiple of 16, or of 32 for FP8");
-  /* A factor that the producer transposes gets its depth in the order that a result is held in. */
-  const Layout *held = needs_transposing(op) ? &shape->result : &shape->left;
-  if (split.rows * GROUP_WARPS < schedule->waves && is_fp8_type(element_of(left)))
+  const Layout *held = takes_result_order(op) ? &shape->result : &shape->left;
+  if (split.rows * GROUP_WARPS < schedule->waves && bits_of(element_of(left)) == 8)
     refuse_schedule(b, "with FP8, rows must be a multiple of waves x 16");
-  Factor first = {.from_slot = (!is_tile(left) || left_transposed) && !needs_transposing(op),
+  Factor first = {.from_slot = (!is_tile(left) || left_transposed) && !takes_result_order(op),
                   .layout = shared_layout(held, schedule->waves, (GroupSplit){split.rows, 1}, rows, depth)};
   return (MmaLayouts){.result = shared_layout(&shape->result, schedule->waves, split, rows, columns),
                       .factors = {first, {.from_slot = true}}};

@@ -8,9 +8,8 @@ enum { WIDEST_SECOND_SUM = 128, MOST_KEPT_DESCRIPTORS = 8 };
 /* ---- Assembly ---- */
 
 /* Writes `count` registers, which it also reads if `updates`; then it reads the `others`. */
-static void assemble(Builder *b, const char *text, Val *registers, int count, bool updates, const Val *others,
-                     int other_count) {
-  Type type = updates ? type_of(registers[0]) : b->f32;
+static void assemble(Builder *b, const char *text, Type type, Val *registers, int count, bool updates,
+                     const Val *others, int other_count) {
   char *constraints = NEW(b, char, 8 * (count + other_count)), *end = constraints;
   Val *inputs = NEW(b, Val, count + other_count);
   for (int i = 0; i < count; i++)
@@ -29,7 +28,9 @@ static void assemble(Builder *b, const char *text, Val *registers, int count, bo
 }
 
 /* LLVM does not know that a product runs on, and would move its registers' other uses across the fence or the wait. */
-static void pin(Builder *b, Val *registers, int count) { assemble(b, "", registers, count, true, NULL, 0); }
+static void pin(Builder *b, Val *registers, int count) {
+  assemble(b, "", type_of(*registers), registers, count, true, NULL, 0);
+}
 
 static Val *registers_of(Lowering *l, const Lanes *lanes, int elements_each) {
   Val *registers = NEW(l->b, Val, lanes->count / elements_each);
@@ -80,18 +81,21 @@ static const char *instruction_text(Builder *b, const Mma *mma, Op op, int colum
   const char *transposes = ir_format(b, ", %d", !has(op, "transposed"));
   if (!from_registers)
     transposes = ir_format(b, ", %d%s", has(op, "left_transposed"), transposes);
-  return ir_format(b, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s %s, %s, $%d, %d, 1, 1%s;", columns, mma->shape->depth,
+  return ir_format(b, "wgmma.mma_async.sync.aligned.m64n%dk%d.%s %s, %s, $%d, %d%s%s;", columns, mma->shape->depth,
                    mma->name, operand_list(b, 0, results), left, results, accumulates,
-                   mma->factor == ATTNC_FP8 ? "" : transposes);
+                   mma->factor == ATTNC_I8 ? "" : ", 1, 1", bits_of(element_of(operand(op, 0))) == 8 ? "" : transposes);
 }
 
 /* A word of FP8 that is held like a result has two columns of each of two rows, and wgmma takes four of one row. */
 static Val *left_words(Lowering *l, Op op) {
   Builder *b = l->b;
+  Hopper *hopper = hopper_of(l);
   const Lanes *left = lanes_of(l, operand(op, 0));
+  if (left == hopper->paired && hopper->product_count) /* a running product reads them */
+    return hopper->paired_words;
   int per_word = 4 / bytes_of(left->type), count = left->count / per_word;
   Val *words = registers_of(l, left, per_word);
-  for (int i = 0; needs_transposing(op) && i < count; i += 2) {
+  for (int i = 0; takes_result_order(op) && i < count; i += 2) {
     Val pairs[2];
     for (int j = 0; j < 2; j++)
       pairs[j] = ll_bitcast(b, words[i + j], ir_vector_type(b->i16, 2));
@@ -102,9 +106,11 @@ static Val *left_words(Lowering *l, Op op) {
       words[i + row] = ll_bitcast(b, ll_vector(b, halves, 2), b->i32);
     }
   }
-  if (needs_transposing(op))
-    pin(b, words, count);
-  return words;
+  if (!takes_result_order(op))
+    return words;
+  pin(b, words, count);
+  hopper->paired = left;
+  return hopper->paired_words = words;
 }
 
 static Matrix right_matrix(Lowering *l, Op op) {
@@ -122,8 +128,8 @@ static Matrix right_matrix(Lowering *l, Op op) {
 }
 
 /* An FP8 product keeps only some 14 bits of its sums, so a long sweep would lose its later terms. It starts from zero,
- * and its addend is added afterwards. */
-static bool adds_later(Op op) { return operand_count(op) == 3 && is_fp8_type(element_of(operand(op, 0))); }
+ * and its addend is added afterwards. So is that of integers, which costs no more than filling the sums first. */
+static bool adds_later(Op op) { return operand_count(op) == 3 && bits_of(element_of(operand(op, 0))) == 8; }
 
 /* Products that add to the same registers run in order, with no wait between them. */
 static bool continues(const Hopper *hopper, const Product *product, Op op) {
@@ -164,7 +170,8 @@ static void start_columns(Lowering *l, Op op, const Val *words, int first, int c
         memcpy(factors + 1, &words[4 * (band * steps + step)], 4 * sizeof *words);
       else
         factors[1] = descriptor(b, &in_slot, left_transposed ? depth : row, left_transposed ? row : depth);
-      assemble(b, texts[step > 0], &sums[band * width], width, adds || step, factors, words ? 5 : 2);
+      assemble(b, texts[step > 0], element_of(result(op, 0)), &sums[band * width], width, adds || step, factors,
+               words ? 5 : 2);
     }
   }
   nvvm_do(b, "wgmma.commit_group.sync.aligned");
@@ -263,7 +270,7 @@ void hopper_lower_mma(Lowering *l, Op op) {
   Lanes *product = lanes_for(l, result(op, 0));
   const Val *words = is_tile(left) ? left_words(l, op) : NULL;
   begin_products(l);
-  if (adds_later(op) && columns_of(result(op, 0)) > WIDEST_SECOND_SUM) {
+  if (adds_later(op) && is_fp8_type(element_of(left)) && columns_of(result(op, 0)) > WIDEST_SECOND_SUM) {
     add_in_pieces(l, op, words, product);
     end_products(l);
     return;
