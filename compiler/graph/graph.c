@@ -78,7 +78,7 @@ void describe_keys(Builder *b, const Problem *problem, Op op) {
 /* Hints say which size does most of the work, but a packed batch over a cache may hold anything. */
 static const char *tile_sizes(const Problem *problem) {
   enum { FULL_TILE = 64 }; /* with more heads than this, one token fills the largest tile of latent attention */
-  if (problem->backward || problem->q_block_size)
+  if (problem->backward || problem->q_block_size || problem->compute)
     return NULL;
   if (problem->key_run || (problem->v_in_k && problem->heads / problem->kv_heads > FULL_TILE))
     return "small";
@@ -122,6 +122,8 @@ static void build_attention(Builder *b, const Problem *problem) {
                           {"rounding", attr_text(b, rounding_names[problem->rounding])},
                           {"batch_invariant", attr_flag(b, problem->batch_invariant)}));
   describe_keys(b, problem, attention);
+  if (problem->compute)
+    ir_set(attention, "compute", attr_text(b, compute_names[problem->compute]));
   if (problem->key_run)
     ir_set(attention, "key_run", attr_i32(b, problem->key_run));
   if (tile_sizes(problem))

@@ -40,7 +40,7 @@ static bool is_cached(Builder *b, Op op) {
          (lengths.ptr && !strcmp(tensor_name(b, lengths), "cache_seqlens"));
 }
 
-static void add_attention(Builder *b, Facts *facts, Op op) {
+static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   enum { WEIGHT_OF_DROPOUT = 12 };
   Val q = operand(op, 0), k = operand(op, 1), v = operand(op, 2);
   bool has_span = has_region(op, SPAN_REGION), has_lists = has_region(op, MASK_REGION);
@@ -54,7 +54,12 @@ static void add_attention(Builder *b, Facts *facts, Op op) {
   add(b, facts, "v_width", padded_width(columns_of(v)));
   add(b, facts, "fused", is_row_op(definition(q)));
   add(b, facts, "dropout", has(op, "dropout"));
-  add(b, facts, "fp8", has_fp8_keys && is_fp8_type(element_of(q)));
+  const char *compute = has(op, "compute") ? text_attribute(op, "compute") : "";
+  bool has_fp8_weights = *compute && multiplies_fp8(chip);
+  add(b, facts, "compute", *compute != '\0');
+  add(b, facts, "int8", !strcmp(compute, "int8"));
+  add(b, facts, "mxfp4", !strcmp(compute, "mxfp4"));
+  add(b, facts, "fp8", has_fp8_weights || (has_fp8_keys && is_fp8_type(element_of(q))));
   add(b, facts, "fp8_cache", has_fp8_keys && !is_fp8_type(element_of(q)));
   add(b, facts, "cached", is_cached(b, op));
   add(b, facts, "invariant", has(op, "batch_invariant"));
@@ -72,7 +77,8 @@ static void add_attention(Builder *b, Facts *facts, Op op) {
   add(b, facts, "additive", yield.ptr && operand_count(yield) > 1 && ir_is_one(operand(yield, 1)));
   add(b, facts, "biased",
       is_scored ? bytes_read_after(b, argument(body(op, SCORE_REGION), PAIR_KV_IDX), &(Map){0}) : 0);
-  add(b, facts, "plain", !is_windowed && !is_scored && !has_lists && !has_fp8_keys && !role_count(op, "roles"));
+  add(b, facts, "plain",
+      !*compute && !is_windowed && !is_scored && !has_lists && !has_fp8_keys && !role_count(op, "roles"));
   int score_weight = is_scored ? region_weight(b, body(op, SCORE_REGION), &(Map){0}) : 0;
   add(b, facts, "extra_work", score_weight + (has_dropout(op) ? WEIGHT_OF_DROPOUT : 0));
   add(b, facts, "sparse", is_sparse(op));
@@ -81,7 +87,8 @@ static void add_attention(Builder *b, Facts *facts, Op op) {
   add(b, facts, "full_blocks", has_full_blocks(op));
   add(b, facts, "mask_bits", has(op, "mask_bits"));
   add(b, facts, "packed", is_packed(op));
-  add(b, facts, "lean", !is_scored && !has_fp8_keys && !has_dropout(op) && (!has_lists || can_scan_mask(b, op)));
+  add(b, facts, "lean",
+      !*compute && !is_scored && !has_fp8_keys && !has_dropout(op) && (!has_lists || can_scan_mask(b, op)));
   add(b, facts, "heavy", is_long(b, op, SCORE_REGION) || (is_long(b, op, MASK_REGION) && !has(op, "mask_bits")));
 }
 
@@ -144,14 +151,15 @@ Facts facts_of(Builder *b, Op module, Op op) {
   add(b, &facts, "all", true);
   add(b, &facts, "rdna", target_of(b, module)->chip->rdna);
   bool has_odd_rows = is_linear_op(op) && columns_of(k) * bytes_of(element_of(k)) % ROW_ALIGNMENT;
-  add(b, &facts, "aligned", (has(definition(k), "aligned") && !has_odd_rows) || has(op, "k_format"));
+  add(b, &facts, "aligned",
+      (has(definition(k), "aligned") && !has_odd_rows) || has(op, "k_format") || has(op, "compute"));
   add(b, &facts, "deterministic", has(op, "deterministic"));
   if (is_linear_op(op))
     add_linear(b, &facts, op);
   else if (op_is(op, "attn.indexer"))
     add_indexer(b, &facts, op);
   else
-    add_attention(b, &facts, op);
+    add_attention(b, &facts, target_of(b, module)->chip, op);
   return facts;
 }
 

@@ -7,7 +7,7 @@
 #include "lib/text/conditions.h"
 
 typedef struct {
-  Fact at[64];
+  Fact at[80];
   int count;
 } Facts;
 

@@ -27,6 +27,7 @@ static const OpInfo *const ops[] = {
 
 const char *const size_class_names[] = {"long", "short", "decode", "medium", "narrow"};
 const char *const rounding_names[] = {"nearest-even", "nearest-away", "truncate", NULL};
+const char *const compute_names[] = {"native", "fp8", "int8", "mxfp4", NULL};
 const char *const delta_source_names[] = {"auto", "out", "inputs", NULL};
 
 static Choices choices_of(const char *const *words) {
@@ -97,12 +98,13 @@ static attnc_status read_operands(Request *request, attnc_error *error) {
 static attnc_status read_request(const attnc_problem *given, const char *target, Request *request, attnc_error *error) {
   attnc_problem *problem = &request->problem;
   TRY(SIZED_READ(attnc_problem, given, 0, problem, error));
-  TRY(reserved_check(problem->reserved, "attnc_problem", error));
+  TRY(reserved_check(problem->reserved | problem->spare, "attnc_problem", error));
   TRY(target_check(target, error));
   request->chip = chip_of_target(target);
   TRY(check_word("op", problem->op, op_names, error));
   TRY(check_word("rotary", problem->rotary, rotary_names, error));
   TRY(check_word("rounding", problem->rounding, rounding_names, error));
+  TRY(check_word("compute", problem->compute, compute_names, error));
   TRY(check_word("delta_from", problem->delta_from, delta_source_names, error));
   TRY(check_word("k_format", problem->k_format, k_format_names, error));
   TRY(check_word("update", problem->update, update_names, error));

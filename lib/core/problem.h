@@ -27,6 +27,7 @@ enum { ROW_ALIGNMENT = 16, MAX_ROW_STRIDE = 8 << 20 };
 /* Each ends with NULL. */
 extern const char *const op_names[];
 extern const char *const rounding_names[];
+extern const char *const compute_names[];
 extern const char *const delta_source_names[];
 extern const char *const rotary_names[];
 extern const char *const beta_activation_names[];
@@ -106,6 +107,7 @@ typedef struct Problem {
   attnc_rounding rounding;
   int heads, kv_heads, head_dim, v_head_dim;
   bool causal, unaligned, backward, deterministic, batch_invariant;
+  attnc_compute compute;
   attnc_delta_source delta_from;
   int64_t batch, seq_q, seq_k; /* hints, or zero */
   int page_size;               /* a hint too */

@@ -3,6 +3,7 @@
 #include "lib/ops/block_sparse.h"
 #include "lib/ops/kv_cache.h"
 #include "lib/ops/latent.h"
+#include "lib/ops/low_bit.h"
 #include "lib/ops/steps.h"
 #include "lib/ops/training.h"
 #include "lib/text/typed_expr.h"
@@ -104,6 +105,8 @@ static SizeClass size_class(const Problem *problem, const Chip *chip) {
     return SIZE_LONG;
   if (problem->v_in_k) /* its small tiles hold just one token */
     return problem->seq_q == 1 ? SIZE_DECODE : SIZE_LONG;
+  if (problem->compute) /* which pays only for long sequences */
+    return SIZE_LONG;
   bool has_few_keys = !problem->has_cache && problem->seq_k && problem->seq_k <= TILE_ROWS;
   if (problem->seq_q == 1 || (problem->seq_q && problem->seq_q <= DECODE_TOKENS && !has_few_keys &&
                               problem->seq_q * (problem->heads / problem->kv_heads) <= TILE_ROWS))
@@ -179,6 +182,7 @@ static attnc_status resolve_forward(const Request *request, Problem *problem, at
   TRY(add_keys_and_steps(problem, request, tensor_rows, error));
   TRY(check_types(problem, error));
   TRY(check_cache(request, problem, error));
+  TRY(resolve_compute(request, problem, error));
   problem_add_ratio(problem, "heads", "kv_heads", problem->heads / problem->kv_heads);
   TRY(check_block_sparse(request, problem, error));
   TRY(add_scalars(given, problem, error));
@@ -206,6 +210,8 @@ static void append_key(const Problem *problem, Text *key) {
     text_append(key, " causal");
   if (problem->batch_invariant)
     text_append(key, " batch-invariant");
+  if (problem->compute)
+    text_append(key, " compute=%s", compute_names[problem->compute]);
   if (problem->q_block_size)
     text_append(key, " blocks=%dx%d", problem->q_block_size, problem->kv_block_size);
   if (problem->mask_bits)

@@ -125,7 +125,7 @@ attnc_status refuse_delta_options(const Request *request, attnc_error *error) {
   attnc_problem rest = {0};
   memcpy((char *)&rest + first, (const char *)&request->problem + first, end - first);
   size_t later = offsetof(attnc_problem, gate_floor);
-  memcpy((char *)&rest + later, (const char *)&request->problem + later, sizeof rest - later);
+  memcpy((char *)&rest + later, (const char *)&request->problem + later, offsetof(attnc_problem, compute) - later);
   return refuse_other_options(&plain, rest, error);
 }
 

@@ -140,6 +140,8 @@ static const char *inference_feature(const Request *request) {
     return "v_in_k without key_indices";
   if (request_names(request, "q_rope"))
     return "q_rope";
+  if (request->problem.compute)
+    return "compute";
   for (const char *const *name = (const char *[]){"q", "k", "v", "out", NULL}; *name; name++) {
     const attnc_operand *operand = request_operand(request, *name);
     attnc_dtype dtype = operand && operand->dtype ? operand->dtype : request->problem.dtype;

@@ -278,6 +278,8 @@ const OptionSpec option_table[] = {
     {"dropout-offset", "N", "picks one of the seed's patterns (default: 0)", set_bits, FIELD(dropout_offset)},
     {"round", "MODE", "how f32 becomes bf16: nearest-even (default), nearest-away or truncate", set_word,
      FIELD(rounding), rounding_names},
+    {"compute", "TYPE", "quantise inside attention, for speed: fp8, int8 or mxfp4 (default: native)", set_word,
+     FIELD(compute), compute_names},
     {"unaligned", NULL, "a slower plan for rows that do not start at multiples of 16 bytes", set_switch,
      FIELD(unaligned)},
     {"batch", "N", "batch size; to a plan it is only a hint", set_size, FIELD(batch)},

@@ -17,6 +17,16 @@ static const struct {
     [LIMIT_GATED_DELTA_GRADIENT] = {1e-2, 2.4e-2, 2.4e-2},
 };
 
+/* Against the unquantised inputs, where scores have a deviation of about 1. */
+static const struct {
+  double output, lse;
+} COMPUTE_LIMITS[] = {
+    [ATTNC_COMPUTE_NATIVE] = {0, 0.02},
+    [ATTNC_COMPUTE_FP8] = {7e-2, 0.1},
+    [ATTNC_COMPUTE_INT8] = {5e-2, 0.05},
+    [ATTNC_COMPUTE_MXFP4] = {0.25, 0.5},
+};
+
 double dtype_limit(attnc_dtype dtype, attnc_rounding rounding, LimitKind kind) {
   switch (dtype) {
   case ATTNC_FP16: return LIMITS[kind].fp16;
@@ -33,7 +43,7 @@ double accuracy_limit(const Problem *problem, LimitKind kind) {
     if ((problem->tensors[i].is_matrix || problem->tensors[i].is_formatted) && problem->tensors[i].rank > 2 &&
         strcmp(problem->tensors[i].name, RESIDUAL) != 0)
       limit = fmax(limit, dtype_limit(problem->tensors[i].dtype, problem->rounding, kind));
-  return limit;
+  return fmax(limit, COMPUTE_LIMITS[problem->compute].output);
 }
 
 /* Zero over zero is no error, and NaN is the worst. */
@@ -95,7 +105,8 @@ static void measure_rows(const Expected *expected, const HostTensor *result, Ver
 static void measure_lse(const Expected *expected, const HostTensor *result, Verdict *verdict) {
   for (int64_t row = 0; row < expected->row_count; row++)
     note_row(verdict, &expected->rows[row],
-             ratio(row_distance(expected, row, result), 0.02 + 1e-5 * fabs(expected->values[row])));
+             ratio(row_distance(expected, row, result),
+                   COMPUTE_LIMITS[expected->compute].lse + 1e-5 * fabs(expected->values[row])));
   verdict->error = verdict->row_error;
 }
 

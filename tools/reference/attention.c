@@ -220,8 +220,9 @@ static attnc_status compute(const Operands *operands, int64_t rows, Expectation 
   if (choose_queries(&job, rows) && divide_into_blocks(&job)) {
     job.out = expectation_add(expectation, (Expected){"out", MEASURE_ROWS, accuracy_limit(problem, LIMIT_OUTPUT),
                                                       job.query_count, problem->v_head_dim});
-    job.lse = expectation_add(expectation, (Expected){"lse", MEASURE_LSE, 1, job.query_count, 1,
-                                                      .has_terms = lse_terms(problem_tensor(problem, "lse")) == 2});
+    job.lse =
+        expectation_add(expectation, (Expected){"lse", MEASURE_LSE, 1, job.query_count, 1, .compute = problem->compute,
+                                                .has_terms = lse_terms(problem_tensor(problem, "lse")) == 2});
   }
   bool done = job.out && job.lse && parallel_for(job.block_count, attend_block, &job);
   free(job.queries);

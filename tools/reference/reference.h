@@ -6,7 +6,7 @@
 
 typedef enum {
   MEASURE_ROWS, /* ‖result − reference‖ / ‖reference‖, over the whole tensor and for each row */
-  MEASURE_LSE,  /* each value's distance, in units of 0.02 + 1e-5 |reference| */
+  MEASURE_LSE,  /* each value's distance, in units of 0.02, or more with `compute`, + 1e-5 |reference| */
   MEASURE_OWN,  /* each row's error by Expected.judge_row, in units of its limit */
 } Measure;
 
@@ -24,8 +24,9 @@ typedef struct {
   double limit;
   int64_t row_count, width;
   ExpectedRow *rows;
-  double *values;          /* [row_count][width] */
-  bool has_terms;          /* the result has two numbers for each value, which add up to it */
+  double *values; /* [row_count][width] */
+  bool has_terms; /* the result has two numbers for each value, which add up to it */
+  attnc_compute compute;
   const RowFormat *format; /* of the result, or NULL */
   double (*judge_row)(const void *details, int64_t row, const HostTensor *result);
   const void *details;

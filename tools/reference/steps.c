@@ -165,7 +165,7 @@ attnc_status fused_attention_reference(const Problem *problem, const TensorSet *
     status = attention_reference(problem, &embedded, rows, expectation, error);
   for (Expected *expected = expectation->outputs + caches;
        status == ATTNC_OK && expected < expectation->outputs + expectation->count; expected++) {
-    expected->limit *= has_norm_or_rotary(problem) ? 2 : 1;
+    expected->limit *= has_norm_or_rotary(problem) && !problem->compute ? 2 : 1;
     if (!strcmp(expected->name, "out") && built_in_tensor(problem, "out_gate"))
       apply_gate(tensors_find(tensors, "out_gate"), expected);
   }

@@ -1,6 +1,7 @@
 #include "compiler/algorithms/common/softmax.h"
 
 #include "compiler/ir/functions.h"
+#include "compiler/ir/regions.h"
 
 #include <float.h>
 #include <math.h>
@@ -10,10 +11,26 @@ typedef struct {
   double lowest, fresh, highest;
 } Window;
 
+static bool is_rough(const Softmax *s) { return s->byte_unit != 0; }
+
+/* A rough weight has an exponent's fraction f for its mantissa, and 1 + f is on average ROUGH_EXCESS doublings above
+ * 2^f. That is also so at 1.75, where a fresh maximum is therefore put to be exact. */
+#define ROUGH_EXCESS 0.0573549
+enum { STEPS_OF_DOUBLING = 8 };
+static int exponent_bias(const Softmax *s) { return mlirTypeIsAFloat8E4M3FNUZ(s->weights) ? 8 : 7; }
+
+/* Bits below those of 2^-6 fall to zero sooner than true weights, so these stay nearer to the top of the range. */
+static Window rough_window(const Softmax *s) {
+  double largest = 15.75 - exponent_bias(s) + ROUGH_EXCESS;
+  return (Window){largest - 4.75, largest - 3, largest - 0.125};
+}
+
 /* The largest finite e4m3fnuz is 2^7.9, and weights under 2^-10 are lost. fp16's weights keep to the top of its range,
  * which leaves room below for a long tail of weak keys. */
 static Window window_of(const Softmax *s) {
   enum { FP16_HIGHEST = 15, FP16_LAZIEST = 4 };
+  if (is_rough(s))
+    return rough_window(s);
   if (is_fp8_type(s->weights))
     return (Window){1, 4, 7.5};
   if (mlirTypeIsAF16(s->weights))
@@ -49,7 +66,7 @@ Partial softmax_start(const Softmax *softmax, int rows, int columns, bool sums_r
   Builder *b = softmax->b;
   Val lowest = ir_f32(b, -FLT_MAX), zero = ir_f32(b, 0); /* finite, so that a row without keys gives no NaN */
   Partial partial = {.top = t_fill(b, lowest, rows, 1)};
-  partial.sum = t_fill(b, zero, rows, softmax->row_lanes);
+  partial.sum = t_fill(b, zero, rows, is_rough(softmax) ? softmax->sum_columns : softmax->row_lanes);
   partial.out = t_fill(b, zero, rows, columns);
   partial.rounded_sum = sums_rounded ? t_fill(b, zero, rows, softmax->row_lanes) : NO_TILE;
   if (is_fp8_type(softmax->weights) || softmax->finds_largest)
@@ -100,7 +117,45 @@ void softmax_expect_blocks(Softmax *softmax, Val first, Val last) {
 typedef struct {
   Val moved, fade;
   Val scores, factor; /* the block's, which may have traded the softmax's factor; that may be a column */
+  Val base;           /* null, or what to subtract from their product in place of `top` */
 } Move;
+
+static bool has_base(const Softmax *s) { return s->factor.ptr && (is_tile(s->factor) || is_rough(s)); }
+
+static Val from_origin(const Softmax *s, Val score, Val factor) {
+  return ir_mul(s->b, s->origin != 0 ? ir_sub(s->b, score, ir_f32(s->b, s->origin)) : score, factor);
+}
+
+/* In log2 units, if there is a factor. */
+static Val with_factor(const Softmax *s, Val scores) {
+  if (!s->factor.ptr || !is_tile(s->factor))
+    return t_scaled(s->b, scores, s->factor);
+  return MAP(s->b, from_origin(s, x[0], x[1]), scores, s->factor);
+}
+
+static Val base_of(const Softmax *s, Val top) {
+  Builder *b = s->b;
+  return s->origin != 0 ? MAP(b, ir_fma(b, x[0], ir_f32(b, s->origin), x[1]), s->factor, top) : top;
+}
+
+/* Flags for the rows in which the origin's part of the base would drown the rest. */
+static Val drowns(const Softmax *s) {
+  return MAP(s->b, ir_compare(s->b, x[0], CMP_GE, ir_f32(s->b, HUGE_SCORE / 16 / s->origin)), s->factor);
+}
+
+/* Beside a huge base, the exponents are worked out just as the level was, and the largest is then exact. */
+static void rebase(const Softmax *s, Val top, Move *move) {
+  Builder *b = s->b;
+  Val is_coarse = MAP(b, is_huge(b, x[0]), top), zero = ir_f32(b, 0), one = ir_f32(b, 1);
+  if (s->origin != 0)
+    is_coarse = MAP(b, ir_or(b, x[0], x[1]), is_coarse, drowns(s));
+  move->base = base_of(s, top);
+  WHEN(b, t_any(b, is_coarse), &move->scores, &move->factor, &move->base) {
+    move->scores = MAP(b, ir_sub(b, x[0], x[1]), with_factor(s, move->scores), top);
+    move->factor = is_tile(move->factor) ? t_fill(b, one, rows_of(top), 1) : one;
+    move->base = t_fill(b, zero, rows_of(top), 1);
+  }
+}
 
 /* Rounded as a huge `top` was, the largest score equals it. `moves` is null, or says which rows may change. */
 static void round_huge_scores(const Softmax *softmax, Val top, Val moves, Move *move) {
@@ -132,9 +187,11 @@ static Move follow_scores(const Softmax *softmax, Partial *partial, Val scores) 
   Builder *b = softmax->b;
   bool is_fp8 = is_fp8_type(softmax->weights), is_apart = softmax->keeps_rows_apart;
   Val level = t_reduce(b, "max", scores, is_fp8 ? 1 : softmax->row_lanes, NO_TILE), largest = level;
-  Val pending = is_fp8 ? NO_TILE : softmax->factor; /* the level still lacks this factor */
+  Val pending = is_fp8 || has_base(softmax) ? NO_TILE : softmax->factor; /* the level still lacks this factor */
+  level = pending.ptr ? level : with_factor(softmax, level);
+  if (is_rough(softmax)) /* whose weights would lose a NaN */
+    level = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, x[0]), x[0], ir_f32(b, INFINITY)), level);
   if (is_fp8) {
-    level = t_scaled(b, level, softmax->factor);
     partial->best = MAP(b, ir_max(b, x[0], x[1]), partial->best, level);
     level = MAP(b, ir_max(b, x[0], halved(softmax, x[1], softmax->fp8_depth)), level, partial->best);
   } else if (softmax->finds_largest) {
@@ -146,9 +203,13 @@ static Move follow_scores(const Softmax *softmax, Partial *partial, Val scores) 
     move.scores = scores;
     move.factor = is_apart ? t_fill(b, softmax->factor, rows_of(scores), 1) : softmax->factor;
   }
-  if (softmax->lazy)
-    move.moved = t_any(b, rows_to_move(softmax, level, pending, partial->top));
-  WHEN(b, move.moved, &partial->top, &move.fade, &partial->sum, &partial->rounded_sum, &move.scores, &move.factor) {
+  move.base = has_base(softmax) ? base_of(softmax, partial->top) : NO_TILE;
+  if (softmax->lazy) {
+    Val moves = rows_to_move(softmax, level, pending, partial->top);
+    move.moved = t_any(b, softmax->origin != 0 ? MAP(b, ir_or(b, x[0], x[1]), moves, drowns(softmax)) : moves);
+  }
+  Val none = NO_TILE, *sum = is_rough(softmax) ? &none : &partial->sum;
+  WHEN(b, move.moved, &partial->top, &move.fade, sum, &partial->rounded_sum, &move.scores, &move.factor, &move.base) {
     Val moves = NO_TILE, top = fresh_top(softmax, t_scaled(b, level, pending));
     top = is_fp8 ? top : t_reduce(b, "max", top, 1, partial->top);
     if (is_apart) {
@@ -156,16 +217,41 @@ static Move follow_scores(const Softmax *softmax, Partial *partial, Val scores) 
       moves = MAP(b, ir_compare(b, x[0], CMP_NE, hidden), is_fp8 ? largest : of_row);
       if (softmax->lazy)
         moves = MAP(b, ir_and(b, x[0], x[1]), moves, rows_to_move(softmax, of_row, pending, partial->top));
-      top = MAP(b, ir_select(b, x[0], x[1], x[2]), moves, top, partial->top);
+    } else if (is_fp8 && softmax->moves_singly && has_base(softmax)) {
+      moves = rows_to_move(softmax, level, pending, partial->top);
     }
+    top = moves.ptr ? MAP(b, ir_select(b, x[0], x[1], x[2]), moves, top, partial->top) : top;
     move.fade = MAP(b, ir_exp2(b, doublings(softmax, x[0], x[1])), partial->top, top);
     partial->top = top;
-    fade_sums(b, partial, move.fade);
-    if (move.scores.ptr)
+    if (sum->ptr)
+      fade_sums(b, partial, move.fade);
+    if (move.base.ptr)
+      rebase(softmax, top, &move);
+    else if (move.scores.ptr)
       round_huge_scores(softmax, top, moves, &move);
   }
   move.scores = move.scores.ptr ? move.scores : scores;
   return move;
+}
+
+/* A row without keys has a base of -FLT_MAX, whose bits must stay finite. */
+static Val bits_of_base(const Softmax *s, Val base) {
+  Builder *b = s->b;
+  double step = STEPS_OF_DOUBLING * s->byte_unit;
+  Val slope = ir_f32(b, -step), bits = ir_fma(b, base, slope, ir_f32(b, step * (exponent_bias(s) - ROUGH_EXCESS)));
+  return ir_min(b, bits, ir_f32(b, FLT_MAX));
+}
+
+static Val shift_scores(const Softmax *s, const Move *move, Val top) {
+  Builder *b = s->b;
+  top = move->base.ptr ? move->base : top;
+  if (is_rough(s)) {
+    Val slopes = MAP(b, ir_scaled(b, x[0], STEPS_OF_DOUBLING * s->byte_unit), t_as_tile(b, move->factor, 1, 1));
+    return MAP(b, ir_fma(b, x[0], x[1], x[2]), move->scores, slopes, MAP(b, bits_of_base(s, x[0]), top));
+  }
+  return move->factor.ptr && is_tile(move->factor)
+             ? MAP(b, exponent(s, x[0], x[2], x[1]), move->scores, top, move->factor)
+             : MAP(b, exponent(s, x[0], move->factor, x[1]), move->scores, top);
 }
 
 Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val inverses, Val has_earlier, Val *fade) {
@@ -173,15 +259,23 @@ Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val in
   t_stage(b, "max");
   Move move = follow_scores(softmax, partial, scores);
   t_stage(b, "shift");
-  Val exponents = move.factor.ptr && is_tile(move.factor)
-                      ? MAP(b, exponent(softmax, x[0], x[2], x[1]), move.scores, partial->top, move.factor)
-                      : MAP(b, exponent(softmax, x[0], move.factor, x[1]), move.scores, partial->top);
+  Val exponents = shift_scores(softmax, &move, partial->top), none = NO_TILE;
   t_stage(b, "rescale");
+  Val *sum = is_rough(softmax) ? &partial->sum : &none;
   if (fade)
     *fade = move.fade;
   else
-    WHEN(b, softmax->lazy ? ir_and(b, move.moved, has_earlier) : move.moved, &partial->out)
+    WHEN(b, softmax->lazy ? ir_and(b, move.moved, has_earlier) : move.moved, &partial->out, sum) {
       partial->out = MAP(b, ir_mul(b, x[0], x[1]), partial->out, move.fade);
+      if (sum->ptr)
+        fade_sums(b, partial, move.fade);
+    }
+  if (is_rough(softmax)) {
+    t_stage(b, "round");
+    Val weights = t_cast(b, exponents, softmax->weights, "nearest-even", true);
+    ir_set(definition(weights), "as_bits", attr_flag(b, true));
+    return weights;
+  }
   t_stage(b, "exp");
   Val weights = MAP(b, ir_exp2(b, x[0]), exponents);
   t_stage(b, "sum");
@@ -192,11 +286,21 @@ Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val in
 }
 
 void softmax_finish(const Softmax *softmax, Partial *partial) {
-  partial->sum = t_reduce(softmax->b, "sum", partial->sum, 1, NO_TILE);
+  Builder *b = softmax->b;
+  partial->sum = t_reduce(b, is_rough(softmax) ? "max" : "sum", partial->sum, 1, NO_TILE);
+  if (is_rough(softmax))
+    partial->sum = MAP(b, ir_add(b, x[0], ir_sub(b, x[1], x[1])), partial->sum, partial->top);
   if (partial->rounded_sum.ptr)
     partial->rounded_sum = t_reduce(softmax->b, "sum", partial->rounded_sum, 1, NO_TILE);
   if (softmax->finds_largest && columns_of(partial->best) > 1)
     partial->best = t_reduce(softmax->b, "max", partial->best, 1, NO_TILE);
+}
+
+/* A row without keys keeps its reference, which must stay finite. */
+void softmax_add_offsets(const Softmax *softmax, Partial *partial, Val offsets) {
+  Builder *b = softmax->b;
+  Val tops = MAP(b, ir_fma(b, x[1], ir_f32(b, M_LOG2E), x[0]), partial->top, offsets), none = ir_f32(b, -FLT_MAX);
+  partial->top = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, none), none, x[1]), partial->top, tops);
 }
 
 Val softmax_add_logits(const Softmax *softmax, Partial *partial, Val logits) {

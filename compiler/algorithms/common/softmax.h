@@ -17,7 +17,14 @@ typedef struct {
    * is the largest score; the sign is applied off the hot path, as it is nearly always 1. Scores that are changed in
    * any way stay in natural units, where even the lowest finite one is exact, and these two are null. */
   Val factor, sign;
-  Val fp8_depth; /* for FP8 weights: log2 of the number of blocks */
+  double origin;     /* a factor may be a column, and then applies to each score's distance from this */
+  Val fp8_depth;     /* for FP8 weights: log2 of the number of blocks */
+  bool moves_singly; /* a row of FP8 weights keeps its reference while that serves, so that its tile seldom moves */
+
+  /* Zero unless the weights are rough: FP8 whose bits are their exponents, as tile.cast takes them in this unit. The
+   * caller then adds them to a `sum` of so many equal columns, as it does to `out`. They need a factor. */
+  double byte_unit;
+  int sum_columns;
 } Softmax;
 
 /* The sums and `out` are divided by the power of `top`, and each sum has a column for each lane. */
@@ -41,15 +48,18 @@ Partial softmax_start(const Softmax *softmax, int rows, int columns, bool sums_r
 void softmax_expect_blocks(Softmax *softmax, Val first, Val last);
 
 /* The stages from `max` to the start of `round`: takes a block's scores into the sums, rescales `out` to match, and
- * gives their weights in f32. `inverses` is null, or a row of factors that turn the weights into those that the sum
- * counts; the weights then take their signs. Unless the block `has_earlier` ones, `out` is still zero. With a `fade`,
- * that receives the column of factors for `out`, which stays as it is. */
+ * gives their weights in f32, or rough. `inverses` is null, or a row of factors that turn the weights into those that
+ * the sum counts; the weights then take their signs. Unless the block `has_earlier` ones, `out` is still zero. With a
+ * `fade`, that receives the column of factors for `out`, which stays as it is. */
 Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val inverses, Val has_earlier, Val *fade);
 
 /* Joins the lanes' sums into one column. */
 void softmax_finish(const Softmax *softmax, Partial *partial);
 
-/* After that: joins a logit to each row, and gives the factor for the outputs so far. */
+/* After that: adds a column to scores that had a factor. */
+void softmax_add_offsets(const Softmax *softmax, Partial *partial, Val offsets);
+
+/* Then: joins a logit to each row, and gives the factor for the outputs so far. */
 Val softmax_add_logits(const Softmax *softmax, Partial *partial, Val logits);
 Lse softmax_lse(const Softmax *softmax, const Partial *partial);
 

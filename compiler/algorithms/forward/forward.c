@@ -47,12 +47,16 @@ static Partial sweep_blocks(const Scorer *scorer, Val first, Val last, bool cont
     Val scores = score_block(scorer, &block);
     Val has_earlier = ir_or(b, ir_bool(b, continues), ir_compare(b, sweep.index, CMP_NE, first));
     Val fade, *later = f->schedule.shared_weights ? &fade : NULL;
-    Val weights = softmax_advance(&f->softmax, &partial, scores, block.inverses, has_earlier, later);
-    weights = round_weights(f, &block.keys, weights, &partial);
+    Val weights = softmax_advance(&block.softmax, &partial, scores, block.inverses, has_earlier, later);
+    if (!f->schedule.rough)
+      weights = round_weights(f, &block.keys, weights, &partial);
     if (later)
       weights = share_weights(b, weights, fade, has_earlier, &partial.out);
     t_stage(b, "pv");
-    partial.out = t_mma(b, weights, block_values(scorer, &block), partial.out);
+    partial.out = f->stored ? add_stored_values(f, weights, block.slots.v, partial.out)
+                            : t_mma(b, weights, block_values(scorer, &block), partial.out);
+    if (f->schedule.rough)
+      partial.sum = add_stored_values(f, weights, scorer->ones, partial.sum);
   }
   return partial;
 }
@@ -79,19 +83,28 @@ static Partial attend(Forward *f, Queries q, Val scale, Partial partial) {
  * the values, and their common part cancels in the backward pass. */
 static bool sums_rounded_weights(Op op) {
   bool is_wide = mlirTypeIsAF32(element_of(result(op, 0))) || residual_of(result(op, 0)).ptr;
-  return is_wide && bits_of(element_of(operand(op, K))) == 16;
+  return is_wide && !has(op, "compute") && bits_of(element_of(operand(op, K))) == 16;
 }
 
 static void build_tiles(Forward *f) {
   Builder *b = f->b;
-  Type weights = f->schedule.to_bf16 ? mlirBF16TypeGet(b->context) : element_of(operand(f->op, Q));
+  Type weights = f->stored             ? f->stored->weights
+                 : f->schedule.to_bf16 ? mlirBF16TypeGet(b->context)
+                                       : element_of(operand(f->op, Q));
   f->softmax = (Softmax){b, f->schedule.to_fp16 ? mlirF16TypeGet(b->context) : weights, f->schedule.lazy,
                          mma_row_lanes(b, target_of(b, f->module), &f->kernel), has(f->op, "batch_invariant")};
   f->softmax.finds_largest = is_gathered(f->op) && has_two_terms(result(f->op, 1));
   Val scale = descaled_scale(f);
-  if (!has_region(f->op, SCORE_REGION) && !has_page_descales(f->op))
-    softmax_fold_scale(&f->softmax, scale);
-  Queries q = forward_queries(f);
+  if (!has_region(f->op, SCORE_REGION) && !has_page_descales(f->op)) {
+    if (quantises(f))
+      f->softmax.factor = ir_f32(b, 1); /* each block has its own */
+    else
+      softmax_fold_scale(&f->softmax, scale);
+  }
+  f->softmax.moves_singly = f->stored;
+  if (f->schedule.rough)
+    make_weights_rough(f);
+  Queries q = forward_queries(f, scale);
   Partial partial = softmax_start(&f->softmax, f->schedule.rows, f->value_width, sums_rounded_weights(f->op));
   Val has_work = is_gathered(f->op) ? ir_compare(b, f->item.first_row, CMP_LT, f->pairs.sides[QUERIES].length)
                                     : has_pairs(&f->pairs, QUERIES, f->item.first_row);
@@ -99,7 +112,7 @@ static void build_tiles(Forward *f) {
     partial = attend(f, q, scale, partial);
   if (f->schedule.shared_weights)
     share_sums(b, &partial);
-  forward_store(f, partial);
+  forward_store(f, partial, q.offsets);
 }
 
 /* A row's arithmetic depends on where its blocks start and end, and on how a product adds up. */
@@ -129,6 +142,7 @@ void build_forward(Builder *b, Op module, Op op) {
     if (f->schedule.to_bf16 && !is_fp8_type(element_of(operand(op, Q))))
       refuse_schedule(b, "to_bf16 needs FP8 queries");
     tilings[share] = forward_tiling(f);
+    plan_stored_keys(f);
   }
   if (has(op, "batch_invariant"))
     check_invariance(b, kernels, &kernels[count - 1]);

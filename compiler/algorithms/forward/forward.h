@@ -4,6 +4,7 @@
 
 #include "compiler/algorithms/common/key_rows.h"
 #include "compiler/algorithms/common/softmax.h"
+#include "compiler/algorithms/low_bit/low_bit.h"
 #include "compiler/algorithms/masks/gather.h"
 #include "compiler/algorithms/work/work.h"
 #include "compiler/schedule/schedule.h"
@@ -26,6 +27,8 @@ typedef struct {
   int widen_once;  /* a block of FP8 is widened into shared memory, and not by each wave as it reads */
   int shared_weights; /* of the waves that share the output's columns, only the first compute the weights */
   int tail;           /* a last block of at most this many keys is only that wide */
+  int stored;         /* FP8 keys and values are first stored block by block, as those of `compute` always are */
+  int rough;          /* the weights of `compute` come from their exponents' bits, without an exponential */
 } ForwardSchedule;
 
 typedef struct {
@@ -36,7 +39,8 @@ typedef struct {
   int value_width;
   int heads, tokens; /* of a tile: row r is query r / heads of head r % heads, and rows past them all are idle */
   BlockLists lists;
-  Partials partials; /* if the keys may be split */
+  Partials partials;  /* if the keys may be split */
+  StoredKeys *stored; /* or NULL */
 
   Pairs pairs; /* its head is a column if the tile has several */
   Softmax softmax;
@@ -64,9 +68,10 @@ int forward_width(const Forward *f, int factor, int columns);
 /* As a factor, whose rows must be multiplied by `units` unless that is null. */
 typedef struct {
   Val factor, units;
+  Val scales, offsets; /* with `compute`: those of MXFP4, and a column that all the scores of a row lack */
   Val rope; /* null, or the columns that the values of latent attention lack, which `factor` then lacks too */
 } Queries;
-Queries forward_queries(const Forward *f);
+Queries forward_queries(const Forward *f, Val scale);
 
 /* The first `count` of the sequence's rows in a tile.tensor that is shaped like q or k. */
 Val side_view(const Forward *f, Val tensor, Side side, Val part, Val count);
@@ -74,7 +79,8 @@ Val side_view(const Forward *f, Val tensor, Side side, Val part, Val count);
 /* v or the output as a tile.tensor, which has an axis of parts if two workgroups share the columns. */
 Val own_columns(const Forward *f, Val tensor);
 
-void forward_store(const Forward *f, Partial partial);
+/* `offsets` are those of the queries. */
+void forward_store(const Forward *f, Partial partial, Val offsets);
 
 /* ---- descales.c ---- */
 
@@ -116,6 +122,7 @@ typedef struct {
   const Forward *f;
   Queries q;
   Val scale;
+  Val ones; /* for rough weights */
   KvParts views;
   KeyBlocks blocks;
   Gather gather; /* if the keys are gathered, and `blocks` then holds just its places */
@@ -125,7 +132,9 @@ Scorer plan_scores(const Forward *f, Queries q, Val scale);
 typedef struct {
   KeyBlock keys;
   KvParts slots;
-  Val inverses; /* as softmax_advance takes them */
+  Val inverses;        /* as softmax_advance takes them */
+  Val stored_at, unit; /* of a stored block: its number, and its entry of the units */
+  Softmax softmax;     /* the tile's, with the factor of this block's scores */
 } KvBlock;
 
 /* The stages `k` and `v`. */
@@ -136,5 +145,35 @@ Val score_block(const Scorer *scorer, KvBlock *block);
 
 /* V as a factor of the second product. */
 Val block_values(const Scorer *scorer, const KvBlock *block);
+
+/* ---- stored.c ---- */
+
+/* Adds the kernels that store the keys, if the op or its schedule asks for that. */
+void plan_stored_keys(Forward *f);
+
+static inline bool quantises(const Forward *f) { return f->stored && f->stored->channels.address; }
+
+void make_weights_rough(Forward *f);
+
+/* From the tile of queries, which takes in the scale. */
+Queries quantise_queries(const Forward *f, Val q, Val scale);
+
+KvParts stored_views(const Forward *f);
+void fetch_stored(const Scorer *scorer, KvBlock *block);
+
+/* The stage `reads`, and then `qk`. */
+void read_stored_scales(const Scorer *scorer, KvBlock *block);
+Val multiply_stored(const Scorer *scorer, const KvBlock *block);
+
+/* From those products to scores, or to what the block's softmax takes instead. */
+Val scale_stored(const Scorer *scorer, KvBlock *block, Val products);
+
+/* Whether the block has a key that was not finite. If so, spoil_scores makes its scores spoil their rows. */
+Val has_spoilt_keys(const Forward *f, const KvBlock *block);
+Val spoil_scores(const Forward *f, const KvBlock *block, Val scores);
+
+/* Both are transposed: the values of a stored block, and these, whose product with weights is their sum. */
+Val values_of_one(const Forward *f);
+Val add_stored_values(const Forward *f, Val weights, Val values, Val out);
 
 #endif

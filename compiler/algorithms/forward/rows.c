@@ -70,8 +70,13 @@ static Val as_factor(const Forward *f, Val tile, bool is_shared) {
   return is_shared && is_tile(tile) ? t_write(b, tile) : tile;
 }
 
-Queries forward_queries(const Forward *f) {
+Queries forward_queries(const Forward *f, Val scale) {
   Val q = operand(f->op, Q), rope = input_of(f->op, ROLE_Q_ROPE);
+  if (quantises(f)) {
+    Queries queries = quantise_queries(f, query_columns(f, q, 0, columns_of(q), f->stored->depth, false), scale);
+    queries.factor = as_factor(f, queries.factor, f->schedule.shared_q);
+    return queries;
+  }
   bool converts = f->schedule.to_fp16 && mlirTypeIsABF16(element_of(q));
   bool may_fetch = f->schedule.shared_q && !converts && !f->schedule.to_bf16;
   int columns = is_latent(f->op) ? columns_of(result(f->op, 0)) : columns_of(q);
@@ -104,10 +109,12 @@ static Val unless_zero(Builder *b, Val tested, Val value) {
   return ir_select(b, ir_compare(b, tested, CMP_EQ, ir_f32(b, 0)), ir_f32(b, 0), value);
 }
 
-static Merged normalise(const Forward *f, Partial partial) {
+static Merged normalise(const Forward *f, Partial partial, Val offsets) {
   Builder *b = f->b;
   Rows queries = f->pairs.sides[QUERIES];
   softmax_finish(&f->softmax, &partial);
+  if (offsets.ptr && f->softmax.factor.ptr)
+    softmax_add_offsets(&f->softmax, &partial, offsets);
   Val fade = has_input(f->op, ROLE_SINKS) ? softmax_add_logits(&f->softmax, &partial, sink_logits(f)) : NO_TILE;
   if (!same(queries.length, queries.room)) { /* padding was computed like the last query */
     Val is_query = MAP(b, ir_compare(b, x[0], CMP_LT, queries.length), f->q_idx), zero = ir_f32(b, 0);
@@ -125,6 +132,10 @@ static Merged normalise(const Forward *f, Partial partial) {
     shares = MAP(b, ir_mul(b, x[0], x[1]), shares, fade);
   shares = MAP(b, unless_zero(b, x[0], x[1]), partial.sum, shares);
   Merged results = {MAP(b, ir_mul(b, x[0], x[1]), partial.out, shares)};
+  if (quantises(f) && is_fp8_type(f->stored->weights)) {
+    Val units = channel_fact(f->stored, &f->pairs, f->item.kv_head, VALUE_UNIT, f->value_width);
+    results.out = MAP(b, ir_mul(b, x[0], x[1]), results.out, units);
+  }
   results.lse = softmax_lse(&f->softmax, &partial);
   if (partial.rounded_sum.ptr)
     results.correction = MAP(b, unless_zero(b, x[1], ir_div(b, x[0], x[1])), partial.sum, partial.rounded_sum);
@@ -192,9 +203,9 @@ static void store_whole(const Forward *f, Merged results) {
   }
 }
 
-void forward_store(const Forward *f, Partial partial) {
+void forward_store(const Forward *f, Partial partial, Val offsets) {
   Builder *b = f->b;
-  Merged results = normalise(f, partial);
+  Merged results = normalise(f, partial, offsets);
   Val is_whole = f->item.splits.ptr ? ir_compare(b, f->item.splits, CMP_EQ, ir_i32(b, 1)) : ir_bool(b, true);
   IR_IF(b, is_whole, NULL, 0)
     store_whole(f, results);

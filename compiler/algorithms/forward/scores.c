@@ -34,6 +34,8 @@ static Val latent_view(const Scorer *scorer, KeyPart part) {
 static KvParts open_views(const Scorer *scorer) {
   const Forward *f = scorer->f;
   KvParts views = {0};
+  if (f->stored)
+    return stored_views(f);
   if (is_latent(f->op)) {
     views.k = latent_view(scorer, ROPE);
     views.v = latent_view(scorer, LATENT);
@@ -50,6 +52,7 @@ Scorer plan_scores(const Forward *f, Queries q, Val scale) {
   if (is_gathered(f->op))
     scorer.gather = plan_gather(&f->pairs, f->item.first_row, f->item.kv_head);
   scorer.views = open_views(&scorer);
+  scorer.ones = f->schedule.rough ? values_of_one(f) : NO_TILE;
   int keys = f->schedule.keys;
   scorer.blocks = is_gathered(f->op) ? gathered_blocks(&scorer.gather, f->q_idx, keys)
                                      : plan_key_blocks(&f->pairs, f->lists, f->item.first_row, f->tokens, keys);
@@ -65,7 +68,11 @@ static Val fetch_part(const Scorer *scorer, const KeyBlock *block, Val view, boo
 KvBlock fetch_block(const Scorer *scorer, Val index) {
   const Forward *f = scorer->f;
   KvParts views = scorer->views;
-  KvBlock block = {.keys = key_block(&scorer->blocks, index)};
+  KvBlock block = {.keys = key_block(&scorer->blocks, index), .softmax = f->softmax};
+  if (f->stored) {
+    fetch_stored(scorer, &block);
+    return block;
+  }
   Val queries = is_latent(f->op) ? scorer->q.rope : scorer->q.factor;
   t_stage(f->b, "k");
   if (views.scales.ptr)
@@ -89,15 +96,20 @@ Val block_values(const Scorer *scorer, const KvBlock *block) {
 }
 
 /* A folded scale that is not positive shares the masking's branch, off the hot path. */
-static Val mask_scores(const Scorer *scorer, const KeyBlock *block, Val scores) {
+static Val mask_scores(const Scorer *scorer, const KvBlock *block, Val scores) {
   Builder *b = scorer->f->b;
-  Val sign = scorer->f->softmax.sign, is_partial = may_hide_pairs(&scorer->blocks, block);
+  Val sign = scorer->f->softmax.sign, is_partial = may_hide_pairs(&scorer->blocks, &block->keys);
+  Val is_spoilt = scorer->f->stored ? has_spoilt_keys(scorer->f, block) : ir_bool(b, false);
+  is_partial = ir_or(b, is_partial, is_spoilt);
   Val has_sign = sign.ptr ? ir_compare(b, sign, CMP_NE, ir_f32(b, 1)) : ir_bool(b, false);
   WHEN(b, ir_or(b, is_partial, has_sign), &scores) {
     if (sign.ptr)
       WHEN(b, has_sign, &scores)
         scores = t_scaled(b, scores, sign);
-    scores = hide_pairs(&scorer->blocks, block, scores);
+    if (scorer->f->stored)
+      WHEN(b, is_spoilt, &scores)
+        scores = spoil_scores(scorer->f, block, scores);
+    scores = hide_pairs(&scorer->blocks, &block->keys, scores);
   }
   return scores;
 }
@@ -114,6 +126,8 @@ static Val add_products(const Forward *f, Val q, Val k, Val addend) {
 static Val multiply_keys(const Scorer *scorer, KvBlock *block) {
   const Forward *f = scorer->f;
   Queries q = scorer->q;
+  if (f->stored)
+    return multiply_stored(scorer, block);
   if (is_latent(f->op) || f->schedule.widen_once)
     block->slots = widen_block(f, block->slots, element_of(q.factor));
   if (!is_latent(f->op))
@@ -170,20 +184,24 @@ Val score_block(const Scorer *scorer, KvBlock *block) {
     read_key_words(&scorer->gather, block->keys.first_key, f->schedule.keys, key_words);
   else
     begin_score_reads(&scorer->blocks, &block->keys);
+  if (f->stored)
+    read_stored_scales(scorer, block);
   t_stage(b, "qk");
   begin_mask_reads(&scorer->blocks, &block->keys);
   Val products = multiply_keys(scorer, block);
   t_stage(b, "mask");
-  if (scorer->q.units.ptr)
+  if (quantises(f))
+    products = scale_stored(scorer, block, products);
+  else if (scorer->q.units.ptr)
     products = MAP(b, ir_mul(b, x[0], x[1]), products, scorer->q.units);
   if (marks_lost)
     products = mark_lost_keys(scorer, places, keys, products);
   PageDescales descales = page_descales(f, &block->keys);
-  Val scores = scale_products(b, &descales, products, f->softmax.factor.ptr ? NO_TILE : scorer->scale);
+  Val scores = scale_products(b, &descales, products, f->softmax.factor.ptr || quantises(f) ? NO_TILE : scorer->scale);
   if (gathers)
     return hide_empty_places(scorer, key_words, change_gathered_scores(scorer, keys, scores));
   scores = add_value_descales(b, &descales, change_scores(&scorer->blocks, &block->keys, scores));
-  scores = mask_scores(scorer, &block->keys, scores);
+  scores = mask_scores(scorer, block, scores);
   block->inverses = value_descale_inverses(b, &descales);
   return scores;
 }

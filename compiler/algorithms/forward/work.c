@@ -27,6 +27,7 @@ Tiling forward_tiling(Forward *f) {
   f->value_width = forward_width(f, V, (columns_of(result(f->op, 0)) + value_parts(f) - 1) / value_parts(f));
   if (f->value_width > WIDEST_VALUES) /* so that waves can share the columns */
     f->value_width = (f->value_width + WIDE_STEP - 1) / WIDE_STEP * WIDE_STEP;
+  f->value_width = f->stored ? f->stored->width : f->value_width;
   f->heads = heads_in_tile(f);
   f->tokens = is_gathered(f->op) ? 1 : f->schedule.rows / f->heads;
   return (Tiling){.side = QUERIES,
@@ -86,6 +87,7 @@ void forward_begin(Forward *f, const char *name, const Work *work, int share) {
                    ? build_block_lists(b, f->module, f->op, f->tokens * TILES_OF_LIST, f->schedule.keys,
                                        work->shares[share].at_most)
                    : build_block_lists(b, f->module, f->op, f->tokens, f->schedule.keys, NULL);
+  f->lists.is_aligned = f->stored;
   f->lists.bits = build_mask_bits(b, f->module, f->op, QUERIES, f->schedule.keys);
   if (work && work->count > 1)
     t_guard_kernels(b, f->module, last, work->shares[share].is_launched);

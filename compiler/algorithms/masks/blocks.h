@@ -14,8 +14,9 @@ static inline int mask_words(int keys) { return (keys + 31) / 32; }
 
 typedef struct {
   Temporary entries;
-  int rows;       /* of queries that have a list together: a multiple of a tile's */
-  Temporary bits; /* from build_mask_bits */
+  int rows;        /* of queries that have a list together: a multiple of a tile's */
+  Temporary bits;  /* from build_mask_bits */
+  bool is_aligned; /* even without lists, blocks must start at multiples of their size */
 } BlockLists;
 
 /* Adds the kernels that fill the lists of an op with a mask region or the caller's lists. Without either, the entries

@@ -73,7 +73,7 @@ KeyBlocks plan_key_blocks(const Pairs *pairs, BlockLists lists, Val first_row, i
   }
   if (has_region(pairs->op, MASK_REGION))
     scan_mask(&blocks);
-  if (has(pairs->op, "batch_invariant") && blocks.rows.begin.ptr) {
+  if ((has(pairs->op, "batch_invariant") || lists.is_aligned) && blocks.rows.begin.ptr) {
     blocks.first_seen = blocks.tile.begin;
     blocks.tile.begin = ir_times(b, ir_div(b, blocks.tile.begin, ir_i32(b, keys)), keys);
   }

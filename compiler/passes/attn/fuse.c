@@ -51,7 +51,10 @@ void fuse_graphs(Builder *b, Op module) {
     Op op = ops.at[i];
     if (op_starts(op, "attn.attention")) {
       fuse_row_ops(b, operand(op, 0), "query");
-      materialise(b, op, 1, 2);
+      for (int j = 1; j <= 2 && has(op, "compute"); j++) /* its own kernels store them */
+        fuse_row_ops(b, operand(op, j), "rows");
+      if (!has(op, "compute"))
+        materialise(b, op, 1, 2);
     } else if (op_is(op, "attn.append") || op_is(op, "attn.find_descale") || op_is(op, "attn.rows_grad")) {
       for (int j = 0; j < operand_count(op); j++)
         fuse_row_ops(b, operand(op, j), "rows");

@@ -24,8 +24,13 @@ double random_normal_value(const Draw *draw) {
   return sqrtf(-2 * logf(radius)) * cosf(2 * (float)M_PI * turn);
 }
 
-/* Scores with a deviation of 3 let a few keys carry each row. With flat rows, averaging V would pass the check. */
-static double peaked_query(const Draw *draw) { return 3 * random_normal_value(draw); }
+/* Scores with a deviation of 3 let a few keys carry each row. With flat rows, averaging V would pass the check. The
+ * limits of `compute` are those for a deviation of 1. */
+double score_deviation(const Problem *problem) { return problem->compute ? 1 : 3; }
+
+static double peaked_query(const Draw *draw) {
+  return score_deviation(&draw->workload->problem) * random_normal_value(draw);
+}
 
 double random_uniform_value(const Draw *draw) { return (double)(draw->bits >> 11) * 0x1p-53; }
 static double mostly_true(const Draw *draw) { return random_uniform_value(draw) < 0.75; }

@@ -18,6 +18,7 @@ typedef struct {
 typedef double Maker(const Draw *draw);
 double random_uniform_value(const Draw *draw);
 double random_normal_value(const Draw *draw);
+double score_deviation(const Problem *problem); /* of random queries with random keys */
 
 /* Fills one of the workload's inputs with values that suit it. */
 attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t seed, attnc_error *error);

@@ -33,7 +33,7 @@ static int64_t slot_count(const Workload *workload) {
 
 /* A norm undoes the size of the queries, so their weights make the softmax rows peaked instead. */
 static double weight(const Draw *draw) {
-  double size = *draw->tensor->name == 'q' ? 3 : 1;
+  double size = *draw->tensor->name == 'q' ? score_deviation(&draw->workload->problem) : 1;
   return size * (1 + random_normal_value(draw) / 4) - built_in_scalar(&draw->workload->problem, "norm_offset")->real;
 }
 

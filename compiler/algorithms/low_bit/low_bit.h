@@ -1,0 +1,81 @@
+/* Attention on factors of 8 or 4 bits. Kernels before it store the keys and values block by block, just as its products
+ * take them.
+ *
+ * Each channel of the keys is first brought to a mean of 0 and a spread of 1 over its sequence. The queries take the
+ * spread in, and a query's product with the means is the same for all its keys, so it is added back exactly. */
+#ifndef ATTNC_COMPILER_ALGORITHMS_LOW_BIT_LOW_BIT_H
+#define ATTNC_COMPILER_ALGORITHMS_LOW_BIT_LOW_BIT_H
+
+#include "compiler/algorithms/common/pairs.h"
+#include "compiler/algorithms/rows/rows.h"
+#include "compiler/layout/layout.h"
+
+/* What is known of each channel of a sequence's head. */
+typedef enum { KEY_MEAN, KEY_SPREAD, VALUE_UNIT, CHANNEL_FACTS } ChannelFact;
+
+/* Each temporary but the first starts with the axes [samples, KV heads]. */
+typedef struct {
+  Builder *b;
+  Op module, op;
+  Type factor, weights; /* of the two products; the first is i8 for the pairs of MXFP4 */
+  int keys;             /* of a block */
+  int depth, width;     /* the columns of k and v, with their padding */
+  Digits order;         /* of a block's keys in v, as mma_depth_order gives it */
+
+  Temporary channels; /* [sequences, KV heads, facts, columns]; no address if the inputs are FP8 already */
+  Temporary k, v;     /* blocks of [keys, depth] and of [width, keys] */
+  Temporary scales;   /* of MXFP4: [keys, 2] for each block, as tile.mma takes them */
+  Temporary units;    /* for each block: what its keys count in, negated if it has a spoilt key */
+  Temporary spoilt;   /* [2, keys] for each block: 1 where a key, or its value, was not finite and is stored as zeros */
+} StoredKeys;
+
+static inline bool is_mxfp4(Type factor) { return is_stored_bool(factor); }
+
+/* ---- formats.c ---- */
+
+/* The op's `compute`, or else the type of its keys. */
+Type factor_type(Builder *b, Op module, Op op);
+
+/* A factor, whose rows must be multiplied by `units`. Only MXFP4 has `scales`. */
+typedef struct {
+  Val factor, scales, units;
+} Quantised;
+
+/* Of f32 rows. `peaks` is a column or a scalar, and no element is larger. */
+Quantised quantise_rows(Builder *b, Type factor, Val rows, Val peaks);
+
+/* The unit that takes a peak to the type's largest value. */
+Val unit_for(Builder *b, Type element, Val peak);
+
+/* A column: 0 for each finite row, and NaN for any other. */
+Val nan_unless_finite(Builder *b, Val rows);
+
+/* ---- key_tiles.c ---- */
+
+/* A workgroup's share of the keys. */
+typedef struct {
+  Pairs pairs;
+  Val sample, tile; /* as tile_count numbers them */
+  Val kv_head, first_key;
+} KeyTile;
+
+/* Starts a kernel with a workgroup for each KV head's tile of that many keys. */
+KeyTile *begin_key_tile(const StoredKeys *stored, const char *name, int keys, int waves);
+
+/* The rows at a column of indices. A key that a length, the span or a mask of keys alone hides has no row. */
+RowSet seen_keys(const KeyTile *tile, Val index, int columns);
+
+/* ---- channels.c ---- */
+
+/* Adds the kernels that fill `channels`. */
+void measure_channels(StoredKeys *stored);
+
+/* A row of that many columns. */
+Val channel_fact(const StoredKeys *stored, const Pairs *pairs, Val kv_head, ChannelFact fact, int columns);
+
+/* ---- blocks.c ---- */
+
+/* Adds all the kernels that fill the temporaries. */
+void store_keys(StoredKeys *stored);
+
+#endif
