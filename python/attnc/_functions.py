@@ -96,6 +96,7 @@ def attention(
     softcap: float = 0.0,
     norm_prefix: int | None = None,
     dropout: float = 0.0,
+    compute: str | None = None,
     tensors: dict[str, Tensor] | None = None,
     scalars: dict[str, float] | None = None,
     out_dtype: torch.dtype | None = None,
@@ -114,6 +115,7 @@ def attention(
     With `lse_terms=2` the log-sum-exp is [B, H, Sq, 2]: two terms whose sum `merge` can use at any size of score.
     With `v_in_k=True` there is no v, and a key's first `v_head_dim` columns are its value.
     Sq and Sk may each be the jagged axis of a nested tensor.
+    `compute` may be "int8", "fp8" or "mxfp4", which trade accuracy for speed and have no gradients.
     """
     named: dict[str, Any] = {"q": q, "k": k, "v": v, **tensors} if tensors else {"q": q, "k": k, "v": v}
     if v is None and more.get("v_in_k"):
@@ -128,6 +130,8 @@ def attention(
         options["scalar"] = [f"{name}:{'i32' if isinstance(x, int) else 'f32'}" for name, x in numbers.items()]
     if causal:
         options["causal"] = True
+    if compute is not None:
+        options["compute"] = compute
     if lse_terms != 1:
         if lse_terms != 2:
             raise Error(Status.INVALID, f"lse_terms is {lse_terms}, but must be 1 or 2")

@@ -162,6 +162,7 @@ def _saved_results(
     is_rounded = results["out"] in ("bf16", "fp16") and str(options.get("delta_from", "auto")).lower() == "auto"
     trains = tensors["k"].dtype in HALF_TYPES and not any(name in CACHE_TENSORS for name in tensors)
     trains = trains and ("v" in tensors or "key_indices" in tensors) and "q_rope" not in tensors
+    trains = trains and str(options.get("compute", "native")).lower() == "native"
     if is_rounded and trains and _RESIDUAL not in tensors and _RESIDUAL not in scalars:
         return {"lse": "f32", _RESIDUAL: "bf16"}
     return {"lse": "f32"}
