@@ -106,6 +106,7 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
                        OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$key_run,
                        OptionalAttr<Attn_BlockSize>:$q_block, OptionalAttr<Attn_BlockSize>:$kv_block,
                        UnitAttr:$mask_bits, OptionalAttr<Attn_Compute>:$compute,
+                       OptionalAttr<I32Attr>:$q_descale_block, OptionalAttr<I32Attr>:$kv_descale_block,
                        UnitAttr:$batch_invariant, OptionalAttr<Attn_Tiles>:$tiles, OptionalAttr<StrAttr>:$schedule,
                        OptionalAttr<StrAttr>:$second_schedule);
   let results = (outs AnyRankedTensor:$out, AnyRankedTensor:$lse);
@@ -118,8 +119,14 @@ def Attn_AttentionOp : VerifiedOp<Attn_Dialect, "attention", [Pure]> {
 }
 
 def Attn_DescaleOp : VerifiedOp<Attn_Dialect, "descale", [Pure]> {
-  let summary = "The real values of an FP8 tensor: its own times a descale of shape [1], [B,Hk] or, `per_page`, [pages,Hk]";
-  let arguments = (ins AnyRankedTensor:$stored, AnyRankedTensor:$descale, UnitAttr:$per_page);
+  let summary = "The real values of a tensor of FP8 or si8: its own times a descale";
+  let description = [{
+    The descale is [1] or [B,Hk]; `per_page`, [pages,Hk]; or `per_token`, shaped like the tensor without its last axis.
+    With `per_block`, each serves that many tokens of a sequence, and it is [B,H,blocks]. If the tensor is packed it is
+    [H,blocks], and attention's `q_block_offsets` or `kv_block_offsets` say where each sequence's blocks start.
+  }];
+  let arguments = (ins AnyRankedTensor:$stored, AnyRankedTensor:$descale, UnitAttr:$per_page, UnitAttr:$per_token,
+                       OptionalAttr<ConfinedAttr<I32Attr, [IntPositive]>>:$per_block);
   let results = (outs AnyRankedTensor:$result);
   let assemblyFormat = "$stored `by` $descale attr-dict `:` type($stored) `,` type($descale) `->` type($result)";
 }

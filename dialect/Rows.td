@@ -39,9 +39,9 @@ def Attn_RotaryOp : Attn_RowOp<"rotary", "Turns pairs of columns by the angles o
 def Attn_GateOp : Attn_RowOp<"gate", "rows x activation(gate), which by default is the sigmoid",
     (ins AnyRankedTensor:$gate, OptionalAttr<Attn_Activation>:$activation)>;
 
-def Attn_CastOp : Attn_RowOp<"cast", "Rounds to another floating-point type", (ins)>;
+def Attn_CastOp : Attn_RowOp<"cast", "Rounds to another floating-point type, or to si8", (ins)>;
 
-def Attn_QuantiseOp : Attn_RowOp<"quantise", "rows / descale in FP8, saturating",
+def Attn_QuantiseOp : Attn_RowOp<"quantise", "rows / descale in FP8 or si8, saturating",
     (ins AnyRankedTensor:$descale, ConfinedAttr<I32Attr, [IntPositive]>:$group, UnitAttr:$per_page)> {
   let description = [{ `descale` is [1] or [batch, heads / group]. With `per_page` its rows are an append's pages. }];
 }
@@ -74,6 +74,8 @@ def Attn_AppendOp : Attn_RowKernel<"append", "Writes new rows into two caches, a
     goes, counted through the pages. Otherwise the roles are those of `attn.attention`, with the new rows for queries,
     and these become the last of their sequences. A token that would fall outside the caches is skipped. With
     `v_in_k`, the values and their cache are the keys and theirs.
+
+    With `k_token_descale` or `v_token_descale`, the op quantises each of those rows itself, and writes its descale there.
   }];
   let arguments = (ins AnyRankedTensor:$new_k, AnyRankedTensor:$k, AnyRankedTensor:$new_v, AnyRankedTensor:$v,
                        Variadic<AnyRankedTensor>:$extras, StrArrayAttr:$roles, UnitAttr:$aligned,

@@ -90,8 +90,9 @@ static inline int bits_of(Type scalar) {
 }
 static inline int bytes_of(Type scalar) { return (bits_of(scalar) + 7) / 8; }
 static inline bool is_integer(Type type, int bits) { return mlirTypeIsAInteger(type) && bits_of(type) == bits; }
-static inline bool is_fp8_type(Type type) { return mlirTypeIsAFloat8E4M3FN(type) || mlirTypeIsAFloat8E4M3FNUZ(type); }
+static inline bool is_fp8_type(Type type) { return mlirTypeIsAFloat(type) && bits_of(type) == 8; }
 static inline bool is_int8_type(Type type) { return is_integer(type, 8) && mlirIntegerTypeIsSigned(type); }
+static inline bool is_quantised_type(Type type) { return is_fp8_type(type) || is_int8_type(type); }
 
 /* Whether a tensor's element is a bool, which memory holds as a byte without a sign. */
 static inline bool is_stored_bool(Type element) { return is_integer(element, 8) && !is_int8_type(element); }

@@ -26,15 +26,31 @@ const char *verify_attn_read(Op op) {
   return verify_element(op);
 }
 
-static bool is_fp8(Val value) { return op_is(definition(value), "attn.descale") || is_fp8_type(element_of(value)); }
+static bool is_quantised(Val value) {
+  return op_is(definition(value), "attn.descale") || is_quantised_type(element_of(value));
+}
 
 const char *verify_attn_descale(Op op) {
   Val stored = operand(op, 0), descale = operand(op, 1), real = result(op, 0);
-  REQUIRE(is_fp8(stored) && mlirTypeIsAF32(element_of(real)) && rank_of(real) == rank_of(stored),
-          "must go from FP8 to f32 of the same rank");
+  REQUIRE(is_quantised(stored) && mlirTypeIsAF32(element_of(real)) && rank_of(real) == rank_of(stored),
+          "must go from FP8 or si8 to f32 of the same rank");
+  REQUIRE(has(op, "per_page") + has(op, "per_token") + has(op, "per_block") <= 1, "has more than one kind of descale");
+  if (has(op, "per_token") || has(op, "per_block")) {
+    REQUIRE(mlirTypeIsAF32(element_of(descale)) && rank_of(descale) == rank_of(stored) - 1,
+            "needs an f32 descale with one axis fewer than the tensor");
+    return NULL;
+  }
   REQUIRE(mlirTypeIsAF32(element_of(descale)) &&
               (rank_of(descale) == 2 || (rank_of(descale) == 1 && !has(op, "per_page"))),
           "needs an f32 descale of two axes, or of one for the whole tensor");
+  return NULL;
+}
+
+static const char *verify_block_descale(Op op, Role role, const char *size, Role offsets) {
+  Val descale = input_of(op, role);
+  REQUIRE(!descale.ptr ||
+              (has(op, size) && int_attribute(op, size) > 0 && has_input(op, offsets) == (rank_of(descale) == 2)),
+          verify_fault("needs %s for %s, and offsets of blocks just if that is packed", size, role_name(role)));
   return NULL;
 }
 
@@ -74,8 +90,12 @@ const char *verify_attn_attention(Op op) {
   REQUIRE(columns_of(q) > 0 && columns_of(v) > 0, "needs fixed head sizes");
   VERIFY(verify_head_sizes(op));
   VERIFY(verify_lists(op));
-  REQUIRE(mlirTypeIsAFloat(element_of(q)) && (same_element(q, k) || is_fp8(k)) && (same_element(q, v) || is_fp8(v)),
-          "needs q, k and v of one floating-point type, or else k and v in FP8");
+  VERIFY(verify_block_descale(op, ROLE_Q_BLOCK_DESCALE, "q_descale_block", ROLE_Q_BLOCK_OFFSETS));
+  VERIFY(verify_block_descale(op, ROLE_K_BLOCK_DESCALE, "kv_descale_block", ROLE_KV_BLOCK_OFFSETS));
+  VERIFY(verify_block_descale(op, ROLE_V_BLOCK_DESCALE, "kv_descale_block", ROLE_KV_BLOCK_OFFSETS));
+  REQUIRE(mlirTypeIsAFloat(element_of(q)) && (same_element(q, k) || is_quantised(k)) &&
+              (same_element(q, v) || is_quantised(v)),
+          "needs q, k and v of one floating-point type, or else k and v quantised");
   REQUIRE(rank_of(lse) == rank - 1 + has_two_terms(lse) && mlirTypeIsAF32(element_of(lse)),
           "needs the LSE as f32 [batch, heads, length], perhaps in two terms");
   REQUIRE_ROUNDING(op);

@@ -5,13 +5,17 @@ static bool is_floats(Val value, int rank) {
   return is_tile(value) && rank_of(value) == rank && mlirTypeIsAFloat(element_of(value));
 }
 
+static bool is_stored(Val value, int rank) {
+  return is_floats(value, rank) || (is_tile(value) && rank_of(value) == rank && is_int8_type(element_of(value)));
+}
+
 static bool is_indices(Val value, int rank) {
   return rank_of(value) == rank && (is_integer(element_of(value), 32) || is_integer(element_of(value), 64));
 }
 
-static bool is_rows(Val value) { return (is_floats(value, 3) || is_floats(value, 4)) && columns_of(value) > 0; }
+static bool is_rows(Val value) { return (is_stored(value, 3) || is_stored(value, 4)) && columns_of(value) > 0; }
 static bool is_like(Val value, Val rows) {
-  return is_floats(value, rank_of(rows)) && columns_of(value) == columns_of(rows);
+  return is_stored(value, rank_of(rows)) && columns_of(value) == columns_of(rows);
 }
 static bool is_weight(Val value, Val rows) { return is_floats(value, 1) && columns_of(value) == columns_of(rows); }
 
@@ -72,7 +76,7 @@ const char *verify_attn_cast(Op op) {
 
 const char *verify_attn_quantise(Op op) {
   REQUIRE_ROWS(op);
-  REQUIRE(is_fp8_type(element_of(result(op, 0))), "must give FP8");
+  REQUIRE(is_quantised_type(element_of(result(op, 0))), "must give FP8 or si8");
   REQUIRE(is_descale(operand(op, 1)), "needs a descale of f32 with one element or two axes");
   return NULL;
 }
@@ -105,8 +109,10 @@ const char *verify_attn_append(Op op) {
   REQUIRE(result_count(op) == 2, "must give both caches");
   for (int i = 0; i < 2; i++) {
     Val rows = operand(op, 2 * i), cache = operand(op, 2 * i + 1);
-    REQUIRE(is_rows(rows) && rank_of(rows) == rank_of(operand(op, 0)) && is_floats(cache, 4) &&
-                (has(op, "k_format") || (columns_of(rows) == columns_of(cache) && same_element(rows, cache))) &&
+    bool quantises = has_input(op, i && !has(op, "v_in_k") ? ROLE_V_TOKEN_DESCALE : ROLE_K_TOKEN_DESCALE);
+    bool has_type = quantises ? is_quantised_type(element_of(cache)) : same_element(rows, cache);
+    REQUIRE(is_rows(rows) && rank_of(rows) == rank_of(operand(op, 0)) && is_stored(cache, 4) &&
+                (has(op, "k_format") || (columns_of(rows) == columns_of(cache) && has_type)) &&
                 same_type(type_of(cache), type_of(result(op, i))),
             "needs caches of [pages, page size, heads, columns], and rows of their columns and type");
   }

@@ -77,8 +77,8 @@ def find_device(name):
 
 STORAGE = {"BF16": "<u2", "F16": "<f2", "F32": "<f4", "I32": "<i4", "I64": "<i8", "BOOL": "?"}
 FILE_TYPES = {"bf16": "BF16", "fp16": "F16", "f32": "F32", "i32": "I32", "i64": "I64", "bool": "BOOL"}
-STORAGE |= {"F8_E4M3": "u1", "F8_E4M3FNUZ": "u1"}
-FILE_TYPES |= {"fp8-e4m3fn": "F8_E4M3", "fp8-e4m3fnuz": "F8_E4M3FNUZ"}
+STORAGE |= {"F8_E4M3": "u1", "F8_E4M3FNUZ": "u1", "F8_E5M2": "u1", "I8": "i1"}
+FILE_TYPES |= {"fp8-e4m3fn": "F8_E4M3", "fp8-e4m3fnuz": "F8_E4M3FNUZ", "fp8-e5m2": "F8_E5M2", "i8": "I8"}
 
 
 @functools.cache
@@ -101,6 +101,9 @@ def fp8_of(device):
 
 def fp8_values(file_type):
     """What each byte stands for."""
+    if file_type == "F8_E5M2":
+        with np.errstate(invalid="ignore"):
+            return (np.arange(256, dtype=np.uint16) << 8).view(np.float16).astype(np.float64)
     fnuz = file_type.endswith("FNUZ")
     exponent, fraction = np.divmod(np.arange(128), 8)
     sizes = np.where(exponent, 8 + fraction, 2 * fraction) * 2.0 ** (exponent - 10 - fnuz)
@@ -112,7 +115,8 @@ def fp8_values(file_type):
 def encode_fp8(values, file_type):
     """Rounds to nearest even, and saturates."""
     fnuz = file_type.endswith("FNUZ")
-    sizes = fp8_values(file_type)[: 127 + fnuz]
+    sizes = fp8_values(file_type)[:128]
+    sizes = sizes[np.isfinite(sizes)]
     middles = (sizes[:-1] + sizes[1:]) / 2
     down, up = (np.searchsorted(middles, np.abs(values), side) for side in ("left", "right"))
     codes = np.where(down % 2, up, down)
@@ -123,6 +127,8 @@ def encode_fp8(values, file_type):
 def encode(values, file_type):
     if file_type.startswith("F8"):
         return encode_fp8(np.asarray(values, np.float64), file_type)
+    if file_type == "I8":
+        return np.rint(np.clip(np.nan_to_num(values), -128, 127)).astype(np.int8)
     if file_type != "BF16":
         return np.asarray(values).astype(STORAGE[file_type])
     bits = np.asarray(values, np.float32).view(np.uint32)

@@ -33,18 +33,6 @@ void graph_output(Builder *b, const Problem *problem, const char *name, Val valu
   OP(b, "attn.output", IN(value), ATTRS({"name", attr_text(b, name)}, {"aligned", aligned(b, problem, name)}));
 }
 
-static Val descaled(Builder *b, const Problem *problem, Val factor, char letter) {
-  const char *whole = ir_format(b, "%c_descale", letter), *per_page = ir_format(b, "%c_page_descale", letter);
-  const char *name = built_in_tensor(problem, whole) ? whole : built_in_tensor(problem, per_page) ? per_page : NULL;
-  if (!name)
-    return factor;
-  int64_t shape[ATTNC_MAX_RANK];
-  for (int axis = 0; axis < rank_of(factor); axis++)
-    shape[axis] = mlirShapedTypeGetDimSize(type_of(factor), axis);
-  return VAL(b, "attn.descale", mlirRankedTensorTypeGet(rank_of(factor), shape, b->f32, (MlirAttribute){0}),
-             IN(factor, graph_input(b, problem, name)), ATTRS({"per_page", attr_flag(b, name == per_page)}));
-}
-
 const TensorRole sequence_roles[] = {
     {"cu_seqlens_q", ROLE_Q_OFFSETS},
     {"cu_seqlens_k", ROLE_KV_OFFSETS},
@@ -103,6 +91,8 @@ static void build_attention(Builder *b, const Problem *problem) {
       {"sinks", ROLE_SINKS},
       {"dropout_state", ROLE_DROPOUT_STATE},
       {"out_descale", ROLE_OUT_DESCALE},
+      {"cu_blocks_q", ROLE_Q_BLOCK_OFFSETS},
+      {"cu_blocks_k", ROLE_KV_BLOCK_OFFSETS},
       {"q_rope", ROLE_Q_ROPE},
       {"key_indices", ROLE_KEY_INDICES},
       {"key_slots", ROLE_KEY_SLOTS},

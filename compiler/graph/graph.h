@@ -36,6 +36,8 @@ typedef struct {
   Val q, k, v;
 } Factors;
 Factors build_factors(Builder *b, const Problem *problem);
+/* The real values of q, k or v, by that letter. Without a descale they are the factor itself. */
+Val descaled(Builder *b, const Problem *problem, Val factor, char side);
 Val build_gate(Builder *b, const Problem *problem, Val out);
 
 void build_merge_graph(Builder *b, const Problem *problem);

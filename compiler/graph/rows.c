@@ -3,6 +3,7 @@
 
 #include "compiler/ir/scalar.h"
 #include "dialect/rows.h"
+#include "lib/ops/descales.h"
 
 typedef struct {
   Builder *b;
@@ -79,6 +80,8 @@ static Type element_named(const Graph *g, const char *name) {
 /* ---- Append ---- */
 
 static Val for_cache(const Graph *g, Val rows, char side) {
+  if (built_in_tensor(g->problem, ir_format(g->b, "%c_token_descale", side))) /* which the append finds */
+    return rows;
   Type element = element_named(g, (char[]){side, '\0'});
   Val per_page = side_input(g, "_page_descale", side),
       descale = per_page.ptr ? per_page : side_input(g, "_descale", side);
@@ -86,6 +89,8 @@ static Val for_cache(const Graph *g, Val rows, char side) {
 }
 
 static Op append(const Graph *g) {
+  static const TensorRole found_descales[] = {
+      {"k_token_descale", ROLE_K_TOKEN_DESCALE}, {"v_token_descale", ROLE_V_TOKEN_DESCALE}, {0}};
   Builder *b = g->b;
   const Problem *problem = g->problem;
   Val new_k = problem->k_format ? input(g, "k_new") : for_cache(g, embed(g, input(g, "k_new"), 'k'), 'k');
@@ -95,6 +100,7 @@ static Op append(const Graph *g) {
              ATTRS({"aligned", attribute(definition(k), "aligned")}));
   describe_keys(b, problem, op);
   add_roles(b, problem, op, sequence_roles);
+  add_roles(b, problem, op, found_descales);
   graph_output(b, problem, "k", result(op, 0));
   if (!problem->v_in_k)
     graph_output(b, problem, "v", result(op, 1));
@@ -124,6 +130,18 @@ Factors build_factors(Builder *b, const Problem *problem) {
   factors.k = narrow(&g, embed(&g, factors.k, 'k'));
   factors.v = narrow(&g, input(&g, "v"));
   return factors;
+}
+
+Val descaled(Builder *b, const Problem *problem, Val factor, char side) {
+  DescaleKind kind;
+  const TensorSpec *descale = descale_of(problem, side, &kind);
+  if (!descale)
+    return factor;
+  Type real = with_element(b, factor, b->f32);
+  int block = side == 'q' ? problem->q_descale_block : problem->kv_descale_block;
+  return VAL(b, "attn.descale", real, IN(factor, graph_input(b, problem, descale->name)),
+             ATTRS({"per_page", attr_flag(b, kind == PER_PAGE)}, {"per_token", attr_flag(b, kind == PER_TOKEN)},
+                   {"per_block", kind == PER_BLOCK ? attr_i32(b, block) : (MlirAttribute){0}}));
 }
 
 Val build_gate(Builder *b, const Problem *problem, Val out) {

@@ -170,6 +170,19 @@ Val t_one_page(Builder *b, Val rows) {
                 has(op, "aligned"));
 }
 
+Val t_arrange(Builder *b, Val whole, const int *axes, int rank) {
+  Op op = definition(whole);
+  Formula *sizes = NEW(b, Formula, rank), *strides = NEW(b, Formula, rank);
+  int64_t *shape = NEW(b, int64_t, rank);
+  for (int i = 0; i < rank; i++) {
+    bool is_new = axes[i] == NEW_AXIS;
+    sizes[i] = is_new ? f_int(b, 1) : list_formula(b, op, "sizes", axes[i]);
+    strides[i] = is_new ? f_int(b, 0) : list_formula(b, op, "strides", axes[i]);
+    shape[i] = is_new ? 1 : mlirShapedTypeGetDimSize(type_of(whole), axes[i]);
+  }
+  return tensor(b, element_of(whole), rank, shape, formula_attribute(b, op, "address"), sizes, strides, false);
+}
+
 Formula t_size_formula(Builder *b, Val tensor, int axis) { return list_formula(b, definition(tensor), "sizes", axis); }
 
 Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows) {

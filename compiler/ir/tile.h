@@ -53,6 +53,10 @@ Val t_columns(Builder *b, Val whole, TensorPart part);
 /* Packed rows as a pool of one page. */
 Val t_one_page(Builder *b, Val rows);
 
+/* The same memory with these of its axes, in this order. NEW_AXIS adds one of size 1. */
+enum { NEW_AXIS = -1 };
+Val t_arrange(Builder *b, Val whole, const int *axes, int rank);
+
 Formula t_size_formula(Builder *b, Val tensor, int axis);
 Val t_view(Builder *b, Val tensor, const Val *origin, int rank, int row_axis, Val rows);
 /* One of the blocks of `width` columns that `padded` columns have. It may lie past the tensor's own, in part or whole.

@@ -231,7 +231,7 @@ void lower_cast(Lowering *l, Op op) {
     round_to_bytes(l, from, to);
     return;
   }
-  if (is_int8_type(narrow)) {
+  if (is_int8_type(narrow) && !widens) {
     convert_int8(l, from, has(op, "ignore_nan"), to);
     return;
   }

@@ -1,4 +1,4 @@
-/* Conversions between f32 and whole numbers in bytes. */
+/* Conversions from f32 to whole numbers in bytes. */
 #include "compiler/lanes/lowering.h"
 
 enum { PER_WORD = 4 };
@@ -8,10 +8,6 @@ void convert_int8(Lowering *l, const Lanes *from, bool in_range, Lanes *to) {
   Builder *b = l->b;
   for (int i = 0; i < from->count; i++) {
     Val value = lanes_get(l, from, i);
-    if (mlirTypeIsAF32(to->type)) {
-      lanes_set(to, i, VAL(b, "arith.sitofp", b->f32, IN(value)));
-      continue;
-    }
     if (!in_range)
       value = ir_clamp(b, value, ir_f32(b, -INT8_MAX), ir_f32(b, INT8_MAX));
     value = ir_add(b, value, ir_f32(b, 0x1.8p23));

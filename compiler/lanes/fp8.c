@@ -1,26 +1,78 @@
-/* Conversions between f32 and FP8, a word of four values at a time. */
+/* Conversions between f32 and types of 8 bits, a word of four values at a time. */
+#include "compiler/ir/functions.h"
 #include "compiler/lanes/lowering.h"
+
+#include <math.h>
 
 enum { PER_WORD = 4 };
 
-static void widen(Lowering *l, const Lanes *from, Lanes *to) {
+/* e5m2 is the upper byte of an fp16. An int8 plus 128 is the lower byte of that sum plus 1024. Both go by way of fp16,
+ * which a cast to that type then undoes. */
+static void widen_through_fp16(Lowering *l, attnc_dtype dtype, Val word, Val values[PER_WORD]) {
+  enum { FP16_1024 = 0x6400, FP16_1152 = 0x6480, FILLER = 5 };
+  Builder *b = l->b;
+  Type half = mlirF16TypeGet(b->context), halves = ir_vector_type(half, 2);
+  bool is_int8 = dtype == ATTNC_I8;
+  word = is_int8 ? ir_xor(b, word, ir_i32(b, (int32_t)0x80808080)) : word;
+  for (int i = 0; i < PER_WORD; i += 2) {
+    const int *order = is_int8 ? (int[]){i, FILLER, i + 1, FILLER} : (int[]){FILLER, i, FILLER, i + 1};
+    Val pair = ll_bitcast(b, l->target->family->pick_bytes(l, word, ir_i32(b, is_int8 ? FP16_1024 : 0), order), halves);
+    if (is_int8)
+      pair = VAL(b, "llvm.fsub", halves, IN(pair, ll_bitcast(b, ir_i32(b, FP16_1152 * 0x10001), halves)));
+    for (int j = 0; j < 2; j++) {
+      Val value = VAL(b, "llvm.extractelement", half, IN(pair, ir_i32(b, j)));
+      values[i + j] = VAL(b, "llvm.fpext", b->f32, IN(value));
+    }
+  }
+}
+
+static void widen(Lowering *l, attnc_dtype dtype, const Lanes *from, Lanes *to) {
   for (int first = 0; first < from->count; first += PER_WORD) {
     int order[PER_WORD];
     for (int i = 0; i < PER_WORD; i++)
       order[i] = first + i < from->count ? first + i : first;
-    Val values[PER_WORD];
-    l->target->family->widen_fp8(l, lanes_pack(l, from, order, 0, PER_WORD), values);
+    Val word = lanes_pack(l, from, order, 0, PER_WORD), values[PER_WORD];
+    if (dtype == l->target->chip->fp8)
+      l->target->family->widen_fp8(l, word, values);
+    else
+      widen_through_fp16(l, dtype, word, values);
     for (int i = 0; i < PER_WORD && first + i < from->count; i++)
       lanes_set(to, first + i, values[i]);
   }
 }
 
-static void narrow(Lowering *l, const Lanes *from, bool in_range, Lanes *to) {
+/* To nearest even. Adding a power of two leaves a subnormal's multiple of the least value in the last bits. */
+static Val nearest_byte(Builder *b, attnc_dtype dtype, Val value) {
+  enum { F32_FRACTION = 23, F32_BIAS = 127, NAN_BITS = 0x7f, SIGN = 0x80 };
+  int fraction = dtype == ATTNC_FP8_E5M2 ? 2 : 3, bias = (1 << (6 - fraction)) - 1, dropped = F32_FRACTION - fraction;
+  Val size = ir_abs(b, value);
+  size = ir_min(b, size, ir_f32(b, dtype_info(dtype)->largest));
+  Val bits = ll_bitcast(b, size, b->i32), odd = ir_shift_right(b, bits, dropped);
+  odd = ir_and(b, odd, ir_i32(b, 1));
+  Val normal = ir_shift_right(b, ir_plus(b, ir_add(b, bits, odd), (1 << (dropped - 1)) - 1), dropped);
+  normal = ir_plus(b, normal, -((F32_BIAS - bias) << fraction));
+  Val subnormal = ll_bitcast(b, ir_add(b, size, ir_f32(b, ldexp(1, dropped + 1 - bias))), b->i32);
+  subnormal = ir_and(b, subnormal, ir_i32(b, (2 << fraction) - 1));
+  Val byte = ir_select(b, ir_compare(b, size, CMP_LT, ir_f32(b, ldexp(1, 1 - bias))), subnormal, normal);
+  Val is_nan = ir_compare(b, value, CMP_NE, value), sign = ir_shift_right(b, ll_bitcast(b, value, b->i32), 24);
+  byte = ir_select(b, is_nan, ir_i32(b, NAN_BITS), byte);
+  return ir_or(b, byte, ir_and(b, sign, ir_i32(b, SIGN)));
+}
+
+Val narrow_by_hand(Builder *b, attnc_dtype dtype, const Val values[4]) {
+  Val word = nearest_byte(b, dtype, values[0]);
+  for (int i = 1; i < PER_WORD; i++)
+    word = ir_or(b, word, ir_times(b, nearest_byte(b, dtype, values[i]), 1 << 8 * i));
+  return word;
+}
+
+static void narrow(Lowering *l, attnc_dtype dtype, const Lanes *from, bool in_range, Lanes *to) {
   for (int first = 0; first < from->count; first += PER_WORD) {
     Val values[PER_WORD];
     for (int i = 0; i < PER_WORD; i++)
       values[i] = lanes_get(l, from, first + i < from->count ? first + i : first);
-    Val word = l->target->family->narrow_fp8(l, values, in_range);
+    Val word = dtype == ATTNC_FP8_E5M2 ? narrow_by_hand(l->b, dtype, values)
+                                       : l->target->family->narrow_fp8(l, values, in_range);
     for (int i = 0; i < PER_WORD && first + i < from->count; i++)
       to->at[first + i] = (Element){word, true, i};
   }
@@ -28,11 +80,11 @@ static void narrow(Lowering *l, const Lanes *from, bool in_range, Lanes *to) {
 
 void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to) {
   bool widens = mlirTypeIsAF32(to->type);
-  Type type = element_of(widens ? operand(cast, 0) : result(cast, 0));
-  if (!is_fp8_type(type) || dtype_of(l->b, type) != l->target->chip->fp8)
+  attnc_dtype dtype = dtype_of(l->b, element_of(widens ? operand(cast, 0) : result(cast, 0)));
+  if (!dtype || (dtype != l->target->chip->fp8 && dtype != ATTNC_FP8_E5M2 && !(dtype == ATTNC_I8 && widens)))
     ir_fail(l->b, "%s has no conversion for this type", l->target->chip->name);
   if (widens)
-    widen(l, from, to);
+    widen(l, dtype, from, to);
   else
-    narrow(l, from, has(cast, "ignore_nan"), to);
+    narrow(l, dtype, from, has(cast, "ignore_nan"), to);
 }

@@ -171,7 +171,11 @@ Val is_index_within(Builder *b, Val index, Val size);
 
 /* ---- fp8.c ---- */
 
+/* It also widens int8. */
 void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to);
+
+/* A word of e4m3fn or e5m2, without an instruction for that. */
+Val narrow_by_hand(Builder *b, attnc_dtype dtype, const Val values[4]);
 
 /* ---- bytes.c ---- */
 

@@ -3,6 +3,7 @@
 #include "compiler/algorithms/algorithms.h"
 #include "compiler/algorithms/common/dropout.h"
 #include "compiler/algorithms/common/key_rows.h"
+#include "compiler/algorithms/forward/forward.h"
 #include "compiler/algorithms/masks/blocks.h"
 #include "compiler/algorithms/rows/rows.h"
 #include "compiler/ir/derivative.h"
@@ -44,7 +45,7 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   enum { WEIGHT_OF_DROPOUT = 12 };
   Val q = operand(op, 0), k = operand(op, 1), v = operand(op, 2);
   bool has_span = has_region(op, SPAN_REGION), has_lists = has_region(op, MASK_REGION);
-  bool is_scored = has_region(op, SCORE_REGION), has_fp8_keys = is_fp8_type(element_of(k));
+  bool is_scored = has_region(op, SCORE_REGION), has_fp8_keys = is_quantised_type(element_of(k));
   int64_t begin = 0;
   bool is_windowed = has_span && (!ir_known(operand(terminator(op, SPAN_REGION), 0), &begin) || begin);
   int head = columns_of(v) > columns_of(k) ? columns_of(v) : columns_of(k);
@@ -61,6 +62,9 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   add(b, facts, "mxfp4", !strcmp(compute, "mxfp4"));
   add(b, facts, "fp8", has_fp8_weights || (has_fp8_keys && is_fp8_type(element_of(q))));
   add(b, facts, "fp8_cache", has_fp8_keys && !is_fp8_type(element_of(q)));
+  add(b, facts, "int8_cache", is_int8_type(element_of(k)) && bits_of(element_of(q)) > 8);
+  add(b, facts, "e5m2_cache", mlirTypeIsAFloat8E5M2(element_of(k)));
+  add(b, facts, "key_descales", count_key_descales(op));
   add(b, facts, "cached", is_cached(b, op));
   add(b, facts, "invariant", has(op, "batch_invariant"));
   add(b, facts, "latent", has(op, "v_in_k"));

@@ -74,6 +74,8 @@ typedef struct {
   /* A word of the whole numbers nearest to four values, which count in `byte_unit`. A negative one gives 0. */
   Val (*pack_bytes)(Lowering *, const Val values[4]);
   double byte_unit;
+  /* A word of the bytes that `order` names, lowest first: 0 to 3 are those of `low`, and 4 to 7 those of `high`. */
+  Val (*pick_bytes)(Lowering *, Val low, Val high, const int order[4]);
   /* Ends with a null name, and comes before the shared lowerings. It may hold scalar ops too. */
   const OpLowering *lowerings;
 } Family;

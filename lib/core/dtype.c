@@ -23,6 +23,12 @@ static const DtypeInfo dtypes[DTYPE_END] = {
     [ATTNC_I64] = {.name = "i64", .other_names = {"int64"}, .mlir_name = "i64", .bits = 64},
     [ATTNC_BOOL] = {.name = "bool", .mlir_name = "i8", .bits = 8},
     [ATTNC_I8] = {.name = "i8", .other_names = {"int8"}, .mlir_name = "si8", .bits = 8, .largest = 127},
+    [ATTNC_FP8_E5M2] = {.name = "fp8-e5m2",
+                        .other_names = {"float8_e5m2"},
+                        .mlir_name = "f8E5M2",
+                        .bits = 8,
+                        .largest = 57344,
+                        .nan = 0xff},
 };
 
 const DtypeInfo *dtype_info(attnc_dtype dtype) {

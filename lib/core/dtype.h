@@ -11,6 +11,7 @@ typedef uint32_t DtypeSet;
 #define HALF_TYPES (DTYPE_BIT(ATTNC_BF16) | DTYPE_BIT(ATTNC_FP16))
 #define F32_TYPE DTYPE_BIT(ATTNC_F32)
 #define FP8_TYPES (DTYPE_BIT(ATTNC_FP8_E4M3FN) | DTYPE_BIT(ATTNC_FP8_E4M3FNUZ))
+#define QUANTISED_TYPES (FP8_TYPES | DTYPE_BIT(ATTNC_FP8_E5M2) | DTYPE_BIT(ATTNC_I8))
 #define INDEX_TYPES (DTYPE_BIT(ATTNC_I32) | DTYPE_BIT(ATTNC_I64))
 #define ALL_DTYPES (~(DtypeSet)0)
 
@@ -25,7 +26,7 @@ typedef struct {
   double largest; /* finite value */
 } DtypeInfo;
 
-enum { DTYPE_END = ATTNC_I8 + 1 };
+enum { DTYPE_END = ATTNC_FP8_E5M2 + 1 };
 
 /* All zeros if there is no such type. */
 const DtypeInfo *dtype_info(attnc_dtype dtype);
@@ -33,8 +34,12 @@ const DtypeInfo *dtype_info(attnc_dtype dtype);
 /* In bytes. */
 static inline int dtype_size(attnc_dtype dtype) { return dtype_info(dtype)->bits / 8; }
 
-/* Either encoding, or the target's own. */
+/* Either encoding of e4m3, or the target's own. */
 static inline bool dtype_is_fp8(attnc_dtype dtype) { return dtype == ATTNC_FP8 || FP8_TYPES & DTYPE_BIT(dtype); }
+
+static inline bool dtype_is_quantised(attnc_dtype dtype) {
+  return dtype == ATTNC_FP8 || QUANTISED_TYPES & DTYPE_BIT(dtype);
+}
 
 /* Also takes PyTorch's names, such as "bfloat16". ATTNC_DTYPE_DEFAULT if there is no such type. */
 attnc_dtype dtype_from_name(const char *name);

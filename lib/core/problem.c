@@ -380,6 +380,13 @@ void problem_add_bound(Problem *problem, const char *larger, const char *smaller
   problem->ratios[problem->ratio_count - 1].reason = reason;
 }
 
+void problem_count_blocks(Problem *problem, const char *length, const char *blocks, int size) {
+  if (problem_extent(problem, length) < 0 || problem_extent(problem, blocks) < 0)
+    return;
+  problem_add_ratio(problem, length, blocks, size);
+  problem->ratios[problem->ratio_count - 1].counts_blocks = true;
+}
+
 /* ---- The whole problem ---- */
 
 attnc_status check_head_size(const char *field, int size, attnc_error *error) {

@@ -113,9 +113,10 @@ typedef struct Problem {
   int page_size;               /* a hint too */
   bool has_cache, v_in_k;
   attnc_k_format k_format;
-  int key_run;                     /* zero unless keys are gathered */
-  int gather;                      /* a hint, or zero */
-  int q_block_size, kv_block_size; /* zero unless the caller lists blocks */
+  int key_run;                           /* zero unless keys are gathered */
+  int gather;                            /* a hint, or zero */
+  int q_block_size, kv_block_size;       /* zero unless the caller lists blocks */
+  int q_descale_block, kv_descale_block; /* zero without descales for blocks */
   bool mask_bits;
   SizeClass size_class;
   SizeFacts sizes;

@@ -67,6 +67,7 @@ enum {
   ATTNC_I64 = 8,
   ATTNC_BOOL = 9, /* one byte; any value but zero is true */
   ATTNC_I8 = 10,
+  ATTNC_FP8_E5M2 = 11, /* only for keys and values, under queries of 16 bits */
 };
 
 /* Such as "bf16"; NULL if there is no such type. */
@@ -217,6 +218,8 @@ typedef struct attnc_problem {
   int32_t conv_width;    /* default: 4 */
   attnc_compute compute; /* trades accuracy for speed */
   int32_t spare;         /* must be zero */
+  /* The tokens that share each element of "q_block_descale", and of "k_block_descale" and "v_block_descale". */
+  int32_t q_descale_block, kv_descale_block;
 } attnc_problem;
 
 /* ---- Problems from text ---- */

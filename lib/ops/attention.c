@@ -1,6 +1,7 @@
 /* Softmax attention: its tensors and the problems that it accepts. */
 #include "lib/core/error.h"
 #include "lib/ops/block_sparse.h"
+#include "lib/ops/descales.h"
 #include "lib/ops/kv_cache.h"
 #include "lib/ops/latent.h"
 #include "lib/ops/low_bit.h"
@@ -13,6 +14,7 @@
 #include <string.h>
 
 #define ANY_FLOAT (HALF_TYPES | F32_TYPE | FP8_TYPES)
+#define ANY_KEYS (ANY_FLOAT | QUANTISED_TYPES)
 #define BF16_TYPE DTYPE_BIT(ATTNC_BF16)
 #define BOOL_TYPE DTYPE_BIT(ATTNC_BOOL)
 
@@ -44,10 +46,10 @@ static const TensorRow tensor_rows[] = {
 };
 
 const TensorRow attention_rows[] = {
-    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", ANY_FLOAT, .applies = is_dense},
-    {"k", {"total_k", "kv_heads", "head_dim"}, "total_k", ANY_FLOAT, .applies = is_packed},
-    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", ANY_FLOAT, .applies = is_dense},
-    {"v", {"total_k", "kv_heads", "v_head_dim"}, "total_k", ANY_FLOAT, .applies = is_packed},
+    {"k", {"batch", "seq_k", "kv_heads", "head_dim"}, "seq_k", ANY_KEYS, .applies = is_dense},
+    {"k", {"total_k", "kv_heads", "head_dim"}, "total_k", ANY_KEYS, .applies = is_packed},
+    {"v", {"batch", "seq_k", "kv_heads", "v_head_dim"}, "seq_k", ANY_KEYS, .applies = is_dense},
+    {"v", {"total_k", "kv_heads", "v_head_dim"}, "total_k", ANY_KEYS, .applies = is_packed},
     {"out", {"batch", "seq_q", "heads", "v_head_dim"}, "seq_q", ANY_FLOAT, 0, TENSOR_OUTPUT, is_dense},
     {"out", {"total_q", "heads", "v_head_dim"}, "total_q", ANY_FLOAT, 0, TENSOR_OUTPUT, is_packed},
     {"lse", {"batch", "heads", "seq_q"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_OUTPUT | TENSOR_OPTIONAL, is_dense},
@@ -76,10 +78,10 @@ const TensorRow attention_rows[] = {
 static attnc_status check_types(const Problem *problem, attnc_error *error) {
   attnc_dtype q = factor_dtype(problem, "q"), k = factor_dtype(problem, "k"),
               v = problem->v_in_k ? k : factor_dtype(problem, "v"), out = problem_tensor(problem, "out")->dtype;
-  if (v != k || (k != q && !dtype_is_fp8(k)))
+  if (v != k || (k != q && (!dtype_is_quantised(k) || dtype_is_quantised(q))))
     return fail(error, ATTNC_UNSUPPORTED,
-                "q is %s, k is %s and v is %s, but they must have one dtype, or else k and v FP8", attnc_dtype_name(q),
-                attnc_dtype_name(k), attnc_dtype_name(v));
+                "q is %s, k is %s and v is %s, but they must have one dtype, or else q 16 bits and k and v 8",
+                attnc_dtype_name(q), attnc_dtype_name(k), attnc_dtype_name(v));
   if (problem->rounding != ATTNC_ROUND_NEAREST_EVEN && q != ATTNC_BF16 && out != ATTNC_BF16)
     return fail(error, ATTNC_INVALID, "round is %s, but it applies to bf16 alone, and no tensor is bf16",
                 rounding_names[problem->rounding]);
@@ -90,7 +92,7 @@ static attnc_status check_types(const Problem *problem, attnc_error *error) {
 static bool has_narrow_window(const Problem *problem) {
   enum { MOST_KEYS = 256 };
   const ScalarSpec *left = built_in_scalar(problem, "window_left"), *right = built_in_scalar(problem, "window_right");
-  if (!left || dtype_is_fp8(problem_tensor(problem, "k")->dtype))
+  if (!left || dtype_is_quantised(problem_tensor(problem, "k")->dtype))
     return false;
   int64_t after = problem->causal ? 0 : right->integer;
   return left->integer >= 0 && after >= 0 && left->integer + after <= MOST_KEYS;
@@ -216,6 +218,7 @@ static void append_key(const Problem *problem, Text *key) {
     text_append(key, " blocks=%dx%d", problem->q_block_size, problem->kv_block_size);
   if (problem->mask_bits)
     text_append(key, " mask-bits");
+  append_descales_key(problem, key);
   append_steps_key(problem, key);
   append_latent_key(problem, key);
   static const char *const features[] = {"window_left", "sink_tokens", "softcap"};

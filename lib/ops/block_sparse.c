@@ -1,7 +1,7 @@
 #include "lib/ops/block_sparse.h"
 
 #include "lib/core/error.h"
-#include "lib/ops/kv_cache.h"
+#include "lib/ops/descales.h"
 
 enum { USUAL_BLOCK = 128, BLOCK_STEP = 16, WORD_BITS = 32, LARGEST_BLOCK = 1 << 16 };
 
@@ -42,14 +42,6 @@ static attnc_status check_block_size(const char *field, int size, attnc_error *e
               LARGEST_BLOCK);
 }
 
-/* Lists that were made for another size of block then have the wrong shape. A packed batch has no such length. */
-static void require_blocks(Problem *problem, const char *length, const char *blocks, int size) {
-  if (problem_extent(problem, length) < 0 || problem_extent(problem, blocks) < 0)
-    return;
-  problem_add_ratio(problem, length, blocks, size);
-  problem->ratios[problem->ratio_count - 1].counts_blocks = true;
-}
-
 /* It would be unclear whether any other mask holds in a full block. */
 static attnc_status refuse_other_masks(const Request *request, const Problem *problem, attnc_error *error) {
   static const char *const tensors[] = {"key_mask", "mask", "bias", "kv_block_lens"};
@@ -86,7 +78,7 @@ attnc_status check_block_sparse(const Request *request, Problem *problem, attnc_
     return fail(error, ATTNC_UNSUPPORTED, "mask_bits needs a batch that is not packed, and blocks in multiples of %d",
                 WORD_BITS);
   problem_add_ratio(problem, "heads", "list_heads", ANY_FACTOR);
-  require_blocks(problem, "seq_q", "q_blocks", problem->q_block_size);
-  require_blocks(problem, "seq_k", "kv_blocks", problem->kv_block_size);
+  problem_count_blocks(problem, "seq_q", "q_blocks", problem->q_block_size);
+  problem_count_blocks(problem, "seq_k", "kv_blocks", problem->kv_block_size);
   return ATTNC_OK;
 }

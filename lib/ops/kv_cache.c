@@ -1,12 +1,13 @@
 #include "lib/ops/kv_cache.h"
 
 #include "lib/core/error.h"
+#include "lib/ops/descales.h"
 #include "lib/ops/latent.h"
 #include "lib/ops/steps.h"
 
 #include <string.h>
 
-#define STORED_TYPES (HALF_TYPES | FP8_TYPES)
+#define STORED_TYPES (HALF_TYPES | QUANTISED_TYPES)
 
 static bool has_page_list(const Request *request) {
   return request_names(request, "kv_indptr") || request_names(request, "kv_page_indices") ||
@@ -31,9 +32,7 @@ static bool has_table(const Request *request) {
   return uses_pages(request) && !has_page_list(request) && !lists_slots(request);
 }
 static bool is_contiguous(const Request *request) { return is_cached(request) && !uses_pages(request); }
-static bool picks_rows(const Request *request) {
-  return is_contiguous(request) && request_names(request, "cache_batch_idx");
-}
+bool picks_rows(const Request *request) { return is_contiguous(request) && request_names(request, "cache_batch_idx"); }
 
 /* A page list tells the lengths by itself, to a whole page or with kv_last_page_lens. */
 static bool needs_lengths(const Request *request) {
@@ -60,52 +59,15 @@ const TensorRow cache_rows[] = {
     {.next = attention_rows},
 };
 
-#define DESCALE_ROWS(name)                                                                                             \
-  {name, {"1"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED}, {                                                       \
-    name, {"batch", "kv_heads"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED                                          \
-  }
-
-const TensorRow descale_rows[] = {
-    DESCALE_ROWS("q_descale"),
-    DESCALE_ROWS("k_descale"),
-    DESCALE_ROWS("v_descale"),
-    DESCALE_ROWS("out_descale"),
-    {"k_page_descale", {"pages", "kv_heads"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED, uses_pages},
-    {"v_page_descale", {"pages", "kv_heads"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_WHEN_NAMED, uses_pages},
-    {.next = latent_rows},
-};
-
-static bool is_fp8(const Problem *problem, const char *tensor) {
-  return dtype_is_fp8(built_in_tensor(problem, tensor)->dtype);
+static bool is_quantised(const Problem *problem, const char *tensor) {
+  return dtype_is_quantised(built_in_tensor(problem, tensor)->dtype);
 }
 
-static attnc_status check_descales(const Problem *problem, attnc_error *error) {
-  static const struct {
-    const char *tensor, *descale, *instead;
-  } descales[] = {{"q", "q_descale"},
-                  {"k", "k_descale"},
-                  {"v", "v_descale"},
-                  {"out", "out_descale"},
-                  {"k", "k_page_descale", "k_descale"},
-                  {"v", "v_page_descale", "v_descale"}};
-  for (size_t i = 0; i < COUNT_OF(descales); i++) {
-    if (!built_in_tensor(problem, descales[i].descale))
-      continue;
-    if (!is_fp8(problem, descales[i].tensor))
-      return fail(error, ATTNC_INVALID, "%s is given, but %s is not FP8", descales[i].descale, descales[i].tensor);
-    if (descales[i].instead && built_in_tensor(problem, descales[i].instead))
-      return fail(error, ATTNC_INVALID, "%s and %s are both given, but only one may be", descales[i].descale,
-                  descales[i].instead);
-  }
-  return ATTNC_OK;
-}
-
-static attnc_status check_fp8(const Request *request, const Problem *problem, attnc_error *error) {
-  TRY(check_descales(problem, error));
+static attnc_status check_steps(const Request *request, const Problem *problem, attnc_error *error) {
   bool turns_keys = !is_cached(request) && (problem->rotary || built_in_tensor(problem, "k_norm_weight"));
   bool turns_queries = problem->rotary || built_in_tensor(problem, "q_norm_weight");
-  if ((turns_keys && is_fp8(problem, "k")) || (turns_queries && is_fp8(problem, "q")))
-    return fail(error, ATTNC_UNSUPPORTED, "a norm or rotary step cannot take FP8: apply it before quantising");
+  if ((turns_keys && is_quantised(problem, "k")) || (turns_queries && is_quantised(problem, "q")))
+    return fail(error, ATTNC_UNSUPPORTED, "a norm or rotary step cannot take FP8 or int8: apply it before quantising");
   return ATTNC_OK;
 }
 
@@ -120,5 +82,6 @@ attnc_status check_cache(const Request *request, Problem *problem, attnc_error *
     if (problem->has_cache && !appends(request) && built_in_tensor(problem, *name))
       return fail(error, ATTNC_INVALID,
                   "%s does not go with a cache, whose keys are used as stored, unless k_new is given", *name);
-  return check_fp8(request, problem, error);
+  TRY(resolve_descales(request, problem, error));
+  return check_steps(request, problem, error);
 }

@@ -1,4 +1,4 @@
-/* Attention's KV caches and FP8 descales: their tensors, and what may go with them. */
+/* Attention's KV caches: their tensors, and what may go with them. */
 #ifndef ATTNC_LIB_OPS_KV_CACHE_H
 #define ATTNC_LIB_OPS_KV_CACHE_H
 
@@ -8,9 +8,10 @@
 bool is_cached(const Request *request);
 bool appends(const Request *request);
 bool uses_pages(const Request *request);
+bool picks_rows(const Request *request); /* of a contiguous cache, by cache_batch_idx */
 
 /* Attention's table, after q: a cache's k and v come first, so that they win. */
-extern const TensorRow cache_rows[], attention_rows[], descale_rows[];
+extern const TensorRow cache_rows[], attention_rows[];
 
 attnc_status check_cache(const Request *request, Problem *problem, attnc_error *error);
 

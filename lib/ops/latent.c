@@ -2,6 +2,7 @@
 
 #include "lib/core/error.h"
 #include "lib/core/row_format.h"
+#include "lib/ops/descales.h"
 #include "lib/ops/kv_cache.h"
 #include "lib/ops/steps.h"
 
@@ -59,7 +60,7 @@ const TensorRow latent_rows[] = {
     {"extra_k",
      {"extra_pages", "extra_page_size", "kv_heads", "head_dim"},
      "extra_page_size",
-     HALF_TYPES | FP8_TYPES,
+     HALF_TYPES | QUANTISED_TYPES,
      .applies = has_extra},
     LIST_ROWS("extra_key_slots", "extra_listed_keys", extra),
     COUNT_ROWS("extra_key_counts", extra),
@@ -121,7 +122,7 @@ static attnc_status apply_format(const Request *request, Problem *problem, attnc
     return fail(error, ATTNC_INVALID, "k_format is %s, which needs a paged cache", name);
   if (q && (problem->kv_heads != 1 || factor_dtype(problem, "q") != ATTNC_BF16))
     return fail(error, ATTNC_UNSUPPORTED, "k_format is %s, which needs one KV head and q in bf16", name);
-  if (built_in_tensor(problem, "k_descale") || built_in_tensor(problem, "k_page_descale"))
+  if (descale_of(problem, 'k', &(DescaleKind){0}))
     return fail(error, ATTNC_INVALID, "k_format is %s, whose rows hold their own scales, but k has a descale", name);
   for (const char *const *pool = (const char *[]){"k", "extra_k", NULL}; *pool; pool++) {
     TensorSpec *tensor = (TensorSpec *)built_in_tensor(problem, *pool);
@@ -192,7 +193,7 @@ static attnc_status check_slots(const Request *request, attnc_error *error) {
 }
 
 attnc_status resolve_gather(const Request *request, Problem *problem, attnc_error *error) {
-  static const char *const by_pair[] = {"key_mask", "mask", "bias", "k_page_descale", "v_page_descale", NULL};
+  static const char *const by_pair[] = {"key_mask", "mask", "bias", NULL};
   const attnc_problem *given = &request->problem;
   if (given->gather < 0 || given->key_run < 0 || given->key_run > MAX_KEY_RUN)
     return fail(error, ATTNC_INVALID, "gather is %d and key_run is %d, but they must be from 0 up, key_run to %d",

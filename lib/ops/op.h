@@ -56,6 +56,10 @@ attnc_status problem_add_own(Problem *problem, const Request *request, attnc_err
 void problem_add_ratio(Problem *problem, const char *larger, const char *smaller, int factor);
 void problem_add_bound(Problem *problem, const char *larger, const char *smaller, const char *reason);
 
+/* One extent must be the blocks of `size` tokens that the other fills, if the problem has both. A tensor that was made
+ * for another size of block then has the wrong shape. A packed batch has no such length. */
+void problem_count_blocks(Problem *problem, const char *length, const char *blocks, int size);
+
 attnc_status check_head_size(const char *field, int size, attnc_error *error);
 
 /* Refuses by name whatever is set in `rest`: the request's problem, with the op's own options made zero. The types,

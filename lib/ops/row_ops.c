@@ -114,34 +114,43 @@ const OpInfo quantise_op = {resolve_quantise, append_group};
 
 /* ---- Append ---- */
 
-static bool is_fp8(const Request *request, const char *tensor) {
+static bool is_quantised(const Request *request, const char *tensor) {
   const attnc_operand *operand = request_operand(request, tensor);
-  attnc_dtype dtype = operand && operand->dtype ? operand->dtype : request->problem.dtype;
-  return dtype_is_fp8(dtype);
+  return dtype_is_quantised(operand && operand->dtype ? operand->dtype : request->problem.dtype);
 }
 
-static bool scales_k_pages(const Request *request) {
-  return is_fp8(request, "k") && request_names(request, "k_page_descale");
-}
-static bool scales_v_pages(const Request *request) {
-  return is_fp8(request, "v") && request_names(request, "v_page_descale");
-}
-static bool scales_k(const Request *request) {
-  return is_fp8(request, "k") && !scales_k_pages(request) && !request->problem.k_format;
-}
-static bool scales_v(const Request *request) { return is_fp8(request, "v") && !scales_v_pages(request); }
+/* A quantised cache has just one kind of descale. */
+#define DESCALE_TESTS(side)                                                                                            \
+  static bool scales_##side##_tokens(const Request *request) {                                                         \
+    return is_quantised(request, #side) && request_names(request, #side "_token_descale");                             \
+  }                                                                                                                    \
+  static bool scales_##side##_pages(const Request *request) {                                                          \
+    return is_quantised(request, #side) && !scales_##side##_tokens(request) &&                                         \
+           request_names(request, #side "_page_descale");                                                              \
+  }                                                                                                                    \
+  static bool scales_##side(const Request *request) {                                                                  \
+    return is_quantised(request, #side) && !scales_##side##_tokens(request) && !scales_##side##_pages(request) &&      \
+           !request->problem.k_format;                                                                                 \
+  }
+
+DESCALE_TESTS(k)
+DESCALE_TESTS(v)
+
+#define CACHE_TYPES (HALF_TYPES | QUANTISED_TYPES)
 
 static const TensorRow append_rows[] = {
     {"k_new", {"total_q", "kv_heads", "head_dim"}, "total_q", FLOATS},
     {"v_new", {"total_q", "kv_heads", "v_head_dim"}, "total_q", FLOATS},
-    {"k", {"pages", "page_size", "kv_heads", "head_dim"}, "page_size", HALF_TYPES | FP8_TYPES, 0, TENSOR_UPDATED},
-    {"v", {"pages", "page_size", "kv_heads", "v_head_dim"}, "page_size", HALF_TYPES | FP8_TYPES, 0, TENSOR_UPDATED},
+    {"k", {"pages", "page_size", "kv_heads", "head_dim"}, "page_size", CACHE_TYPES, 0, TENSOR_UPDATED},
+    {"v", {"pages", "page_size", "kv_heads", "v_head_dim"}, "page_size", CACHE_TYPES, 0, TENSOR_UPDATED},
     {"slots", {"total_q"}, NULL, INDEX_TYPES, ATTNC_I64},
     {"k_positions", {"total_q"}, NULL, INDEX_TYPES, ATTNC_I64, .applies = has_rotary},
     {"k_descale", {"1"}, NULL, F32_TYPE, ATTNC_F32, .applies = scales_k},
     {"v_descale", {"1"}, NULL, F32_TYPE, ATTNC_F32, .applies = scales_v},
     {"k_page_descale", {"pages", "kv_heads"}, NULL, F32_TYPE, ATTNC_F32, .applies = scales_k_pages},
     {"v_page_descale", {"pages", "kv_heads"}, NULL, F32_TYPE, ATTNC_F32, .applies = scales_v_pages},
+    {"k_token_descale", {"pages", "page_size", "kv_heads"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_UPDATED, scales_k_tokens},
+    {"v_token_descale", {"pages", "page_size", "kv_heads"}, NULL, F32_TYPE, ATTNC_F32, TENSOR_UPDATED, scales_v_tokens},
     {.next = key_step_rows},
 };
 

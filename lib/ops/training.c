@@ -147,6 +147,8 @@ static const char *inference_feature(const Request *request) {
     attnc_dtype dtype = operand && operand->dtype ? operand->dtype : request->problem.dtype;
     if (dtype_is_fp8(dtype))
       return "FP8";
+    if (dtype_is_quantised(dtype))
+      return attnc_dtype_name(dtype);
   }
   return NULL;
 }

@@ -17,6 +17,8 @@ def _table(*rows: tuple[str, int | None, int | None]) -> dict[str, Axes]:
 _AXES = _table(
     ("q k v out out_residual out_gate out_a out_b q_rope k_new v_new", -4, -2),
     ("mask bias", -4, -3),
+    ("q_token_descale k_token_descale v_token_descale", -3, -1),
+    ("q_block_descale k_block_descale v_block_descale", -3, -2),
     ("alibi_slopes q_descale k_descale v_descale out_descale", -2, -1),
     ("sinks k_page_descale v_page_descale", None, -1),
     ("key_mask q_positions k_positions kv_block_lens key_counts", -2, None),
@@ -31,7 +33,7 @@ _AXES = _table(
 # With any of these, a sequence is no longer an index of the first axis.
 _OFFSETS = frozenset(
     ("cu_seqlens", "cu_seqlens_q", "cu_seqlens_k", "cache_batch_idx", "block_table", "kv_indptr", "kv_page_indices")
-) | {"kv_last_page_lens", "slots", "state_slots", "write_slots"}
+) | {"kv_last_page_lens", "slots", "state_slots", "write_slots", "cu_blocks_q", "cu_blocks_k"}
 _OPS = (None, "merge", "append", "gated-delta")
 
 

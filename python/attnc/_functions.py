@@ -15,6 +15,7 @@ from ._ops import apply, needs_gradient
 
 _OPTION_TYPES = (int, float, str, tuple, list)
 _OUTPUTS = ("out", "lse", "final_state", "state_pool", "checkpoints")
+_APPENDED = ("k", "v", "k_token_descale", "v_token_descale")
 
 
 def _split(tensors: dict[str, Any], more: dict[str, Any]) -> dict[str, Any]:
@@ -69,7 +70,7 @@ def _results(
             results[name] = dtype_name(name, dtype or (usual if name == "out" else torch.float32))
         elif dtype not in (None, tensors[name].dtype):
             raise Error(Status.INVALID, f"{name} is {tensors[name].dtype}, but {dtype} is asked for")
-    written = [name for name in (*_OUTPUTS, *(("k", "v") if "k_new" in tensors else ())) if name in tensors]
+    written = [name for name in (*_OUTPUTS, *(_APPENDED if "k_new" in tensors else ())) if name in tensors]
     made = iter(apply(tensors, options, scalars, results, written))
     return [next(made) if name in results else tensors[name] for name in types]
 
@@ -289,13 +290,14 @@ def merge(
 def append(k: Tensor, v: Tensor | None, k_new: Tensor, v_new: Tensor | None, slots: Tensor, **more: Any) -> None:
     """Writes tokens [total, Hk, D] to caches [pages, page, Hk, D]. A slot is page x page size + row, or -1 to skip.
 
-    `more` is as for `attention`: for example `rotary` with its tables and `k_positions`, or an FP8 cache's descales.
+    `more` is as for `attention`: for example `rotary` with its tables and `k_positions`, or a quantised cache's
+    descales, of which `k_token_descale` and `v_token_descale` are written too.
     With `v_in_k=True`, v and v_new are None.
     """
     named: dict[str, Any] = {"k_new": k_new, "v_new": v_new, "slots": slots, "k": k, "v": v}
     if v is None and v_new is None and more.get("v_in_k"):
         del named["v"], named["v_new"]
-    apply(named, _split(named, more) | {"op": "append"}, {}, {}, [name for name in ("k", "v") if name in named])
+    apply(named, _split(named, more) | {"op": "append"}, {}, {}, [name for name in _APPENDED if name in named])
 
 
 def run(

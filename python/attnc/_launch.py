@@ -18,6 +18,8 @@ DTYPES = {
     "f32": torch.float32,
     "fp8-e4m3fn": torch.float8_e4m3fn,
     "fp8-e4m3fnuz": torch.float8_e4m3fnuz,
+    "fp8-e5m2": torch.float8_e5m2,
+    "i8": torch.int8,
     "i32": torch.int32,
     "i64": torch.int64,
     "bool": torch.bool,

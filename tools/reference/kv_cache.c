@@ -1,4 +1,4 @@
-/* Where a KV cache keeps each key, and what its stored values stand for. */
+/* Where a KV cache keeps each key. */
 #include "lib/core/error.h"
 #include "tools/reference/evaluate.h"
 #include "tools/reference/operands.h"
@@ -68,12 +68,4 @@ attnc_status cache_check(const Operands *operands, int64_t batch, attnc_error *e
     TRY(check_pages(operands, i, error));
   }
   return ATTNC_OK;
-}
-
-double descale_at(const Operands *operands, Descale which, const Query *query, int64_t kv_idx) {
-  const HostTensor *descale = operands->descales[which];
-  int64_t indices[] = {query->sequence.index, kv_head_of(operands, query)};
-  if (descale && which >= K_PAGE_DESCALE)
-    indices[0] = cached_token(operands, query->sequence.index, kv_idx) / operands->k->shape[1];
-  return descale ? tensor_element(descale, indices) : 1;
 }

@@ -42,12 +42,7 @@ attnc_status operands_bind(const Problem *problem, const TensorSet *tensors, Ope
   operands->cache = (KvCache){built_in(operands, "cache_seqlens"),   built_in(operands, "cache_batch_idx"),
                               built_in(operands, "block_table"),     built_in(operands, "kv_indptr"),
                               built_in(operands, "kv_page_indices"), built_in(operands, "kv_last_page_lens")};
-  static const char *const descales[] = {"q_descale",   "k_descale",      "v_descale",
-                                         "out_descale", "k_page_descale", "v_page_descale"};
-  for (Descale which = 0; which < DESCALES; which++)
-    operands->descales[which] = built_in(operands, descales[which]);
-  for (Descale which = K_DESCALE; problem->v_in_k && which < DESCALES; which += K_PAGE_DESCALE - K_DESCALE)
-    operands->descales[which + 1] = operands->descales[which];
+  descales_bind(operands);
   operands->sequence_count = operands->q_offsets ? operands->q_offsets->shape[0] + 1 : operands->q->shape[0];
   operands->heads = operands->q->shape[operands->q->rank - 2];
   operands->kv_heads = operands->k->shape[operands->k->rank - 2];
@@ -135,6 +130,7 @@ attnc_status operands_check(const Operands *operands, attnc_error *error) {
     TRY(cache_check(operands, operands->sequence_count - (operands->q_offsets ? 2 : 0), error));
   for (int64_t index = 0; index < operands->sequence_count; index++) {
     Sequence sequence = sequence_at(operands, index);
+    TRY(descales_check(operands, &sequence, error));
     TRY(listed_blocks_check(operands, &sequence, error));
     TRY(check_reach(operands->key_mask, -1, &sequence, error));
     for (int axis = -2; axis < 0; axis++) {
@@ -201,12 +197,12 @@ static void load_stored(const Operands *operands, const HostTensor *tensor, cons
 }
 
 void load_key(const Operands *operands, const Query *query, int64_t kv_idx, double *row) {
-  double descale = descale_at(operands, K_DESCALE, query, 0) * descale_at(operands, K_PAGE_DESCALE, query, kv_idx);
+  double descale = descale_at(operands, K_DESCALE, query, kv_idx);
   load_stored(operands, operands->k, query, kv_idx, descale, row);
 }
 
 void load_value(const Operands *operands, const Query *query, int64_t kv_idx, double *row) {
-  double descale = descale_at(operands, V_DESCALE, query, 0) * descale_at(operands, V_PAGE_DESCALE, query, kv_idx);
+  double descale = descale_at(operands, V_DESCALE, query, kv_idx);
   load_stored(operands, operands->v, query, kv_idx, descale / descale_at(operands, OUT_DESCALE, query, 0), row);
 }
 

@@ -3,6 +3,7 @@
 #ifndef ATTNC_TOOLS_REFERENCE_OPERANDS_H
 #define ATTNC_TOOLS_REFERENCE_OPERANDS_H
 
+#include "lib/ops/descales.h"
 #include "tools/reference/evaluate.h"
 
 /* Each may be NULL. */
@@ -23,7 +24,14 @@ typedef struct {
   uint8_t *bits; /* two, as listed and as full, for each of [samples, the lists' heads, blocks of queries, kv_blocks] */
 } ListedBlocks;
 
-typedef enum { Q_DESCALE, K_DESCALE, V_DESCALE, OUT_DESCALE, K_PAGE_DESCALE, V_PAGE_DESCALE, DESCALES } Descale;
+typedef enum { Q_DESCALE, K_DESCALE, V_DESCALE, OUT_DESCALE, DESCALES } Descaled;
+
+typedef struct {
+  const HostTensor *values; /* or NULL */
+  DescaleKind kind;
+  const HostTensor *offsets; /* of packed blocks, or NULL */
+  int block;
+} Descale;
 
 typedef struct {
   const Problem *problem;
@@ -37,7 +45,7 @@ typedef struct {
   KvCache cache;
   KeyLists lists;
   ListedBlocks listed;
-  const HostTensor *descales[DESCALES]; /* or NULL */
+  Descale descales[DESCALES];
   int64_t heads, kv_heads;
   int64_t left, right, sink_tokens; /* of the window, which is open on a side of -1 */
   double scale, softcap;
@@ -149,7 +157,12 @@ int64_t cached_length(const Operands *operands, int64_t sequence);
 /* A key's place along the first two axes of k and v. */
 int64_t cached_token(const Operands *operands, int64_t sequence, int64_t kv_idx);
 
-/* 1 if the problem has no such descale. Only those of pages look at the key. */
-double descale_at(const Operands *operands, Descale which, const Query *query, int64_t kv_idx);
+/* ---- descales.c ---- */
+
+void descales_bind(Operands *operands);
+attnc_status descales_check(const Operands *operands, const Sequence *sequence, attnc_error *error);
+
+/* 1 if the problem has no such descale. Only those of k and v look at the key. */
+double descale_at(const Operands *operands, Descaled which, const Query *query, int64_t kv_idx);
 
 #endif

@@ -1,6 +1,7 @@
 /* Merge, quantise and append in fp64. They are cheap, so every row is checked. */
 #include "lib/core/dtype.h"
 #include "lib/core/error.h"
+#include "lib/ops/steps.h"
 #include "tools/reference/operands.h"
 #include "tools/reference/steps.h"
 
@@ -10,6 +11,9 @@
 
 /* For results that only f32 arithmetic parts from the reference. */
 static const double F32_LIMIT = 1e-5;
+
+/* Attention widens caches of these types exactly, so they have a limit only as an append's result. */
+static const double INT8_LIMIT = 1e-2, E5M2_LIMIT = 1e-1;
 
 double no_flops(const Problem *problem, const TensorSet *tensors) {
   (void)problem, (void)tensors;
@@ -25,6 +29,8 @@ Expected *expect_whole(Expectation *expectation, const HostTensor *output, Measu
 }
 
 double output_limit(const Problem *problem, const HostTensor *output) {
+  if (output->dtype == ATTNC_I8 || output->dtype == ATTNC_FP8_E5M2)
+    return output->dtype == ATTNC_I8 ? INT8_LIMIT : E5M2_LIMIT;
   return fmax(dtype_limit(output->dtype, problem->rounding, LIMIT_OUTPUT), F32_LIMIT);
 }
 
@@ -88,10 +94,12 @@ attnc_status merge_reference(const Problem *problem, const TensorSet *tensors, i
 
 /* ---- Quantise ---- */
 
-static void quantise_values(attnc_dtype fp8, double descale, double *values, int64_t count) {
-  for (int64_t d = 0; d < count; d++)
+static void quantise_values(attnc_dtype dtype, double descale, double *values, int64_t count) {
+  for (int64_t d = 0; d < count; d++) {
     values[d] = descale == 0 ? 0 : values[d] / descale;
-  round_values(fp8, values, count);
+    values[d] = isinf(values[d]) ? copysign(DBL_MAX, values[d]) : values[d]; /* which saturates even in e5m2 */
+  }
+  round_values(dtype, values, count);
 }
 
 /* Which descale a row of x has, or -1 if it is in no sequence. */
@@ -170,6 +178,32 @@ static double new_descale(const Problem *problem, const TensorSet *tensors, char
   return element_of(descale, descale->rank == 1 ? 0 : (per_page ? page : sample) * descale->shape[1] + head);
 }
 
+static double descale_of_row(attnc_dtype dtype, const double *values, int64_t count) {
+  double peak = 0;
+  for (int64_t d = 0; d < count; d++) {
+    if (isnan(values[d]) && dtype == ATTNC_I8)
+      return NAN;
+    peak = isfinite(values[d]) ? fmax(peak, fabs(values[d])) : peak;
+  }
+  return fmax(peak / dtype_info(dtype)->largest, LEAST_DESCALE);
+}
+
+/* Each descale is a row of its own, and so far untouched. A norm or rotary may round a row's peak either way. */
+static Expected *expect_descales(const Problem *problem, const HostTensor *descales, const HostTensor *new_rows,
+                                 Expectation *expectation) {
+  const char *name = *descales->name == 'k' ? "k_token_descale" : "v_token_descale";
+  double limit = has_norm_or_rotary(problem) ? output_limit(problem, new_rows) : F32_LIMIT;
+  Expected *expected =
+      expectation_add(expectation, (Expected){name, MEASURE_ROWS, limit, tensor_elements(descales), 1});
+  if (!expected)
+    return NULL;
+  HostTensor before = tensor_before(descales);
+  tensor_load(&before, 0, expected->row_count, expected->values);
+  for (int64_t row = 0; row < expected->row_count; row++)
+    expected->rows[row] = (ExpectedRow){row, .exact = true, .untouched = true};
+  return expected;
+}
+
 /* The rows that no token goes to must keep their values. They also count as no row for the error of the others. */
 static attnc_status expect_cache(const Problem *problem, const TensorSet *tensors, char side,
                                  const Destination *destinations, Expectation *expectation, attnc_error *error) {
@@ -179,7 +213,9 @@ static attnc_status expect_cache(const Problem *problem, const TensorSet *tensor
   HostTensor decoded = *cache;
   decoded.shape[3] = width_of(new_rows);
   Expected *expected = expect_whole(expectation, &decoded, MEASURE_ROWS, output_limit(problem, cache));
-  if (!expected)
+  const HostTensor *descales = side_tensor(problem, tensors, side, "_token_descale");
+  Expected *found = descales ? expect_descales(problem, descales, new_rows, expectation) : NULL;
+  if (!expected || (descales && !found))
     return out_of_memory(error);
   expected->name = side == 'k' ? "k" : "v"; /* which outlasts a copy of the set */
   HostTensor before = tensor_before(cache);
@@ -201,10 +237,14 @@ static attnc_status expect_cache(const Problem *problem, const TensorSet *tensor
     embed_row(problem, tensors, side, new_rows, row, to.place, values);
     if (format) /* any scales will do that keep the values */
       continue;
-    if (FP8_TYPES & DTYPE_BIT(cache->dtype))
-      quantise_values(cache->dtype,
-                      new_descale(problem, tensors, side, to.slot / cache->shape[1], to.sample, row % heads), values,
-                      width);
+    double descale = found ? descale_of_row(cache->dtype, values, width)
+                           : new_descale(problem, tensors, side, to.slot / cache->shape[1], to.sample, row % heads);
+    if (found) {
+      found->rows[at] = (ExpectedRow){at};
+      found->values[at] = descale;
+    }
+    if (dtype_is_quantised(cache->dtype))
+      quantise_values(cache->dtype, descale, values, width);
     round_values(cache->dtype, values, width);
   }
   return ATTNC_OK;

@@ -19,6 +19,7 @@ static const SmallFloat BF16 = {16, 7, 127, 0x7f7f, 0x7f80, 0x7fc0};
 static const SmallFloat FP16 = {16, 10, 15, 0x7bff, 0x7c00, 0x7e00};
 static const SmallFloat E4M3FN = {8, 3, 7, 0x7e, 0, 0x7f};
 static const SmallFloat E4M3FNUZ = {8, 3, 8, 0x7f, 0, 0x80};
+static const SmallFloat E5M2 = {8, 2, 15, 0x7b, 0x7c, 0x7e};
 
 static inline double power_of_two(int exponent) {
   uint64_t bits = (uint64_t)(exponent + 1023) << 52;
@@ -58,6 +59,7 @@ static inline double element_at(attnc_dtype dtype, const void *data, int64_t ind
   case ATTNC_FP16: return decode(&FP16, ((const uint16_t *)data)[index]);
   case ATTNC_FP8_E4M3FN: return decode(&E4M3FN, ((const uint8_t *)data)[index]);
   case ATTNC_FP8_E4M3FNUZ: return decode(&E4M3FNUZ, ((const uint8_t *)data)[index]);
+  case ATTNC_FP8_E5M2: return decode(&E5M2, ((const uint8_t *)data)[index]);
   case ATTNC_F32: return ((const float *)data)[index];
   case ATTNC_I8: return ((const int8_t *)data)[index];
   case ATTNC_I32: return ((const int32_t *)data)[index];
@@ -72,6 +74,7 @@ static inline void set_element(attnc_dtype dtype, void *data, int64_t index, dou
   case ATTNC_FP16: ((uint16_t *)data)[index] = encode(&FP16, value); break;
   case ATTNC_FP8_E4M3FN: ((uint8_t *)data)[index] = encode(&E4M3FN, value); break;
   case ATTNC_FP8_E4M3FNUZ: ((uint8_t *)data)[index] = encode(&E4M3FNUZ, value); break;
+  case ATTNC_FP8_E5M2: ((uint8_t *)data)[index] = encode(&E5M2, value); break;
   case ATTNC_F32: ((float *)data)[index] = (float)value; break;
   case ATTNC_I8: ((int8_t *)data)[index] = (int8_t)lrint(fmin(fmax(value, -INT8_MAX), INT8_MAX)); break;
   case ATTNC_I32: ((int32_t *)data)[index] = (int32_t)value; break;

@@ -82,13 +82,15 @@ static double moved_elements(const Problem *problem, const TensorSet *tensors, c
   double width = tensor->rank ? (double)tensor->shape[tensor->rank - 1] : 1;
   if (problem->op == ATTNC_OP_APPEND && is_one_of(tensor->name, "k", "v"))
     return (double)tensor_elements(tensors_find(tensors, *tensor->name == 'k' ? "k_new" : "v_new"));
+  if (problem->op == ATTNC_OP_APPEND && is_one_of(tensor->name, "k_token_descale", "v_token_descale"))
+    return (double)tensor_elements(tensors_find(tensors, "slots")) * width;
   if (!needed)
     return (double)tensor_elements(tensor);
   if (is_one_of(tensor->name, "k", "v"))
     return needed->keys * width;
   if (!strcmp(tensor->name, "extra_k")) /* whose rows count among those of k */
     return 0;
-  if (!strcmp(tensor->name, "k_scales"))
+  if (!strcmp(tensor->name, "k_scales") || is_one_of(tensor->name, "k_token_descale", "v_token_descale"))
     return needed->keys;
   if (is_one_of(tensor->name, "q", "dout"))
     return needed->queries * width;

@@ -84,26 +84,38 @@ void forward_store(const Forward *f, Partial partial, Val offsets);
 
 /* ---- descales.c ---- */
 
+enum { SCALE_WORDS = 8 }; /* of a row in the narrowest slot */
+
 /* The op's descale of this role for the workgroup's sequence and KV head, or null. */
 Val forward_descale(const Forward *f, Role role);
 
 /* The softmax's scale times those of q and k. */
 Val descaled_scale(const Forward *f);
 
-/* Rows with the descale of each key's page. Each is null if the op has none. */
+/* A column with each query's own descale, where `tokens` is that of a RowSet. */
+bool has_query_descales(Op op);
+Val query_descales(const Forward *f, Val tokens);
+
+/* The descales that differ from key to key: as views with a row for each key, as a block's slots, or as rows with a
+ * column for each key. Each is null if the op has none. */
 typedef struct {
   Val of_k, of_v;
-} PageDescales;
+} KeyDescales;
+int count_key_descales(Op op);
+KeyDescales open_key_descales(const Forward *f);
+KeyDescales fetch_key_descales(const Forward *f, KeyDescales views, const KeyBlock *block);
+KeyDescales read_key_descales(Builder *b, KeyDescales slots);
+
+/* Whether those of v differ from key to key. They then change the scores, so the softmax cannot fold their scale. */
 bool has_page_descales(Op op);
-PageDescales page_descales(const Forward *f, const KeyBlock *block);
 
 /* From q.k to scores. A null `scale` stands for 1. */
-Val scale_products(Builder *b, const PageDescales *descales, Val products, Val scale);
+Val scale_products(Builder *b, const KeyDescales *descales, Val products, Val scale);
 
 /* A descale of v has to be part of the weights, and they have to be in range with it. So its logarithm joins the
  * scores, and the softmax takes its signed inverse to divide it out of the sum again. */
-Val add_value_descales(Builder *b, const PageDescales *descales, Val scores);
-Val value_descale_inverses(Builder *b, const PageDescales *descales);
+Val add_value_descales(Builder *b, const KeyDescales *descales, Val scores);
+Val value_descale_inverses(Builder *b, const KeyDescales *descales);
 
 /* ---- widening.c ---- */
 
@@ -124,6 +136,7 @@ typedef struct {
   Val scale;
   Val ones; /* for rough weights */
   KvParts views;
+  KeyDescales descales;
   KeyBlocks blocks;
   Gather gather; /* if the keys are gathered, and `blocks` then holds just its places */
 } Scorer;
@@ -132,6 +145,7 @@ Scorer plan_scores(const Forward *f, Queries q, Val scale);
 typedef struct {
   KeyBlock keys;
   KvParts slots;
+  KeyDescales descales;
   Val inverses;        /* as softmax_advance takes them */
   Val stored_at, unit; /* of a stored block: its number, and its entry of the units */
   Softmax softmax;     /* the tile's, with the factor of this block's scores */

@@ -84,6 +84,8 @@ Queries forward_queries(const Forward *f, Val scale) {
       query_columns(f, q, 0, columns, is_latent(f->op) ? f->value_width : forward_width(f, K, columns), may_fetch);
   Queries queries = converts ? in_fp16(f->b, tile) : (Queries){tile};
   queries.factor = as_factor(f, queries.factor, f->schedule.shared_q);
+  if (has_query_descales(f->op)) /* and so they are not converted */
+    queries.units = query_descales(f, tile_rows(f, f->pairs.sides[QUERIES].length, 1).token);
   int rest = rope.ptr ? columns_of(rope) : columns_of(q) - columns;
   if (!rest)
     return queries;

@@ -5,8 +5,6 @@
 
 #include <math.h>
 
-enum { SCALE_WORDS = 8 }; /* of a row in the narrowest slot */
-
 /* A key in a lost page must give NaN to just the queries that see it, which a part that is also a value cannot do. */
 static bool has_part_for_nan(const Forward *f) {
   return !is_latent(f->op) ||
@@ -53,6 +51,7 @@ Scorer plan_scores(const Forward *f, Queries q, Val scale) {
     scorer.gather = plan_gather(&f->pairs, f->item.first_row, f->item.kv_head);
   scorer.views = open_views(&scorer);
   scorer.ones = f->schedule.rough ? values_of_one(f) : NO_TILE;
+  scorer.descales = open_key_descales(f);
   int keys = f->schedule.keys;
   scorer.blocks = is_gathered(f->op) ? gathered_blocks(&scorer.gather, f->q_idx, keys)
                                      : plan_key_blocks(&f->pairs, f->lists, f->item.first_row, f->tokens, keys);
@@ -69,12 +68,13 @@ KvBlock fetch_block(const Scorer *scorer, Val index) {
   const Forward *f = scorer->f;
   KvParts views = scorer->views;
   KvBlock block = {.keys = key_block(&scorer->blocks, index), .softmax = f->softmax};
+  t_stage(f->b, "k");
+  block.descales = fetch_key_descales(f, scorer->descales, &block.keys);
   if (f->stored) {
     fetch_stored(scorer, &block);
     return block;
   }
   Val queries = is_latent(f->op) ? scorer->q.rope : scorer->q.factor;
-  t_stage(f->b, "k");
   if (views.scales.ptr)
     block.slots.scales = fetch_part(scorer, &block.keys, views.scales, true, SCALE_WORDS);
   if (views.k.ptr)
@@ -84,7 +84,7 @@ KvBlock fetch_block(const Scorer *scorer, Val index) {
   return block;
 }
 
-/* An FP8 cache under wider queries is widened as it is read, which is exact. */
+/* A quantised cache under wider queries is widened as it is read, which is exact. */
 static Val in_type_of(Builder *b, Val q, Val slot) {
   if (same_type(element_of(q), element_of(slot)))
     return slot;
@@ -173,7 +173,8 @@ static Val hide_empty_places(const Scorer *scorer, const Val *key_words, Val sco
 Val score_block(const Scorer *scorer, KvBlock *block) {
   const Forward *f = scorer->f;
   Builder *b = f->b;
-  bool marks_lost = has_pages(f->op) && !has_part_for_nan(f);
+  bool holds_nan = has_part_for_nan(f) && !is_int8_type(element_of(operand(f->op, K)));
+  bool marks_lost = has_pages(f->op) && !holds_nan && !scorer->descales.of_k.ptr;
   t_stage(b, schedule_has(&f->kernel, "reads") ? "reads" : "qk");
   bool gathers = is_gathered(f->op),
        needs_keys = marks_lost || (gathers && region_uses(f->op, SCORE_REGION, PAIR_KV_IDX));
@@ -196,7 +197,7 @@ Val score_block(const Scorer *scorer, KvBlock *block) {
     products = MAP(b, ir_mul(b, x[0], x[1]), products, scorer->q.units);
   if (marks_lost)
     products = mark_lost_keys(scorer, places, keys, products);
-  PageDescales descales = page_descales(f, &block->keys);
+  KeyDescales descales = read_key_descales(b, block->descales);
   Val scores = scale_products(b, &descales, products, f->softmax.factor.ptr || quantises(f) ? NO_TILE : scorer->scale);
   if (gathers)
     return hide_empty_places(scorer, key_words, change_gathered_scores(scorer, keys, scores));

@@ -79,6 +79,17 @@ static Transfer move_to_ends(Builder *b, Op module, Op op) {
   return transfer;
 }
 
+/* `descales` is null if the rows have the cache's type already. */
+static void store_in_cache(const RowSet *to, Val rows, Val cache, Val descales) {
+  Builder *b = to->b;
+  if (descales.ptr) {
+    QuantisedRows quantised = quantise_each_row(b, rows, element_of(cache));
+    t_scatter(b, tensor_of(b, descales), LIST(Val, to->batch, to->token, to->head), 1, quantised.descales);
+    rows = quantised.rows;
+  }
+  rows_store(to, tensor_of(b, cache), rows);
+}
+
 void build_append(Builder *b, Op module, Op op) {
   Transfer transfer = (has_input(op, ROLE_SLOTS) ? move_to_slots : move_to_ends)(b, module, op);
   transfer.from.page = transfer.to.batch;
@@ -88,7 +99,7 @@ void build_append(Builder *b, Op module, Op op) {
   }
   Val k = rows_read(&transfer.from, operand(op, NEW_K));
   Val v = has(op, "v_in_k") ? NO_TILE : rows_read(&transfer.from, operand(op, NEW_V));
-  rows_store(&transfer.to, tensor_of(b, operand(op, K)), k);
+  store_in_cache(&transfer.to, k, operand(op, K), input_of(op, ROLE_K_TOKEN_DESCALE));
   if (v.ptr)
-    rows_store(&transfer.to, tensor_of(b, operand(op, V)), v);
+    store_in_cache(&transfer.to, v, operand(op, V), input_of(op, ROLE_V_TOKEN_DESCALE));
 }

@@ -4,6 +4,7 @@
 #include "compiler/algorithms/rows/rows.h"
 #include "compiler/ir/functions.h"
 #include "compiler/ir/types.h"
+#include "lib/ops/descales.h"
 
 #include <float.h>
 #include <math.h>
@@ -92,7 +93,7 @@ static void find_peaks(const Search *s) {
 }
 
 /* It is never so small that its inverse overflows. */
-static Val descale_of(Builder *b, Val peak, double largest) {
+static Val descale_for(Builder *b, Val peak, double largest) {
   Val descale = ir_mul(b, peak, ir_f32(b, 1 / largest)), is_zero = ir_compare(b, peak, CMP_EQ, ir_f32(b, 0));
   descale = ir_max(b, descale, ir_f32(b, FLT_MIN));
   return ir_select(b, is_zero, ir_f32(b, 1), descale);
@@ -113,7 +114,7 @@ static void join_peaks(const Search *s) {
     peaks = MAP(b, ir_max(b, x[0], x[1]), peaks, t_gather(b, stored, &index, 1, 1));
   }
   double largest = dtype_info(dtype_of(b, mlirTypeAttrGetValue(attribute(s->op, "fp8"))))->largest;
-  Val descale = MAP(b, descale_of(b, x[0], largest), t_reduce(b, "max", peaks, 1, NO_TILE));
+  Val descale = MAP(b, descale_for(b, x[0], largest), t_reduce(b, "max", peaks, 1, NO_TILE));
   Val groups = parameter(s, s->groups), sample = ir_div(b, work, groups), indices[] = {sample, ir_rem(b, work, groups)};
   t_scatter(b, tensor_of(b, result(s->op, 0)), indices, 1 + s->per_head, 1, descale);
 }
@@ -122,4 +123,24 @@ void build_find_descale(Builder *b, Op module, Op op) {
   Search search = plan_search(b, module, op);
   find_peaks(&search);
   join_peaks(&search);
+}
+
+/* ---- For each row ---- */
+
+static Val nan_or_zero(Builder *b, Val value) { return ir_keep_if(b, ir_compare(b, value, CMP_NE, value), value); }
+
+/* A row of zeros gets the least descale, since a large one would crowd the other keys' weights out of their range. int8
+ * has no NaN, so there the descale carries it. */
+QuantisedRows quantise_each_row(Builder *b, Val rows, Type element) {
+  Val values = mlirTypeIsAF32(element_of(rows)) ? rows : t_widen(b, rows);
+  Val zero = ir_f32(b, 0), least = ir_f32(b, LEAST_DESCALE), one = ir_f32(b, 1);
+  Val peaks = t_reduce(b, "max", MAP(b, raise_peak(b, zero, x[0]), values), 1, NO_TILE);
+  double largest = dtype_info(dtype_of(b, element))->largest;
+  Val descales = MAP(b, ir_max(b, ir_scaled(b, x[0], 1 / largest), least), peaks);
+  Val scaled = MAP(b, ir_mul(b, x[0], x[1]), values, MAP(b, ir_div(b, one, x[0]), descales));
+  if (is_int8_type(element)) {
+    Val nans = t_reduce(b, "sum", MAP(b, nan_or_zero(b, x[0]), values), 1, NO_TILE);
+    descales = MAP(b, ir_add(b, x[0], x[1]), descales, nans);
+  }
+  return (QuantisedRows){t_cast(b, scaled, element, "nearest-even", false), descales};
 }

@@ -128,4 +128,10 @@ void build_merge(Builder *b, Op module, Op op);
 
 void build_find_descale(Builder *b, Op module, Op op);
 
+/* A column of descales, each of which takes its row's largest finite value to that of `element`. */
+typedef struct {
+  Val rows, descales;
+} QuantisedRows;
+QuantisedRows quantise_each_row(Builder *b, Val rows, Type element);
+
 #endif

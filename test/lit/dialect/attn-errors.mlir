@@ -97,7 +97,7 @@
 // -----
 
 %k, %d = "test.values"() : () -> (tensor<?x?x?x64xbf16>, tensor<1xf32>)
-// expected-error @+1 {{must go from FP8 to f32}}
+// expected-error @+1 {{must go from FP8 or si8 to f32}}
 %real = attn.descale %k by %d : tensor<?x?x?x64xbf16>, tensor<1xf32> -> tensor<?x?x?x64xf32>
 
 // -----

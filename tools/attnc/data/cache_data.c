@@ -115,13 +115,11 @@ Maker *cache_maker(const Problem *problem, const char *tensor) {
     const char *tensor;
     Maker *make;
   } makers[] = {
-      {"block_table", page},       {"kv_page_indices", page},       {"cache_batch_idx", page},
-      {"kv_indptr", first_page},   {"cache_seqlens", length},       {"kv_last_page_lens", last_page},
-      {"q_descale", descale},      {"k_descale", descale},          {"v_descale", descale},
-      {"k_page_descale", descale}, {"v_page_descale", descale},     {"out_descale", small_descale},
-      {"key_indices", key_index},  {"key_slots", key_slot},         {"extra_key_slots", key_slot},
-      {"key_counts", key_count},   {"extra_key_counts", key_count}, {"k_scales", descale},
-      {"key_ends", key_end},
+      {"block_table", page},          {"kv_page_indices", page},  {"cache_batch_idx", page},
+      {"kv_indptr", first_page},      {"cache_seqlens", length},  {"kv_last_page_lens", last_page},
+      {"out_descale", small_descale}, {"key_indices", key_index}, {"key_slots", key_slot},
+      {"extra_key_slots", key_slot},  {"key_counts", key_count},  {"extra_key_counts", key_count},
+      {"k_scales", descale},          {"key_ends", key_end},
   };
   for (size_t i = 0; i < COUNT_OF(makers) && (problem->op == ATTNC_OP_ATTENTION || problem->op == ATTNC_OP_INDEXER);
        i++)

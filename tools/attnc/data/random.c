@@ -4,6 +4,7 @@
 #include "lib/core/error.h"
 #include "tools/attnc/data/block_data.h"
 #include "tools/attnc/data/cache_data.h"
+#include "tools/attnc/data/descale_data.h"
 #include "tools/attnc/data/listed_lengths.h"
 #include "tools/attnc/data/row_data.h"
 #include "tools/reference/evaluate.h"
@@ -227,6 +228,8 @@ attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t 
   for (size_t i = 0; i < COUNT_OF(MAKERS) && !is_own; i++)
     if (strcmp(MAKERS[i].tensor, tensor->name) == 0)
       make = MAKERS[i].make;
+  if (!is_own && descale_maker(&workload->problem, tensor->name))
+    make = descale_maker(&workload->problem, tensor->name);
   if (!make)
     return fail(error, ATTNC_INVALID, "random data makes no sense for %s: pass it with --input", tensor->name);
   fill(workload, tensor, make, seed, NULL);

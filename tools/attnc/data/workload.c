@@ -6,6 +6,7 @@
 #include "lib/text/typed_expr.h"
 #include "runtime/launch/binding.h"
 #include "tools/attnc/data/block_data.h"
+#include "tools/attnc/data/descale_data.h"
 #include "tools/attnc/data/listed_lengths.h"
 #include "tools/attnc/data/random.h"
 #include "tools/attnc/data/row_data.h"
@@ -204,6 +205,7 @@ attnc_status workload_shape(const attnc_options *options, Sizes sizes, const cha
   for (int i = 0; i < problem->extent_count; i++) {
     int64_t size = size_of_extent(problem, &sizes, problem->extents[i]);
     size = size == UNKNOWN_SIZE ? block_extent(options, &sizes, problem, problem->extents[i]) : size;
+    size = size == UNKNOWN_SIZE ? descale_extent(&sizes, problem, problem->extents[i]) : size;
     bindings.extents[i] = size == UNKNOWN_SIZE ? row_extent(&sizes, problem, problem->extents[i]) : size;
   }
   TRY(settle_chunks(problem, &bindings, error));

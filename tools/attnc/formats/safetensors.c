@@ -20,6 +20,7 @@ static const char *const TYPE_NAMES[] = {
     [ATTNC_I64] = "I64",
     [ATTNC_BOOL] = "BOOL",
     [ATTNC_I8] = "I8",
+    [ATTNC_FP8_E5M2] = "F8_E5M2",
 };
 
 static attnc_status read_type(const char *name, HostTensor *tensor, attnc_error *error) {

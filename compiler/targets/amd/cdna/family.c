@@ -65,5 +65,6 @@ const Family cdna_family = {
     .narrow_fp8 = amd_narrow_fp8,
     .pack_bytes = amd_pack_bytes,
     .byte_unit = 1,
+    .pick_bytes = amd_pick_bytes,
     .lowerings = amd_lowerings,
 };

@@ -99,6 +99,7 @@ void amd_multiply(Lowering *l, Op op, const Lanes *left, const Lanes *right, Val
 void amd_widen_fp8(Lowering *l, Val word, Val values[4]);
 Val amd_narrow_fp8(Lowering *l, const Val values[4], bool in_range);
 Val amd_pack_bytes(Lowering *l, const Val values[4]);
+Val amd_pick_bytes(Lowering *l, Val low, Val high, const int order[4]);
 
 /* ---- pages.c ---- */
 

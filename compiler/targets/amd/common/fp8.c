@@ -39,3 +39,8 @@ Val amd_pack_bytes(Lowering *l, const Val values[4]) {
     word = ll_intrinsic(b, "llvm.amdgcn.cvt.pk.u8.f32", b->i32, (Val[]){values[i], ir_i32(b, i), word}, 3);
   return word;
 }
+
+Val amd_pick_bytes(Lowering *l, Val low, Val high, const int order[4]) {
+  Val selector = ir_i32(l->b, order[0] | order[1] << 8 | order[2] << 16 | order[3] << 24);
+  return ll_intrinsic(l->b, "llvm.amdgcn.perm", l->b->i32, (Val[]){high, low, selector}, 3);
+}

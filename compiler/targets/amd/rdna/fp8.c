@@ -1,5 +1,4 @@
 /* Conversions of e4m3fn for RDNA 3, which has no instruction for them. */
-#include "compiler/ir/functions.h"
 #include "compiler/targets/amd/rdna/rdna.h"
 
 static Val in_both_halves(Builder *b, uint16_t bits, Type pair) {
@@ -35,27 +34,7 @@ void rdna3_widen_fp8(Lowering *l, Val word, Val values[4]) {
   }
 }
 
-/* To nearest even. Adding 2^14 leaves a subnormal's multiple of 2^-9 in the last bits. */
-static Val narrow(Builder *b, Val value) {
-  enum { DROPPED = 20, REBIAS = (127 - 7) << 3, NAN_BITS = 0x7f, SIGN = 0x80 };
-  Val size = ir_abs(b, value);
-  size = ir_min(b, size, ir_f32(b, dtype_info(ATTNC_FP8_E4M3FN)->largest));
-  Val bits = ll_bitcast(b, size, b->i32), odd = ir_shift_right(b, bits, DROPPED);
-  odd = ir_and(b, odd, ir_i32(b, 1));
-  Val normal =
-      ir_plus(b, ir_shift_right(b, ir_plus(b, ir_add(b, bits, odd), (1 << (DROPPED - 1)) - 1), DROPPED), -REBIAS);
-  Val subnormal = ll_bitcast(b, ir_add(b, size, ir_f32(b, 0x1p14)), b->i32);
-  subnormal = ir_and(b, subnormal, ir_i32(b, 15));
-  Val byte = ir_select(b, ir_compare(b, size, CMP_LT, ir_f32(b, 0x1p-6)), subnormal, normal);
-  Val is_nan = ir_compare(b, value, CMP_NE, value), sign = ir_shift_right(b, ll_bitcast(b, value, b->i32), 24);
-  byte = ir_select(b, is_nan, ir_i32(b, NAN_BITS), byte);
-  return ir_or(b, byte, ir_and(b, sign, ir_i32(b, SIGN)));
-}
-
 Val rdna3_narrow_fp8(Lowering *l, const Val values[4], bool in_range) {
   (void)in_range;
-  Val word = narrow(l->b, values[0]);
-  for (int i = 1; i < 4; i++)
-    word = ir_or(l->b, word, ir_times(l->b, narrow(l->b, values[i]), 1 << 8 * i));
-  return word;
+  return narrow_by_hand(l->b, ATTNC_FP8_E4M3FN, values);
 }

@@ -42,3 +42,8 @@ Val hopper_pack_bytes(Lowering *l, const Val values[4]) {
   }
   return ll_bitcast(b, ll_vector(b, bytes, 4), b->i32);
 }
+
+Val hopper_pick_bytes(Lowering *l, Val low, Val high, const int order[4]) {
+  return NVVM(l->b, "prmt", l->b->i32, low, high,
+              ir_i32(l->b, order[0] | order[1] << 4 | order[2] << 8 | order[3] << 12));
+}

@@ -143,6 +143,7 @@ bool is_mappable(Val view);
 void hopper_widen_fp8(Lowering *l, Val word, Val values[4]);
 Val hopper_narrow_fp8(Lowering *l, const Val values[4], bool in_range);
 Val hopper_pack_bytes(Lowering *l, const Val values[4]);
+Val hopper_pick_bytes(Lowering *l, Val low, Val high, const int order[4]);
 
 /* ---- roles.c ---- */
 
@@ -239,6 +240,9 @@ typedef struct {
   Val addresses[8];
 } RowSources;
 RowSources find_sources(Lowering *l, const View *view, Val first_row, const SlotLayout *slot);
+
+/* Whether load_by_threads uses nothing but cp.async. */
+bool copies_in_background(const View *view);
 
 /* Leaves its cp.async copies running. */
 void load_by_threads(Lowering *l, const View *view, const RowSources *sources, const SlotLayout *slot, Val start);

@@ -221,7 +221,7 @@ static void fill_by_threads(Lowering *l, const Ring *ring, const View *view, Val
   RowSources sources = find_sources(l, view, row, &ring->slot);
   wait_until_empty(l, ring->copied, at);
   load_by_threads(l, view, &sources, &ring->slot, start);
-  if (view->aligned) {
+  if (copies_in_background(view)) {
     NVVM_DO(b, "cp.async.mbarrier.arrive.noinc.shared", full);
     return;
   }

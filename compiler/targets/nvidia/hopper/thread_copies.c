@@ -56,8 +56,15 @@ static void copy_elements(Lowering *l, const View *view, Val column, Val source,
   store_chunk(b, ll_vector(b, elements, count), destination);
 }
 
+/* Each row is one word, such as a descale. */
+static bool has_single_words(const View *view) {
+  return is_paged(view->tensor) && !view->aligned && view->columns == 1 && view->element_bytes == 4;
+}
+
+bool copies_in_background(const View *view) { return view->aligned || has_single_words(view); }
+
 /* A hidden row's source is then a row of zeros, which spares each copy a test. */
-static bool has_filler(const View *view) { return view->aligned && is_paged(view->tensor); }
+static bool has_filler(const View *view) { return copies_in_background(view) && is_paged(view->tensor); }
 
 /* A bulk prefetch takes a uniform address, so its lanes would go one at a time. */
 static void prefetch_row(Lowering *l, const View *view, Val address, Val is_wanted) {
@@ -151,9 +158,27 @@ static void load_rows(Lowering *l, const View *view, const RowSources *sources, 
     }
 }
 
+/* Each lane copies its own row's word, and leaves the slot's other columns alone. */
+static void load_words(Lowering *l, const RowSources *sources, const SlotLayout *slot, Val start) {
+  Builder *b = l->b;
+  for (int first = 0; first < sources->rows; first += WARP_SIZE) {
+    Val source = sources->addresses[first / WARP_SIZE], row = ir_plus(b, l->lane, first);
+    source = VAL(b, "llvm.inttoptr", mlirLLVMPointerTypeGet(b->context, GLOBAL_SPACE), IN(source));
+    Val offset = swizzled(b, slot, ir_times(b, ir_add(b, sources->first_row, row), slot->swizzle));
+    Val destination = shared_at(l, ir_add(b, start, offset));
+    bool is_ragged = sources->rows - first < WARP_SIZE;
+    IR_IF(b, is_ragged ? ir_compare(b, row, CMP_LT, ir_i32(b, sources->rows)) : ir_bool(b, true), NULL, 0)
+      NVVM_DO(b, "cp.async.ca.shared.global.4", destination, source);
+  }
+}
+
 /* An unaligned copy is too long to repeat. */
 void load_by_threads(Lowering *l, const View *view, const RowSources *sources, const SlotLayout *slot, Val start) {
   Builder *b = l->b;
+  if (has_single_words(view)) {
+    load_words(l, sources, slot, start);
+    return;
+  }
   int at_once = WARP_SIZE * CHUNK_BYTES / slot->swizzle;
   for (int first = 0; first < sources->rows; first += view->aligned ? at_once : WARP_SIZE) {
     if (view->aligned) {
