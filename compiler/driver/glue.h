@@ -9,6 +9,7 @@ extern "C" {
 #endif
 
 void glue_register_pass(MlirPass (*create)(const void *), const void *data);
+void glue_register_upstream_passes(void);
 void glue_register_translations(MlirDialectRegistry registry);
 
 /* Makes every later code generation for AMD add the wait states that LLVM misses. */

@@ -3,7 +3,6 @@
 #include "compiler/driver/glue.h"
 #include "dialect/dialects.h"
 
-#include "mlir-c/Conversion.h"
 #include "mlir-c/Diagnostics.h"
 #include "mlir-c/Dialect/Arith.h"
 #include "mlir-c/Dialect/ControlFlow.h"
@@ -12,7 +11,6 @@
 #include "mlir-c/Dialect/NVVM.h"
 #include "mlir-c/Dialect/ROCDL.h"
 #include "mlir-c/Dialect/SCF.h"
-#include "mlir-c/Transforms.h"
 
 typedef struct {
   const char *name, *summary;
@@ -70,13 +68,7 @@ void register_passes(void) {
   verify_texts = parse_texts;
   for (int i = 0; i < COUNT(passes); i++)
     glue_register_pass(create_pass, &passes[i]);
-  mlirRegisterTransformsCSE();
-  mlirRegisterTransformsLoopInvariantCodeMotion();
-  mlirRegisterConversionSCFToControlFlowPass();
-  mlirRegisterConversionArithToLLVMConversionPass();
-  mlirRegisterConversionConvertMathToLLVMPass();
-  mlirRegisterConversionConvertControlFlowToLLVMPass();
-  mlirRegisterConversionConvertNVVMToLLVMPass();
+  glue_register_upstream_passes();
 }
 
 void register_dialects(MlirDialectRegistry registry) {
