@@ -136,21 +136,26 @@ wheel: .venv/installed
 test-wheel: wheel
 	.venv/bin/pytest -q test/wheel
 
-# clang-tidy needs the headers that the build generates.
-lint: lint-packages .venv/installed build
+include cmake/windows/windows.mk
+
+# clang-tidy needs the headers that the builds generate.
+TIDY = xargs -P $$(nproc) -n 4 clang-tidy-22 --quiet --experimental-custom-checks --header-filter='^$(CURDIR)/' \
+       --exclude-header-filter='^($(abspath $(BUILD))/|$(CURDIR)/build-windows)'
+lint: lint-packages .venv/installed build configure-windows-runtime
 	$(SOURCES) '*.c' '*.h' '*.cpp' | xargs clang-format-22 --dry-run --Werror
 	.venv/bin/ruff check
 	.venv/bin/ruff format --check
 	$(SOURCES) '*.py' ':!test/' | xargs .venv/bin/mypy
-	$(SOURCES) '*.c' '*.cpp' | xargs -P $$(nproc) -n 4 clang-tidy-22 -p $(BUILD) --quiet --experimental-custom-checks \
-	  --header-filter='^$(CURDIR)/' --exclude-header-filter='^$(abspath $(BUILD))/'
+	$(SOURCES) '*.c' '*.cpp' ':!*/windows/*' | $(TIDY) -p $(BUILD)
+	$(SOURCES) '*/windows/*.c' | $(TIDY) -p build-windows-runtime
 
 configure: packages
 	cmake -S . -B $(BUILD) -G Ninja --log-level=WARNING
 
 lint-packages: PACKAGES += $(LINT_PACKAGES)
 sanitizer-packages: PACKAGES += libclang-rt-22-dev
-packages lint-packages sanitizer-packages:
+windows-packages: PACKAGES += g++-mingw-w64-x86-64-posix dpkg-dev wine wine64
+packages lint-packages sanitizer-packages windows-packages:
 	@missing=$$(for name in $(PACKAGES); do \
 	  dpkg-query -W -f '$${db:Status-Status}' $$name 2>/dev/null | grep -q '^installed' || echo $$name; done); \
 	if [ -n "$$missing" ]; then \

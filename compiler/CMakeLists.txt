@@ -38,5 +38,5 @@ target_link_libraries(attnc-compiler PRIVATE attnc-passes attnc-dialects attnc-f
 link_llvm_statically(attnc-compiler ${MLIR_C_LIBRARIES} MLIRCAPITarget lldELF LLVMAMDGPUCodeGen LLVMAMDGPUAsmParser
                      LLVMNVPTXCodeGen LLVMPasses LLVMLTO LLVMDTLTO LLVMOption LLVMIRReader LLVMFrontendOpenMP
                      LLVMDebugInfoDWARF)
-target_link_options(attnc-compiler PRIVATE ${wraps} -Wl,-z,nodelete
-                    -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/driver/exports.map)
+target_link_options(attnc-compiler PRIVATE ${wraps} "$<$<PLATFORM_ID:Linux>:LINKER:-z,nodelete>")
+export_only(attnc-compiler driver/exports.map driver/compiler.h)

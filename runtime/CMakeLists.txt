@@ -1,5 +1,3 @@
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.c)
 add_library(attnc-runtime STATIC ${sources})
 target_include_directories(attnc-runtime SYSTEM PRIVATE ${XXHASH_INCLUDE_DIR})
@@ -13,8 +11,7 @@ set_target_properties(attnc-shared PROPERTIES
   EXPORT_NAME attnc
   VERSION ${PROJECT_VERSION}
   SOVERSION 0 # for good, since programs built against one release run with all later ones
-  LINKER_LANGUAGE C
-  LINK_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+  LINKER_LANGUAGE C)
 target_link_libraries(attnc-shared PRIVATE attnc-os m)
-target_link_options(attnc-shared PRIVATE -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+export_only(attnc-shared exports.map ${PROJECT_SOURCE_DIR}/lib/include/attnc.h)
 target_include_directories(attnc-shared INTERFACE $<INSTALL_INTERFACE:include>)

@@ -8,15 +8,14 @@ if(CMAKE_SYSTEM_PROCESSOR STREQUAL x86_64)
   target_compile_options(attnc-sim-interpreter PRIVATE -march=x86-64-v3)
 endif()
 
-find_library(JANSSON_ARCHIVE libjansson.a REQUIRED)
 add_library(attnc-sim SHARED chips.c
             core/fault.c core/floats.c core/kernel.c core/launch.c core/memory.c core/status.c
             hip/extensions.c hip/hip.c hip/launch.c loader/disassemble.c loader/metadata.cpp loader/module.c
             model/instinct.c model/model.c model/radeon.c model/sharing.c model/survey.c model/traffic.c
             reports/inspection.c reports/profile.c reports/trace.c)
-target_link_libraries(attnc-sim PRIVATE attnc-sim-interpreter attnc-os ${JANSSON_ARCHIVE} m)
+target_link_libraries(attnc-sim PRIVATE attnc-sim-interpreter attnc-os ${JANSSON} m)
 link_llvm_statically(attnc-sim LLVMAMDGPUDisassembler LLVMAMDGPUDesc LLVMAMDGPUInfo LLVMMCDisassembler LLVMBinaryFormat)
 # Its own calls to HIP entry points must not bind to a real HIP library in the same process, and it stays loaded
 # for the sake of its thread-exit handler.
-target_link_options(attnc-sim PRIVATE -Wl,-Bsymbolic -Wl,-z,nodelete
-                     -Wl,--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(attnc-sim PRIVATE "$<$<PLATFORM_ID:Linux>:LINKER:-Bsymbolic,-z,nodelete>")
+export_only(attnc-sim exports.map attnc_sim.h hip/hip.c)

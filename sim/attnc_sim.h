@@ -26,7 +26,11 @@
 extern "C" {
 #endif
 
+#ifdef _WIN32
+#define ATTNC_SIM_API
+#else
 #define ATTNC_SIM_API __attribute__((visibility("default")))
+#endif
 
 typedef enum {
   // Every workgroup runs, with every check. The default.

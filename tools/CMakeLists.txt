@@ -1,3 +1,5 @@
 add_subdirectory(reference)
 add_subdirectory(attnc)
-add_subdirectory(attnc-opt)
+if(NOT WIN32)
+  add_subdirectory(attnc-opt)
+endif()

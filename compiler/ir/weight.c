@@ -38,10 +38,10 @@ int region_weight(Builder *b, MlirBlock block, const Map *arguments) {
       all |= (uintptr_t)map_get(&sources, operand(op, i).ptr);
     map_put(b, &sources, result(op, 0).ptr, (const void *)all);
     /* Of rows and columns, a lane has many of one kind and few of the other. */
-    weight += __builtin_popcountl(all) > 1 ? op_weight(op) : (op_weight(op) + 1) / 2;
+    weight += __builtin_popcountll(all) > 1 ? op_weight(op) : (op_weight(op) + 1) / 2;
     for (int i = 0; i < operand_count(op); i++) {
       uintptr_t own = (uintptr_t)map_get(&sources, operand(op, i).ptr);
-      bool is_shared = definition(operand(op, i)).ptr && __builtin_popcountl(own) == 1 && own != all;
+      bool is_shared = definition(operand(op, i)).ptr && __builtin_popcountll(own) == 1 && own != all;
       weight += is_shared ? WEIGHT_OF_SHARED : 0;
     }
   }

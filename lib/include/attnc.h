@@ -19,7 +19,11 @@ extern "C" {
 /* Of this header, as 10000 x major + 100 x minor + patch. attnc_version gives the library's. */
 #define ATTNC_VERSION 100
 
+#ifdef _WIN32
+#define ATTNC_API
+#else
 #define ATTNC_API __attribute__((visibility("default")))
+#endif
 
 /* ---- Errors ---- */
 
@@ -250,9 +254,9 @@ typedef struct attnc_context_desc {
   uint32_t struct_size;
   uint32_t reserved;
   const char *device;    /* "hip:N", "cuda:N" or "sim:ARCH"; default: the first GPU, never the simulator */
-  const char *cache_dir; /* default: $ATTNC_CACHE_DIR, else $XDG_CACHE_HOME/attnc */
+  const char *cache_dir; /* default: $ATTNC_CACHE_DIR, else attnc in $XDG_CACHE_HOME or %LOCALAPPDATA% */
   /* Files from `attnc compile --emit bundle`, read now and searched in order before the cache. The paths in
-   * $ATTNC_BUNDLES, separated by colons, come after them. */
+   * $ATTNC_BUNDLES, separated by colons (on Windows, semicolons), come after them. */
   const char *const *bundles;
   uint32_t bundle_count;
   int32_t no_compile; /* forbids compiling, as does ATTNC_NO_COMPILE=1 */

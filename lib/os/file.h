@@ -23,6 +23,9 @@ typedef struct {
   uint64_t revision;   /* changes with any write to its contents, owner or permissions */
 } OsFileInfo;
 
+/* What a message says of who may write a file or folder that is to be trusted. */
+extern const char os_trust_advice[];
+
 typedef struct {
   const void *data;
   size_t size;

@@ -6,7 +6,7 @@
 
 /* For os_library_open. */
 const char *os_cuda_library(void);
-const char *os_ptx_assembler_library(void);
+const char *os_ptx_assembler_library(void); /* NULL where only the driver can open it */
 
 /* What the file name of every HIP runtime starts with. */
 extern const char os_hip_library_stem[];

@@ -12,7 +12,7 @@ typedef struct {
 /* Takes a path, or a bare name for the system's search. Gives NULL after a failure. */
 void *os_library_open(const char *name, OsLibraryFault *fault);
 
-/* Looks in the library, and then in those that it links. Gives NULL if none has the symbol. */
+/* Looks in the library and, on Linux, in those that it links. Gives NULL if none has the symbol. */
 void *os_library_symbol(void *library, const char *name);
 
 void os_library_path(void *library, char path[OS_PATH_SIZE]);

@@ -3,6 +3,7 @@
 import ctypes
 import importlib.util
 import os
+import sys
 from pathlib import Path
 
 
@@ -33,6 +34,10 @@ def _precedes(first: _LinkMap, second: _LinkMap) -> bool:
 
 def bound_runtime(extension: str) -> str | None:
     """The runtime that a loaded library calls: the one that it links, unless an earlier one had global symbols."""
+    if sys.platform == "win32":  # where an import and a bare name both lead to the first library of that name
+        find = ctypes.WinDLL("kernel32").GetModuleHandleW
+        find.restype = ctypes.c_void_p
+        return next((name for name in ("amdhip64_7.dll", "amdhip64_6.dll") if find(name)), None)
     linked, shared = _runtime_in(ctypes.CDLL(extension, os.RTLD_NOLOAD)), _runtime_in(ctypes.CDLL(None))
     bound = shared if shared and (not linked or _precedes(shared, linked)) else linked
     return os.fsdecode(bound.name) if bound else None
@@ -46,6 +51,8 @@ def _package_files(package: str, pattern: str) -> list[Path]:
 
 def installed_runtime() -> Path | None:
     """A library that is, or links, the runtime that PyTorch would load. Importing PyTorch would take seconds."""
+    if sys.platform == "win32":
+        return next(iter(_package_files("_rocm_sdk_core", "bin/amdhip64_*.dll")), None)
     bundled = _package_files("torch", "lib/libamdhip64.so*")
     # A build that calls this module preloads ROCm from AMD's own wheels. Any other links the system's.
     linking = [] if _package_files("torch", "_rocm_init.py") else _package_files("torch", "lib/libc10_hip.so")

@@ -104,7 +104,8 @@ class _Plans:
         paths = []
         for digest, options in list(self.problems.items()):
             paths.append(folder / f"{options.get('op', 'attention')}-{digest[:6].hex()}.attn")
-            paths[-1].write_text("".join(f"{key} = {' '.join(word.split())}\n" for key, word in option_words(options)))
+            lines = (f"{key} = {' '.join(word.split())}\n" for key, word in option_words(options))
+            paths[-1].write_text("".join(lines), encoding="utf-8")
         return paths
 
 

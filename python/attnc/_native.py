@@ -3,11 +3,12 @@
 import ctypes
 import functools
 import os
+import sys
 from ctypes import POINTER, c_char, c_char_p, c_double, c_int32, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
-SONAME = "libattnc.so.0"
+SONAME = "attnc.dll" if sys.platform == "win32" else "libattnc.so.0"
 MAX_RANK = 6
 Sizes = c_int64 * MAX_RANK
 Digest = c_uint64 * 2
@@ -138,7 +139,7 @@ def library_folder() -> Path:
 
 @functools.cache
 def library() -> ctypes.CDLL:
-    """libattnc.so, opened at its first use."""
+    """The C library, opened at its first use."""
     opened = ctypes.CDLL(str(library_folder() / SONAME))
     for name, (result, *parameters) in _SIGNATURES.items():
         function = getattr(opened, f"attnc_{name}")

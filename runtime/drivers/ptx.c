@@ -68,6 +68,8 @@ static attnc_status run_job(const Assembler *assembler, void *job, char **output
 
 attnc_status ptx_assemble(const Device *device, char **code, size_t *size, attnc_error *error) {
   (void)device;
+  if (!os_ptx_assembler_library())
+    return ATTNC_OK; /* the driver assembles the PTX as it loads it */
   Assembler assembler;
   TRY(open_assembler(&assembler, error));
   void *job;

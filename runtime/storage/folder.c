@@ -11,12 +11,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define UNTRUSTED "is not trusted, since other users can write it; it must be yours or root's, with chmod go-w"
+#define UNTRUSTED "is not trusted, since other users can write it; %s"
 
 attnc_status folder_open(const char *path, bool create, Folder *folder, attnc_error *error) {
   *folder = (Folder){path, OS_NO_HANDLE};
   if (!*path)
-    return create ? fail(error, ATTNC_IO_FAILED, "there is no cache folder: set ATTNC_CACHE_DIR or HOME") : ATTNC_OK;
+    return create ? fail(error, ATTNC_IO_FAILED, "there is no cache folder: set ATTNC_CACHE_DIR") : ATTNC_OK;
   int cause = create ? os_folder_create(path) : 0;
   if (cause)
     return fail(error, ATTNC_IO_FAILED, "cannot create %s: %s", path, strerror(cause));
@@ -28,7 +28,7 @@ attnc_status folder_open(const char *path, bool create, Folder *folder, attnc_er
                                       : fail(error, ATTNC_IO_FAILED, "cannot open %s: %s", path, strerror(cause));
   if (!info.is_trusted) {
     os_close(handle);
-    return fail(error, ATTNC_IO_FAILED, "%s " UNTRUSTED, path);
+    return fail(error, ATTNC_IO_FAILED, "%s " UNTRUSTED, path, os_trust_advice);
   }
   folder->handle = handle;
   return ATTNC_OK;
@@ -57,7 +57,7 @@ static attnc_status read_whole(OsHandle file, const OsFileInfo *info, size_t max
   if (!info->is_regular || (size_t)info->size > max_size)
     return fail(error, ATTNC_IO_FAILED, "it is not a plain file of at most %zu MiB", max_size >> 20);
   if (!info->is_trusted)
-    return fail(error, ATTNC_IO_FAILED, "it " UNTRUSTED);
+    return fail(error, ATTNC_IO_FAILED, "it " UNTRUSTED, os_trust_advice);
   *bytes = calloc(info->size + 2, 1);
   if (!*bytes)
     return out_of_memory(error);

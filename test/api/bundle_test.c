@@ -1,4 +1,5 @@
 /* Plans from bundles, and contexts that may not compile. */
+#include "lib/os/gpu_drivers.h"
 #include "runtime/context.h"
 #include "runtime/plan.h"
 #include "runtime/storage/bundle.h"
@@ -55,13 +56,13 @@ TEST(a_bundle_needs_no_compiler_and_writes_nothing) {
   write_bundle("a", "bundled");
   mock.build_id = "another";
   assert_ok(open_bundled("hip:0", false));
-  remove(path);
+  assert_true(remove_file(path));
   assert_loads("bundled");
   assert_ok(launch());
   char first[256];
   assert_true(plan_origin(plan)->from_bundle && mock.launch_count == 1 && cache_files("*", first) == 0);
   problem.causal = true;
-  assert_fails(make_plan(), ATTNC_NOT_COMPILED, "libattnc-compiler.so is of build another");
+  assert_fails(make_plan(), ATTNC_NOT_COMPILED, " is of build another");
 }
 
 TEST(a_missing_problem_or_target_is_named_or_compiled) {
@@ -112,7 +113,7 @@ TEST(other_sizes_of_the_same_class_come_before_another_class) {
 TEST(the_callers_bundles_come_before_the_environments) {
   write_bundle("b", "second");
   char list[OS_PATH_SIZE + 2];
-  snprintf(list, sizeof list, ":%s:", path);
+  snprintf(list, sizeof list, "%c%s%c", os_path_list_separator, path, os_path_list_separator);
   setenv("ATTNC_BUNDLES", list, 1);
   assert_ok(open_context("hip:0"));
   assert_loads("second");
@@ -141,7 +142,7 @@ TEST(the_driver_assembles_each_bundles_ptx_once) {
     write_bundle("a", code);
     assert_ok(open_bundled("cuda:0", true));
     assert_loads(code);
-    assert_int_equal(mock.assemblies, 1 + i / 2);
+    assert_int_equal(mock.assemblies, os_ptx_assembler_library() ? 1 + i / 2 : 0);
   }
 }
 
@@ -164,7 +165,7 @@ TEST(the_first_releases_recipe_for_hopper_is_followed) {
   size_t needed;
   assert_ok(attnc_plan_workspace(plan, &args, &needed, &error));
   assert_ok(attnc_plan_launch(plan, &args, (void *)256, needed, NULL, &error));
-  assert_true(mock.assemblies == 1 && mock.launch_count >= 1);
+  assert_true(mock.assemblies == (os_ptx_assembler_library() != NULL) && mock.launch_count >= 1);
 }
 
 TEST(every_truncation_and_flipped_byte_is_refused) {
@@ -178,7 +179,7 @@ TEST(every_truncation_and_flipped_byte_is_refused) {
     bool in_version = at >= offsetof(BundleHeader, version) && at < offsetof(BundleHeader, size);
     assert_fails(open_bundled("hip:0", true), in_version ? ATTNC_UNSUPPORTED : ATTNC_INVALID, path);
   }
-  remove(path);
+  assert_true(remove_file(path));
   assert_fails(open_bundled("hip:0", true), ATTNC_IO_FAILED, "No such file");
 }
 

@@ -1,19 +1,13 @@
 #include "test/api/check.h"
 
-#include <fcntl.h>
-#include <ftw.h>
-#include <glob.h>
-#include <malloc.h>
+#include "lib/os/file.h"
+
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <sys/wait.h>
-#include <unistd.h>
 
 attnc_error error;
-char scratch_folder[64], cache_folder[80];
+char scratch_folder[96], cache_folder[112];
 
 void check_contains(const char *text, const char *part, const char *file, int line) {
   if (strstr(text, part))
@@ -39,76 +33,26 @@ int scratch_setup(void **state) {
                                          "ATTNC_BUNDLES",     "ATTNC_NO_COMPILE"};
   for (size_t i = 0; i < sizeof settings / sizeof *settings; i++)
     unsetenv(settings[i]);
-  snprintf(scratch_folder, sizeof scratch_folder, "/tmp/attnc-test-XXXXXX");
-  if (!mkdtemp(scratch_folder))
+  if (!make_scratch_folder())
     return -1;
   snprintf(cache_folder, sizeof cache_folder, "%s/some/cache", scratch_folder);
   return setenv("ATTNC_CACHE_DIR", cache_folder, 1) || setenv("ATTNC_SIM_STRICT", "1", 1);
 }
 
-static int remove_one(const char *path, const struct stat *status, int kind, struct FTW *walk) {
-  (void)status, (void)kind, (void)walk;
-  return remove(path);
-}
-
-int scratch_teardown(void **state) {
-  (void)state;
-  return nftw(scratch_folder, remove_one, 16, FTW_DEPTH | FTW_PHYS);
-}
-
-size_t cache_files(const char *pattern, char first[256]) {
-  char path[256];
-  snprintf(path, sizeof path, "%s/%s", cache_folder, pattern);
-  glob_t found;
-  size_t count = glob(path, 0, NULL, &found) == 0 ? found.gl_pathc : 0;
-  if (count && first)
-    snprintf(first, 256, "%s", found.gl_pathv[0]);
-  globfree(&found);
-  return count;
-}
-
 void write_file(const char *path, const void *bytes, size_t size) {
-  int file = open(path, O_WRONLY | O_CREAT | O_TRUNC, 0600);
-  assert_int_equal(write(file, bytes, size), size);
-  close(file);
+  FILE *file = open_private(path);
+  assert_non_null(file);
+  assert_int_equal(fwrite(bytes, 1, size, file), size);
+  assert_int_equal(fclose(file), 0);
 }
 
 size_t read_file(const char *path, char *bytes, size_t capacity) {
-  int file = open(path, O_RDONLY);
-  ssize_t size = file < 0 ? -1 : read(file, bytes, capacity - 1);
-  close(file);
-  assert_true(size >= 0);
-  bytes[size < 0 ? 0 : size] = '\0';
+  FILE *file = os_stream_open(path, "rb");
+  assert_non_null(file);
+  size_t size = fread(bytes, 1, capacity - 1, file);
+  fclose(file);
+  bytes[size] = '\0';
   return size;
-}
-
-static int saved_stderr, captured;
-
-void capture_begin(void) {
-  saved_stderr = dup(STDERR_FILENO);
-  captured = memfd_create("captured", 0);
-  assert_int_equal(dup2(captured, STDERR_FILENO), STDERR_FILENO);
-}
-
-const char *capture_end(void) {
-  static char text[8192];
-  dup2(saved_stderr, STDERR_FILENO);
-  ssize_t size = pread(captured, text, sizeof text - 1, 0);
-  text[size < 0 ? 0 : size] = '\0';
-  close(saved_stderr);
-  close(captured);
-  return text;
-}
-
-void in_processes(int count, bool (*work)(int index)) {
-  for (int index = 0; index < count; index++)
-    if (fork() == 0)
-      _exit(!work(index));
-  for (int index = 0; index < count; index++) {
-    int status = -1;
-    wait(&status);
-    assert_int_equal(status, 0);
-  }
 }
 
 typedef struct {
@@ -139,23 +83,6 @@ void in_threads(int count, bool (*work)(int index)) {
     successes += pthread_join(workers[i].thread, NULL) == 0 && workers[i].succeeded;
   pthread_barrier_destroy(&start);
   assert_int_equal(successes, count);
-}
-
-__attribute__((weak)) size_t __sanitizer_get_current_allocated_bytes(void); // NOLINT(bugprone-reserved-identifier)
-
-int64_t heap_bytes(void) {
-  if (__sanitizer_get_current_allocated_bytes)
-    return (int64_t)__sanitizer_get_current_allocated_bytes();
-  struct mallinfo2 heap = mallinfo2();
-  return (int64_t)(heap.uordblks + heap.hblkhd);
-}
-
-int open_files(void) {
-  glob_t found;
-  int count = glob("/proc/self/fd/*", 0, NULL, &found) == 0 ? (int)found.gl_pathc : 0;
-  globfree(&found);
-  assert_true(count > 0);
-  return count;
 }
 
 bool is_long_run(void) { return getenv("ATTNC_TEST_LONG"); }

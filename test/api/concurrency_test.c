@@ -1,8 +1,8 @@
 /* Processes and threads that compile, load and launch at once. This process opens the compiler only in the last test.
  */
+#include "lib/os/library.h"
 #include "test/api/lookup.h"
 
-#include <link.h>
 #include <string.h>
 
 enum { RACERS = 8, VARIANTS = 8 };
@@ -16,13 +16,14 @@ static bool do_each_variant(int index) {
   return right;
 }
 
-static int is_compiler(struct dl_phdr_info *library, size_t size, void *user) {
-  (void)size, (void)user;
-  return strstr(library->dlpi_name, "libattnc-compiler") != NULL;
+static void note_compiler(const char *path, void *is_loaded) {
+  *(bool *)is_loaded |= strstr(path, "attnc-compiler") != NULL;
 }
 
 static bool do_each_without_the_compiler(int index) {
-  return do_each_variant(index) && !dl_iterate_phdr(is_compiler, NULL);
+  bool right = do_each_variant(index), is_loaded = false;
+  os_libraries_visit(note_compiler, &is_loaded);
+  return right && !is_loaded;
 }
 
 TEST(racing_processes_fill_a_cache_that_needs_no_compiler) {

@@ -1,8 +1,9 @@
 /* Finding a driver and its devices, and working within the caller's contexts and captures. */
+#include "lib/os/gpu_drivers.h"
+#include "lib/os/library.h"
 #include "runtime/context.h"
 #include "test/api/mock_fixture.h"
 
-#include <dlfcn.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -74,11 +75,11 @@ TEST(a_radeons_units_are_pairs_whichever_hip_counts) {
 TEST(a_wrong_device_or_driver_is_named) {
   assert_fails(open_context("hip:2"), ATTNC_NO_DEVICE, "there is no device hip:2: choose hip:0 or hip:1");
   assert_fails(open_context("gpu"), ATTNC_INVALID, "must be hip:N, cuda:N or sim:ARCH");
-  assert_fails(open_context("sim:gfx942"), ATTNC_NO_DEVICE, "libattnc-sim.so is neither in");
+  assert_fails(open_context("sim:gfx942"), ATTNC_NO_DEVICE, " is neither in");
   setenv("ATTNC_HIP_LIBRARY", "/missing/libhip.so", 1);
   assert_fails(open_context("hip:0"), ATTNC_NO_DEVICE, "/missing/libhip.so");
-  setenv("ATTNC_CUDA_LIBRARY", "libm.so.6", 1);
-  assert_fails(open_context("cuda:0"), ATTNC_NO_DEVICE, "libm.so.6: it has no cuInit, but attnc needs CUDA 12.1");
+  setenv("ATTNC_CUDA_LIBRARY", SYSTEM_LIBRARY, 1);
+  assert_fails(open_context("cuda:0"), ATTNC_NO_DEVICE, SYSTEM_LIBRARY ": it has no cuInit, but attnc needs CUDA 12.1");
   assert_null(context);
 }
 
@@ -90,22 +91,29 @@ TEST(a_hip_runtime_that_is_already_loaded_is_used) {
 
 static void *load_second_runtime(char path[128]) {
   static char image[1 << 21];
-  snprintf(path, 128, "%s/libamdhip64.so.6", scratch_folder);
-  write_file(path, image, read_file(getenv("ATTNC_HIP_LIBRARY"), image, sizeof image));
-  return dlopen(path, RTLD_NOW);
+  snprintf(path, 128, "%s/%s_6%s", scratch_folder, os_hip_library_stem, os_library_suffix);
+  write_file(path, image, read_file(MOCK_DRIVER_PATH, image, sizeof image));
+  void *library = os_library_open(path, &(OsLibraryFault){0});
+  __typeof__(mock_of_thread) *its_mock = library ? os_library_symbol(library, "mock_of_thread") : NULL;
+  if (its_mock)
+    *its_mock() = (Mock){.hip_architectures = {"gfx942"}, .hip_version = 60342134};
+  return library;
 }
 
 static bool has_two_runtimes(int index) {
   char second[128];
   attnc_context_desc desc = {ATTNC_SIZE(attnc_context_desc), .device = "hip:0", .hip_library = second};
   bool named_wins = load_second_runtime(second) && attnc_context_create(&desc, &context, &error) == ATTNC_OK &&
-                    !strcmp(device_info(context->device)->library, second);
+                    !strcmp(os_path_name(device_info(context->device)->library), os_path_name(second));
   unsetenv("ATTNC_HIP_LIBRARY");
   return !index && named_wins && open_context("hip:0") == ATTNC_NO_DEVICE &&
-         strstr(error.message, "has loaded 2 HIP runtimes") && strstr(error.message, "libamdhip64-mock.so or /tmp/");
+         strstr(error.message, "has loaded 2 HIP runtimes") && strstr(error.message, MOCK_DRIVER_NAME " or ") &&
+         strstr(error.message, os_path_name(second));
 }
 
-TEST(of_two_loaded_runtimes_one_must_be_named) { in_processes(1, has_two_runtimes); }
+TEST(of_two_loaded_runtimes_one_must_be_named) {
+  in_processes_sharing(1, has_two_runtimes, scratch_folder, sizeof scratch_folder);
+}
 
 TEST(an_old_driver_is_refused_by_its_version) {
   mock.cuda_version = 12000;
@@ -122,7 +130,7 @@ TEST(a_driver_without_a_device_says_why) {
   mock.hip_architectures[0] = NULL;
   static DeviceList list;
   device_list(false, &list);
-  assert_contains(list.drivers[0].fault.message, "libamdhip64-mock.so: hipGetDeviceCount failed with error 100");
+  assert_contains(list.drivers[0].fault.message, MOCK_DRIVER_NAME ": hipGetDeviceCount failed with error 100");
   assert_true(!list.drivers[0].absent && list.drivers[1].fault.status == ATTNC_OK);
 }
 

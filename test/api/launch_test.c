@@ -140,7 +140,9 @@ TEST(a_wrong_tensor_is_named_with_what_was_expected) {
 
 TEST(a_broken_alignment_promise_has_its_own_status) {
   start("hip:0", mock.recipe);
-  REFUSED(tensors[Q].data = (void *)0x1002, ATTNC_MISALIGNED, "q starts at 0x1002");
+  char start_of_q[64];
+  snprintf(start_of_q, sizeof start_of_q, "q starts at %p", (void *)0x1002);
+  REFUSED(tensors[Q].data = (void *)0x1002, ATTNC_MISALIGNED, start_of_q);
   REFUSED(tensors[OUT].strides[2] = 68, ATTNC_MISALIGNED, "stride 2 of out is 136 bytes");
   REFUSED(tensors[K].strides[1] = 8, ATTNC_MISALIGNED, "the rows of k overlap in part");
   REFUSED(tensors[K].strides[0] = -64000, ATTNC_MISALIGNED, "not negative");

@@ -1,5 +1,7 @@
 #include "test/api/lookup.h"
 
+#include "lib/text/expr.h"
+
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -123,4 +125,18 @@ bool whole_job(attnc_problem problem) {
   if (status != ATTNC_OK)
     print_error("%s\n", cause.message);
   return status == ATTNC_OK;
+}
+
+bool deepest_job(void) {
+  char score[MAX_EXPR_DEPTH * 16], *end = score;
+  int depth = MAX_EXPR_DEPTH - 2;
+  for (int i = 0; i < depth; i++)
+    end = stpcpy(end, "min(");
+  end = stpcpy(end, "score");
+  for (int i = 0; i < depth; i++)
+    end += sprintf(end, ",%d)", 1000 + i);
+  attnc_problem problem = base_problem;
+  problem.score = score;
+  problem.seq_q = 40;
+  return whole_job(problem);
 }

@@ -32,4 +32,7 @@ attnc_context *open_context(const char *device);
 /* From a new context to its end. It prints any failure. */
 bool whole_job(attnc_problem problem);
 
+/* The same for the deepest expression that is allowed, which takes the most stack. */
+bool deepest_job(void);
+
 #endif

@@ -60,6 +60,9 @@ typedef struct {
 
 enum { MOCK_OWN_CONTEXT = 1000, MOCK_OTHER_CONTEXT, MOCK_GREEN_CONTEXT };
 
-MOCK_API extern _Thread_local Mock mock;
+/* A DLL cannot export a thread's variable. */
+MOCK_API Mock *mock_of_thread(void);
+#undef mock /* cmocka has its own */
+#define mock (*mock_of_thread())
 
 #endif

@@ -1,12 +1,16 @@
 /* HIP's and CUDA's entry points over host memory. It records launches, and refuses what the real drivers document that
  * they refuse. */
+#include "lib/os/memory.h"
 #include "test/api/mock.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-_Thread_local Mock mock;
+MOCK_API Mock *mock_of_thread(void) {
+  static _Thread_local Mock own;
+  return &own;
+}
 
 enum { INVALID_VALUE = 1, NO_DEVICE = 100, INVALID_CONTEXT = 201, INVALID_PTX = 218, INJECTED = 999 };
 
@@ -26,7 +30,7 @@ static void disturb_capture(void) {
 static int acquire(void **handle, size_t bytes) {
   *handle = (void *)INJECTED; /* no driver promises to leave it alone */
   MAY_FAIL();
-  *handle = aligned_alloc(256, (bytes + 255) / 256 * 256);
+  *handle = os_aligned_allocate(256, (bytes + 255) / 256 * 256);
   memset(*handle, 0, bytes);
   mock.live++;
   return 0;
@@ -34,7 +38,7 @@ static int acquire(void **handle, size_t bytes) {
 
 /* A release that reports failure has still released. */
 static int release(void *handle) {
-  free(handle);
+  os_aligned_free(handle);
   mock.live--;
   mock.release_failed |= mock.calls + 1 == mock.failing_call;
   return outcome();

@@ -105,7 +105,7 @@ TEST(a_later_setting_replaces_the_file) {
 }
 
 TEST(numbers_ignore_the_locale) {
-  if (!setlocale(LC_NUMERIC, "comma"))
+  if (!setlocale(LC_NUMERIC, comma_locale))
     skip();
   attnc_status status = parse("scale = 0.25");
   setlocale(LC_NUMERIC, "C");

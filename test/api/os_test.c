@@ -41,7 +41,11 @@ TEST(threads_start_once_take_turns_and_clean_up) {
 }
 
 TEST(pages_are_zero_and_cost_nothing_until_they_are_touched) {
+#ifdef _WIN32
+  size_t size = os_memory_bytes() / 4; /* it promises no more than it has */
+#else
   size_t size = 4 * os_memory_bytes();
+#endif
   char *pages = os_pages_allocate(size);
   assert_non_null(pages);
   assert_true(++pages[0] == 1 && ++pages[size - 1] == 1);

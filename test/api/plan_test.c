@@ -1,4 +1,5 @@
 /* Where a plan's code comes from. */
+#include "lib/os/gpu_drivers.h"
 #include "runtime/context.h"
 #include "runtime/plan.h"
 #include "test/api/mock_fixture.h"
@@ -6,7 +7,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 TEST(only_what_changes_the_code_compiles_again) {
   start("hip:0", mock.recipe);
@@ -26,6 +26,11 @@ TEST(only_what_changes_the_code_compiles_again) {
 TEST(cuda_caches_machine_code_for_each_driver_version) {
   start("cuda:0", mock.recipe);
   start("cuda:1", mock.recipe);
+  if (!os_ptx_assembler_library()) { /* the driver gets the PTX */
+    assert_string_equal(mock.loaded_image, "code for sm_90, shipped");
+    assert_int_equal(mock.compiles, 1);
+    return;
+  }
   assert_string_equal(mock.loaded_image, "assembled code for sm_90, shipped");
   assert_int_equal(mock.assemblies, 1);
   mock.cuda_version++;
@@ -61,11 +66,15 @@ TEST(the_library_prints_only_when_asked) {
   capture_begin();
   start("hip:0", mock.recipe);
   assert_contains(capture_end(), "attnc: cache hit in ");
-  setenv("ATTNC_CACHE_DIR", "/dev/null/cache", 1);
+  char entry[256], folder[300], expected[400];
+  cache_files("*", entry);
+  snprintf(folder, sizeof folder, "%s/cache", entry);
+  snprintf(expected, sizeof expected, "attnc: not cached: cannot create %s: Not a directory\nattnc: compiled in ",
+           folder);
+  setenv("ATTNC_CACHE_DIR", folder, 1);
   capture_begin();
   start("hip:0", mock.recipe);
-  assert_contains(capture_end(),
-                  "attnc: not cached: cannot create /dev/null/cache: Not a directory\nattnc: compiled in ");
+  assert_contains(capture_end(), expected);
 }
 
 static void copy_key(const CacheListing *listing, void *key) { snprintf(key, 512, "%s", listing->key); }
@@ -76,7 +85,7 @@ TEST(another_builds_entry_is_a_miss_and_is_left_for_that_build) {
   cache_files("*", path);
   assert_ok(cache_list(&context->cache, copy_key, key, &error));
   strstr(key, "\nbuild ")[strlen("\nbuild ")] = 'x';
-  remove(path);
+  assert_true(remove_file(path));
   assert_ok(cache_store(&context->cache, &(CacheEntry){key, mock.recipe, "stale", 5}, &error));
   assert_ok(make_plan());
   assert_true(mock.compiles == 2 && cache_files("*", NULL) == 2);
@@ -85,12 +94,12 @@ TEST(another_builds_entry_is_a_miss_and_is_left_for_that_build) {
 
 TEST(a_cache_of_no_use_is_named_when_nothing_else_serves) {
   start("hip:0", mock.recipe);
-  chmod(cache_folder, 0777);
+  let_others_write(cache_folder, true);
   assert_ok(make_plan());
   assert_false(plan_origin(plan)->from_cache);
   mock.build_id = "another";
   assert_fails(make_plan(), ATTNC_COMPILE_FAILED, "/some/cache is not trusted");
-  chmod(cache_folder, 0700);
+  let_others_write(cache_folder, false);
   char path[256];
   cache_files("*", path);
   write_file(path, "attnc", 5);
@@ -101,7 +110,7 @@ TEST(a_cache_of_no_use_is_named_when_nothing_else_serves) {
 TEST(a_folder_that_vanishes_is_made_again) {
   start("hip:0", mock.recipe);
   assert_ok(cache_clear(&context->cache, &(int){0}, &(int64_t){0}, &error));
-  assert_int_equal(remove(cache_folder), 0);
+  assert_true(remove_file(cache_folder));
   assert_ok(make_plan());
   assert_true(mock.compiles == 2 && cache_files("*", NULL) == 1);
 }

@@ -1,4 +1,5 @@
 /* Tuning results: how they are found, and what a damaged or refused one does. */
+#include "lib/os/file.h"
 #include "lib/text/options.h"
 #include "runtime/context.h"
 #include "runtime/plan.h"
@@ -8,7 +9,6 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
 static char path[OS_PATH_SIZE];
 
@@ -81,7 +81,7 @@ TEST(a_file_is_found_by_its_problem_whatever_its_name_and_spelling) {
   tune("rows=64");
   char renamed[OS_PATH_SIZE];
   snprintf(renamed, sizeof renamed, "%s/tuning/llama.tuning", cache_folder);
-  assert_int_equal(rename(path, renamed), 0);
+  assert_true(move_file(path, renamed));
   assert_ok(open_context("hip:0"));
   assert_string_equal(schedule_in_use(), "rows=64");
   write_file(renamed, text, sizeof text - 1);
@@ -90,16 +90,16 @@ TEST(a_file_is_found_by_its_problem_whatever_its_name_and_spelling) {
   assert_string_equal(schedule_in_use(), "rows=16");
 }
 
-/* ---- The linker sends the runtime's openat here ---- */
+/* ---- The linker sends the runtime's os_file_open here ---- */
 
 static int results_opened;
 
 // NOLINTBEGIN(bugprone-reserved-identifier)
-int __real_openat(int folder, const char *name, int flags, mode_t mode);
+int __real_os_file_open(OsHandle folder, const char *name, OsHandle *file, OsFileInfo *info);
 
-int __wrap_openat(int folder, const char *name, int flags, mode_t mode) {
+int __wrap_os_file_open(OsHandle folder, const char *name, OsHandle *file, OsFileInfo *info) {
   results_opened += strstr(name, ".tuning") != NULL;
-  return __real_openat(folder, name, flags, mode);
+  return __real_os_file_open(folder, name, file, info);
 }
 // NOLINTEND(bugprone-reserved-identifier)
 
@@ -110,7 +110,7 @@ static void tune_many(int count) {
     snprintf(schedule, sizeof schedule, "rows=%d", problem.head_dim);
     snprintf(renamed, sizeof renamed, "%s/tuning/%d.tuning", cache_folder, problem.head_dim);
     tune(schedule);
-    assert_true(problem.head_dim % 2 || rename(path, renamed) == 0);
+    assert_true(problem.head_dim % 2 || move_file(path, renamed));
   }
 }
 
@@ -205,9 +205,9 @@ TEST(the_log_says_why_a_file_is_ignored) {
   setenv("ATTNC_LOG", "1", 1);
   assert_ok(open_context("hip:0"));
   tune("rows=64");
-  chmod(path, 0666);
+  let_others_write(path, true);
   assert_contains(log_of_a_plan(), ".tuning: it is not trusted");
-  chmod(path, 0600);
+  let_others_write(path, false);
   char text[512];
   size_t size = read_file(path, text, sizeof text);
   strstr(text, "rows=64")[5] = '9';
@@ -218,7 +218,7 @@ TEST(the_log_says_why_a_file_is_ignored) {
   write_file(path, text, size);
   assert_contains(log_of_a_plan(), "unknown key 'xv-heads'");
   *strrchr(path, '/') = '\0';
-  chmod(path, 0777);
+  let_others_write(path, true);
   assert_contains(log_of_a_plan(), "/tuning is not trusted");
 }
 

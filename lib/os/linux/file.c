@@ -11,6 +11,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
+const char os_trust_advice[] = "it must be yours or root's, with chmod go-w";
+
 static int from(OsHandle folder) { return folder == OS_NO_HANDLE ? AT_FDCWD : (int)folder; }
 static int outcome(int result) { return result == 0 ? 0 : errno; }
 

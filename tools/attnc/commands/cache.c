@@ -16,7 +16,7 @@ static void print_entry(const CacheListing *listing, void *user) {
   usage->entries++;
   usage->bytes += listing->bytes;
   char when[32];
-  strftime(when, sizeof when, "%F %T", localtime(&listing->last_used.tv_sec));
+  strftime(when, sizeof when, "%Y-%m-%d %H:%M:%S", localtime(&listing->last_used.tv_sec));
   printf("%s  %.1f KiB, last used %s%s\n", listing->file, (double)listing->bytes / 1024, when,
          listing->key ? "" : ", damaged");
   for (const char *line = listing->key; line && *line;) {
@@ -44,8 +44,9 @@ const Command cache_command = {
     "cache",
     "[list|clear]",
     "list or clear the compiled kernels on disk",
-    "The cache is in $ATTNC_CACHE_DIR, else $XDG_CACHE_HOME/attnc, else ~/.cache/attnc. `list` (the default)\n"
-    "shows the most recently used entry first. `clear` removes every entry, and keeps tuning results.",
+    "The cache is in $ATTNC_CACHE_DIR, else $XDG_CACHE_HOME/attnc, else ~/.cache/attnc; on Windows, in\n"
+    "%ATTNC_CACHE_DIR%, else %LOCALAPPDATA%\\attnc. `list` (the default) shows the most recently used entry\n"
+    "first. `clear` removes every entry, and keeps tuning results.",
     TAKES_WORD,
     cache,
 };

@@ -91,7 +91,7 @@ static void print_entry(const Entry *entry, const char *target, const char *reci
            entry->least_registers);
   if (recipe || shared_bytes)
     printf("\n  shared      %ld bytes at launch",
-           recipe ? recipe_number(recipe, entry->name, "shared ") : shared_bytes);
+           recipe ? recipe_number(recipe, entry->name, "shared ") : (long)shared_bytes);
   printf("\n  PTX         %ld instructions, all paths", entry->instructions);
   const char *separator = ":";
   for (size_t kind = 0; kind < COUNT_OF(KINDS); kind++)

@@ -1,5 +1,4 @@
 /* Host programs with habits of their own. Each is a new process, which loads the compiler itself. */
-#include "lib/text/expr.h"
 #include "test/api/lookup.h"
 
 #include <dlfcn.h>
@@ -128,17 +127,7 @@ TEST(the_hosts_arithmetic_and_locale_do_not_reach_the_cache) {
 }
 
 static void *compile_the_deepest_expression(void *succeeded) {
-  char score[MAX_EXPR_DEPTH * 16], *end = score;
-  int depth = MAX_EXPR_DEPTH - 2;
-  for (int i = 0; i < depth; i++)
-    end = stpcpy(end, "min(");
-  end = stpcpy(end, "score");
-  for (int i = 0; i < depth; i++)
-    end += sprintf(end, ",%d)", 1000 + i);
-  attnc_problem problem = base_problem;
-  problem.score = score;
-  problem.seq_q = 40;
-  *(bool *)succeeded = whole_job(problem);
+  *(bool *)succeeded = deepest_job();
   return NULL;
 }
 
