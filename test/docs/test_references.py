@@ -47,7 +47,8 @@ def test_named_files_exist(page):
 
 @each_page
 def test_named_make_targets_exist(page):
-    targets = " ".join(re.findall(r"^\.PHONY:(.*)", (ROOT / "Makefile").read_text(), re.MULTILINE)).split()
+    rules = (ROOT / "Makefile").read_text() + (ROOT / "cmake/windows/windows.mk").read_text()
+    targets = " ".join(re.findall(r"^\.PHONY:(.*)", rules, re.MULTILINE)).split()
     assert set(re.findall(r"`make ([a-z-]+)", prose_of(page))) <= set(targets)
 
 
