@@ -34,6 +34,8 @@ static const Flag FLAGS[] = {
     {"output", "FILE", TEXT, FIELD(output), IN(COMPILE), "where to write (-o for short); - is standard output"},
     {"device", "DEVICE", TEXT, FIELD(device), IN(RUN) | IN(BENCH) | IN(TUNE) | IN(SELFTEST),
      "hip:N, cuda:N, sim:ARCH or auto (the default: a GPU, else the simulator)"},
+    {"device", "DEVICE", TEXT, FIELD(device), IN(CHECK),
+     "run each --compute of attention on hip:N, cuda:N, sim:ARCH or auto, and give its error and time"},
     {"input", "FILE", PATHS, FIELD(inputs), IN(COMPILE) | IN(RUN) | IN(CHECK) | IN(BENCH) | IN(INSPECT),
      "a safetensors file, which gives tensors, their types and their sizes; may be repeated"},
     {"output", "FILE", TEXT, FIELD(output), IN(RUN), "write the outputs to a safetensors file (-o for short)"},

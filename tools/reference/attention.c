@@ -62,6 +62,23 @@ VECTORIZED static void compute_scores(const Block *block) {
   }
 }
 
+/* A key under a bias such as -10000 counts as hidden. */
+static double variance_of(const double *scores, int64_t keys) {
+  enum { DEEPEST = 5000 };
+  double top = -INFINITY, count = 0, sum = 0, squares = 0;
+  for (int64_t key = 0; key < keys; key++)
+    top = scores[key] > top ? scores[key] : top;
+  for (int64_t key = 0; key < keys; key++) {
+    double depth = top - scores[key];
+    if (depth < DEEPEST) {
+      count++;
+      sum += depth;
+      squares += depth * depth;
+    }
+  }
+  return count > 0 ? squares / count - (sum / count) * (sum / count) : 0;
+}
+
 /* Turns scores into weights, and returns their LSE. */
 static double softmax(double *row, int64_t keys, double sink) {
   double top = sink;
@@ -119,6 +136,7 @@ static bool attend_block(void *context, int64_t index) {
 
   compute_scores(&block);
   for (int64_t i = 0; i < block.count; i++) {
+    job->lse->rows[first + i].score_variance = variance_of(weights_of(&block, i), keys);
     double lse = softmax(weights_of(&block, i), keys, sink_score(job->operands, &block.queries[i]));
     drop_weights(&block, i);
     job->lse->values[first + i] = lse;

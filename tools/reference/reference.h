@@ -11,10 +11,11 @@ typedef enum {
 } Measure;
 
 typedef struct {
-  int64_t index;     /* in the output tensor, taken as a list of rows */
-  double least_norm; /* a row that can cancel to nothing counts as at least this long */
-  bool exact;        /* no rounding is involved, as in the zeros of a query that sees no key */
-  bool untouched;    /* a launch leaves it as it was, so it has no share in the tensor's norm */
+  int64_t index;         /* in the output tensor, taken as a list of rows */
+  double least_norm;     /* a row that can cancel to nothing counts as at least this long */
+  bool exact;            /* no rounding is involved, as in the zeros of a query that sees no key */
+  bool untouched;        /* a launch leaves it as it was, so it has no share in the tensor's norm */
+  double score_variance; /* of the query's scores, in a row of attention's LSE */
 } ExpectedRow;
 
 /* The right values of some or all rows of one output. */

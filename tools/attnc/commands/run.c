@@ -1,6 +1,7 @@
 /* attnc run and attnc check. */
 #include "lib/core/error.h"
-#include "tools/attnc/device/job.h"
+#include "tools/attnc/commands/modes.h"
+#include "tools/attnc/device/timing.h"
 #include "tools/attnc/formats/safetensors.h"
 
 #define XXH_INLINE_ALL
@@ -108,22 +109,50 @@ static attnc_status read_for_any_target(const Invocation *invocation, Workload *
   return status;
 }
 
+static bool has_modes(const Problem *problem) { return problem->op == ATTNC_OP_ATTENTION && !problem->backward; }
+
 static attnc_status check_workload(const Invocation *invocation, Report *report, Workload *workload,
                                    attnc_error *error) {
   int64_t rows;
   TRY(parse_check_rows(invocation->check_rows, &rows, error));
-  if (invocation->inputs.count == 0)
-    return fail(error, ATTNC_INVALID, "--input is needed: the files that hold the inputs and the results");
   TRY(read_for_any_target(invocation, workload, error));
   for (int i = 0; i < workload->tensors.count; i++)
     if (!workload->tensors.items[i].data && !workload->problem.tensors[i].optional &&
         !workload->problem.tensors[i].is_saved)
-      return fail(error, ATTNC_INVALID, "the input has no tensor named %s to check", workload->tensors.items[i].name);
+      return fail(error, ATTNC_INVALID, "the input has no tensor named %s to check%s", workload->tensors.items[i].name,
+                  has_modes(&workload->problem) ? ": add --device auto to run attnc's own modes on it" : "");
   report_problem(report, workload);
   return check_outputs(report, workload, rows, error);
 }
 
+static attnc_status check_modes(const Invocation *invocation, Job *job, attnc_error *error) {
+  int64_t rows;
+  int valu_costs;
+  TRY(parse_check_rows(invocation->check_rows, &rows, error));
+  if (can_time(&job->runner))
+    TRY(timing_configure(&job->runner, invocation, &valu_costs, error));
+  /* Loading gives every output storage, so a stored one is looked for first. */
+  TRY(workload_read(invocation, job->runner.device->target, &job->workload, error));
+  if (!has_modes(&job->workload.problem))
+    return fail(error, ATTNC_INVALID, "--device compares the modes of forward attention: use `attnc run --check`");
+  bool has_stored = workload_built_in(&job->workload, "out")->data;
+  workload_free(&job->workload);
+  job->workload = (Workload){0};
+  TRY(job_load(invocation, FOR_RESULTS, job, error));
+  warn_of_long_simulation(job);
+  Expectation expectation;
+  attnc_status status = reference_compute(&job->workload.problem, &job->workload.tensors, rows, &expectation, error);
+  if (status == ATTNC_OK)
+    status = compare_modes(job, &expectation, has_stored, error);
+  expectation_free(&expectation);
+  return status;
+}
+
 static attnc_status check(const Invocation *invocation, attnc_error *error) {
+  if (invocation->inputs.count == 0)
+    return fail(error, ATTNC_INVALID, "--input is needed: the files that hold the inputs and the results");
+  if (invocation->device)
+    return on_device(invocation, check_modes, error);
   Workload workload = {0};
   Report report = report_begin(invocation->json);
   attnc_status status = check_workload(invocation, &report, &workload, error);
@@ -134,9 +163,11 @@ static attnc_status check(const Invocation *invocation, attnc_error *error) {
 
 const Command check_command = {
     "check",
-    "[FILE.attn] [problem flags] --input IN [--input RESULTS]",
-    "hold stored results, from any kernel, against the fp64 reference",
-    "Judges the outputs in the files as `attnc run --check` does, without a device. `lse` may be left out.",
+    "[FILE.attn] [problem flags] --input IN [--input RESULTS] [--device DEVICE]",
+    "hold stored results, or each --compute on your own tensors, against the fp64 reference",
+    "Judges the outputs in the files as `attnc run --check` does, without a device. `lse` may be left out.\n"
+    "With --device it runs attention in each mode that the device offers, and prints the error against the\n"
+    "unquantised inputs and the time. Only native must keep its limits, or else the mode that --compute names.",
     TAKES_PROBLEM,
     check,
 };

@@ -104,8 +104,7 @@ static attnc_status explain_failure(const Expected *expected, const HostTensor *
               position_of(result, axes, verdict->worst_row).text);
 }
 
-/* JSON has no infinity. */
-static json_t *finite_or_null(double value) { return isfinite(value) ? json_real(value) : json_null(); }
+json_t *finite_or_null(double value) { return isfinite(value) ? json_real(value) : json_null(); }
 
 static void report_verdict(Report *report, const Expected *expected, const HostTensor *result, const Verdict *verdict) {
   long long rows = tensor_elements(result) / (expected->format ? expected->format->bytes : expected->width) /

@@ -18,6 +18,9 @@ Report report_begin(bool json);
 __attribute__((format(printf, 4, 5))) void report_fact(Report *report, json_t *fields, const char *label,
                                                        const char *format, ...);
 
+/* JSON has no infinity. */
+json_t *finite_or_null(double value);
+
 /* Prints the JSON object, unless the command failed before it had a result. */
 void report_end(Report *report, attnc_status status);
 
