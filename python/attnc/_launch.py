@@ -61,6 +61,10 @@ def dtype_name(name: str, dtype: torch.dtype) -> str:
     return _DTYPE_NAMES[dtype]
 
 
+def _file_text(options: dict[str, Option]) -> str:
+    return "".join(f"{key} = {' '.join(word.split())}\n" for key, word in option_words(options))
+
+
 class _Plans:
     """They last as long as the process, since a captured graph may replay a plan's kernels at any time."""
 
@@ -104,8 +108,7 @@ class _Plans:
         paths = []
         for digest, options in list(self.problems.items()):
             paths.append(folder / f"{options.get('op', 'attention')}-{digest[:6].hex()}.attn")
-            lines = (f"{key} = {' '.join(word.split())}\n" for key, word in option_words(options))
-            paths[-1].write_text("".join(lines), encoding="utf-8")
+            paths[-1].write_text(_file_text(options), encoding="utf-8")
         return paths
 
 
@@ -203,6 +206,12 @@ def _problem_options(
     if rounding and plans.context(device_name).target == "gfx942":
         whole["round"] = rounding
     return whole
+
+
+def problem_text(tensors: dict[str, torch.Tensor], options: dict[str, Any]) -> str:
+    """The `.attn` file of such a launch."""
+    name = _device_name(next(iter(tensors)), common_device(tensors))
+    return _file_text(_problem_options(name, tensors, options, ()))
 
 
 class Outline(NamedTuple):

@@ -11,9 +11,10 @@ from diffusers.models import attention_processor as stock
 from diffusers.models.attention_dispatch import AttentionBackendName
 from torch import Tensor
 
+from ._compute import compute_for
 from ._core import Error, Status
-from ._processors import FUSED, LENIENT_BACKEND, serves
-from ._sdpa import scaled_dot_product_attention
+from ._processors import FUSED, LENIENT_BACKENDS, serves
+from ._sdpa import eager_sdpa, scaled_dot_product_attention, sdpa_arguments
 
 _WITHOUT_SDPA = (stock.AttnProcessor, stock.SlicedAttnProcessor, stock.XFormersAttnProcessor)
 
@@ -63,15 +64,23 @@ def _is_reachable(layer: Any) -> bool:
     return not names.isdisjoint(("scaled_dot_product_attention", "dispatch_attention_fn"))
 
 
-def _sdpa(theirs: Callable[..., Tensor], query: Tensor, key: Tensor, value: Tensor, *more: Any, **named: Any) -> Tensor:
-    function = scaled_dot_product_attention if serves(query, query.shape[-1], value.shape[-1]) else theirs
-    return function(query, key, value, *more, **named)
+def _sdpa(theirs: Callable[..., Tensor], compute: str | None, *arguments: Any, **keywords: Any) -> Tensor:
+    given = sdpa_arguments(*arguments, **keywords)
+    query, _, value, _, dropout = given[:5]
+    if not serves(query, query.shape[-1], value.shape[-1]):
+        return theirs(*arguments, **keywords)
+    compute = compute_for(compute, given, dropout, token_axis=-2)
+    return eager_sdpa(*given, compute) if compute else scaled_dot_product_attention(*given)
 
 
 class _SdpaOnAttnc(torch.overrides.TorchFunctionMode):
+    def __init__(self, compute: str | None) -> None:
+        super().__init__()
+        self.compute = compute
+
     def __torch_function__(self, function: Any, types: Any, arguments: Any = (), keywords: Any = None) -> Any:
         if function is torch.nn.functional.scaled_dot_product_attention:
-            return _sdpa(function, *arguments, **(keywords or {}))
+            return _sdpa(function, self.compute, *arguments, **(keywords or {}))
         return function(*arguments, **(keywords or {}))
 
 
@@ -81,7 +90,8 @@ class _OnAttnc:
     One of diffusers' hooks would not do: in a deep copy, those still run the original's weights.
     """
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, compute: str | None) -> None:
+        self.compute = compute
         self.layer, self.__wrapped__, self.had_forward = layer, layer.forward, "forward" in vars(layer)
         self.before, self.after = getattr(layer, "processor", None), _processor_for(layer)
         self.backend = getattr(self.after, "_attention_backend", None)
@@ -89,7 +99,7 @@ class _OnAttnc:
         if self.after is not self.before:
             layer.processor = self.after
         if hasattr(self.after, "_attention_backend"):
-            self.after._attention_backend = AttentionBackendName(LENIENT_BACKEND)
+            self.after._attention_backend = AttentionBackendName(LENIENT_BACKENDS[compute])
 
     def undo(self) -> None:
         layer, self.layer = self.layer, None  # a later wrapper may still call this one
@@ -98,7 +108,7 @@ class _OnAttnc:
             layer.forward = self.__wrapped__
         elif layer.forward is self:
             del layer.forward
-        if getattr(self.after, "_attention_backend", None) == LENIENT_BACKEND:
+        if getattr(self.after, "_attention_backend", None) in LENIENT_BACKENDS.values():
             self.after._attention_backend = self.backend
         if self.after is not self.before and layer.processor is self.after:
             vars(self.before).update(vars(self.after))
@@ -108,7 +118,7 @@ class _OnAttnc:
         processor = getattr(self.layer, "processor", None)
         if self.layer is None or getattr(processor, "_attention_backend", None) is not None:
             return self.__wrapped__(*arguments, **keywords)
-        with _SdpaOnAttnc():
+        with _SdpaOnAttnc(self.compute):
             return self.__wrapped__(*arguments, **keywords)
 
 
@@ -125,8 +135,9 @@ def restore_layers(model: Any) -> None:
             vars(layer)["_on_attnc"].undo()
 
 
-def switch_layers(model: Any) -> int:
+def switch_layers(model: Any, compute: str | None) -> int:
     restore_layers(model)
     modules = _modules(model)
     processors = {id(layer.processor) for layer in modules if hasattr(layer, "processor")}
-    return len([_OnAttnc(layer) for layer in modules if id(layer) not in processors and _is_reachable(layer)])
+    layers = [layer for layer in modules if id(layer) not in processors and _is_reachable(layer)]
+    return len([_OnAttnc(layer, compute) for layer in layers])

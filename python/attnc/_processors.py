@@ -18,14 +18,16 @@ from diffusers.models.transformers.transformer_qwenimage import QwenDoubleStream
 from diffusers.models.transformers.transformer_wan import WanAttnProcessor, _get_qkv_projections
 from torch import Tensor
 
+from ._compute import MODES, compute_for
 from ._core import Error
 from ._functions import attention
 from ._launch import HALF_TYPES, Outline, check
 from ._override import REFUSALS
 from ._peers import mask_tensors, refuse
 
-# The backend of the layers that `use` has reached.
-LENIENT_BACKEND = "attnc_or_native"
+# The backends of the layers that `use` has reached, by its `compute`.
+LENIENT_BACKENDS: dict[str | None, str] = {None: "attnc_or_native"}
+LENIENT_BACKENDS.update({mode: f"attnc_{mode}_or_native" for mode in MODES})
 
 
 @functools.cache
@@ -65,8 +67,13 @@ def flat_mask_of_keys(mask: Tensor | None, q: Tensor, k: Tensor) -> Tensor | Non
     return mask[:, None, None] if mask is not None and mask.shape == (q.shape[0], k.shape[1]) else mask
 
 
+def _computes(processor: Any) -> list[str | None]:
+    """That of its backend, if `use` chose the backend."""
+    return [compute for compute, name in LENIENT_BACKENDS.items() if processor._attention_backend == name]
+
+
 def _can_fuse(processor: Any, x: Tensor, head_dim: int) -> bool:
-    is_chosen = processor._attention_backend == LENIENT_BACKEND and processor._parallel_config is None
+    is_chosen = bool(_computes(processor)) and processor._parallel_config is None
     return is_chosen and serves(x, head_dim, head_dim)
 
 
@@ -95,10 +102,13 @@ def _project(attn: Any, x: Tensor, joined: str, *parts: str) -> list[Tensor]:
     return [getattr(attn, part)(x) for part in parts]
 
 
-def _attend(factors: list[Tensor], head_dim: int, mask: Tensor | None, fused: dict[str, Any]) -> Tensor:
+def _attend(processor: Any, factors: list[Tensor], head_dim: int, mask: Tensor | None, fused: dict[str, Any]) -> Tensor:
     """The tensors are [B, S, H x D]."""
     q, k, v = (x.unflatten(-1, (-1, head_dim)) for x in factors)
-    return attention(q, k, v, **mask_tensors(flat_mask_of_keys(mask, q, k)), **fused).flatten(2)
+    more = fused | mask_tensors(flat_mask_of_keys(mask, q, k))
+    return attention(q, k, v, compute=compute_for(_computes(processor)[0], [q, k, v, *more.values()]), **more).flatten(
+        2
+    )
 
 
 def _finish(attn: Any, out: Tensor) -> Tensor:
@@ -108,13 +118,13 @@ def _finish(attn: Any, out: Tensor) -> Tensor:
 
 
 def _joint(
-    attn: Any, image: Tensor, text: Tensor, head_dim: int, mask: Tensor | None, fused: dict[str, Any]
+    processor: Any, attn: Any, image: Tensor, text: Tensor, head_dim: int, mask: Tensor | None, fused: dict[str, Any]
 ) -> tuple[Tensor, Tensor]:
     """One softmax over both streams. The text comes first, so it is the prefix that has norms of its own."""
     of_text = _project(attn, text, "to_added_qkv", "add_q_proj", "add_k_proj", "add_v_proj")
     of_image = _project(attn, image, "to_qkv", "to_q", "to_k", "to_v")
     factors = [torch.cat(pair, 1) for pair in zip(of_text, of_image, strict=True)]
-    out = _attend(factors, head_dim, mask, fused | {"norm_prefix": text.shape[1]})
+    out = _attend(processor, factors, head_dim, mask, fused | {"norm_prefix": text.shape[1]})
     text, image = out.split([text.shape[1], image.shape[1]], 1)
     return _finish(attn, image.contiguous()), attn.to_add_out(text.contiguous())
 
@@ -135,8 +145,9 @@ class FluxProcessor(FluxAttnProcessor):
         if image_rotary_emb is not None:  # each angle stands twice
             fused |= _rotary(image_rotary_emb[0][:, ::2], image_rotary_emb[1][:, ::2], x)
         if text is not None:
-            return _joint(attn, x, text, attn.head_dim, attention_mask, fused)
-        return _attend(_project(attn, x, "to_qkv", "to_q", "to_k", "to_v"), attn.head_dim, attention_mask, fused)
+            return _joint(self, attn, x, text, attn.head_dim, attention_mask, fused)
+        factors = _project(attn, x, "to_qkv", "to_q", "to_k", "to_v")
+        return _attend(self, factors, attn.head_dim, attention_mask, fused)
 
 
 class QwenImageProcessor(QwenDoubleStreamAttnProcessor2_0):
@@ -159,7 +170,7 @@ class QwenImageProcessor(QwenDoubleStreamAttnProcessor2_0):
             fused |= _rotary(angles[..., 0], angles[..., 1], x)
         if mask is not None:
             mask = torch.nn.functional.pad(mask, (0, x.shape[1]), value=1)
-        return _joint(attn, x, text, head_dim, mask, fused)
+        return _joint(self, attn, x, text, head_dim, mask, fused)
 
 
 class WanProcessor(WanAttnProcessor):
@@ -181,7 +192,7 @@ class WanProcessor(WanAttnProcessor):
             cos, sin = (table.reshape(-1, head_dim)[:, ::2] for table in rotary_emb)
             fused |= _rotary(cos, sin, x)
         factors = list(_get_qkv_projections(attn, x, text))
-        return _finish(attn, _attend(factors, head_dim, attention_mask, fused | {"norm_across_heads": True}))
+        return _finish(attn, _attend(self, factors, head_dim, attention_mask, fused | {"norm_across_heads": True}))
 
 
 FUSED = {kind.__base__: kind for kind in (FluxProcessor, QwenImageProcessor, WanProcessor)}

@@ -7,9 +7,11 @@ import torch
 import torch.distributed as dist
 from torch import Tensor
 
+from ._compute import mode_of
 from ._core import Error, Status
 from ._functions import attention, autocast, merge
 from ._gradients import attention_gradients
+from ._ops import needs_gradient
 
 _ALL = slice(None)
 
@@ -116,11 +118,12 @@ class _Ring(torch.autograd.Function):
         causal: bool,
         scale: float | None,
         group: Any,
+        compute: str | None,
     ) -> tuple[Tensor, Tensor]:
         total: Any = None
         for step in _steps(k, v, key_mask, causal, group):
             more: dict[str, Any] = {"scale": scale, "out_dtype": torch.float32, "lse_terms": 2, **step.tensors}
-            part = attention(q[:, step.rows], causal=step.causal, return_lse=True, **more)
+            part = attention(q[:, step.rows], causal=step.causal, return_lse=True, compute=compute, **more)
             if total is None:
                 total = part
             else:
@@ -148,11 +151,11 @@ class _Ring(torch.autograd.Function):
                 total += share
             transfer = _pass_on(sums, group)
         dk, dv = transfer.wait() if transfer else sums
-        return dq.to(q.dtype), dk.to(k.dtype), dv.to(v.dtype), None, None, None, None
+        return dq.to(q.dtype), dk.to(k.dtype), dv.to(v.dtype), None, None, None, None, None
 
 
 def _causal_on_consecutive_shards(
-    q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor | None, scale: float | None, group: Any
+    q: Tensor, k: Tensor, v: Tensor, key_mask: Tensor | None, scale: float | None, group: Any, compute: str | None
 ) -> tuple[Tensor, Tensor]:
     length = q.shape[1]
     if length % 2:  # one more token, which nobody sees, makes two equal halves
@@ -160,7 +163,7 @@ def _causal_on_consecutive_shards(
         key_mask = torch.nn.functional.pad(key_mask, (0, 1))
         q, k, v = (torch.nn.functional.pad(tensor, (0, 0, 0, 0, 0, 1)) for tensor in (q, k, v))
     q, k, v, *masks = _Reorder.apply(True, group, q, k, v, *([] if key_mask is None else [key_mask]))
-    out, lse = _Ring.apply(q, k, v, masks[0] if masks else None, True, scale, group)
+    out, lse = _Ring.apply(q, k, v, masks[0] if masks else None, True, scale, group, compute)
     out, lse = _Reorder.apply(False, group, out, lse.mT)
     return out[:, :length].contiguous(), lse[:, :length].mT.contiguous()
 
@@ -175,6 +178,7 @@ def ring_attention(
     zigzag: bool = False,
     scale: float | None = None,
     key_mask: Tensor | None = None,
+    compute: str | None = None,
     return_lse: bool = False,
 ) -> Any:
     """`attention` over a sequence that is cut into equal, consecutive shards, one for each rank of `group`.
@@ -188,11 +192,14 @@ def ring_attention(
     if zigzag and k.shape[1] % 2:
         raise Error(Status.INVALID, f"a zigzag shard has two equal chunks, but k has {k.shape[1]} tokens")
     named = {"q": q, "k": k, "v": v}
+    compute = mode_of(compute)
+    if compute and (learner := needs_gradient(named)):
+        raise Error(Status.UNSUPPORTED, f"{learner} requires a gradient, but backward is not offered with compute")
     autocast(named)
     q, k, v = named.values()
     group = dist.group.WORLD if group is None else group
     if causal and not zigzag and dist.get_world_size(group) > 1 and q.shape[1]:
-        out, lse = _causal_on_consecutive_shards(q, k, v, key_mask, scale, group)
+        out, lse = _causal_on_consecutive_shards(q, k, v, key_mask, scale, group, compute)
     else:
-        out, lse = _Ring.apply(q, k, v, key_mask, causal, scale, group)
+        out, lse = _Ring.apply(q, k, v, key_mask, causal, scale, group, compute)
     return (out, lse) if return_lse else out

@@ -50,8 +50,9 @@ def _masked(
     is_causal: bool,
     scale: float | None,
     enable_gqa: bool,
+    compute: str | None,
 ) -> Tensor:
-    more: dict[str, Any] = {"dropout": dropout_p}
+    more: dict[str, Any] = {"dropout": dropout_p, "compute": compute}
     if hasattr(attn_mask, "variant"):  # torch.nn.attention.bias.CausalBias, a tensor with no data
         if is_causal:
             raise Error(Status.INVALID, "attn_mask must not be a CausalBias when is_causal is set")
@@ -103,6 +104,7 @@ def eager_sdpa(
     is_causal: bool,
     scale: float | None,
     enable_gqa: bool,
+    compute: str | None = None,
 ) -> Tensor:
     if isinstance(query, torch.fx.Proxy):  # torch.fx.symbolic_trace records the call whole, as it does PyTorch's
         arguments = query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
@@ -112,10 +114,24 @@ def eager_sdpa(
         return _jagged(query, key, value, plain("dropout_p", dropout_p), bool(is_causal), scale, enable_gqa)
     tensors = [query, key, value] if attn_mask is None else [query, key, value, attn_mask]
     function: Any = _unmasked if attn_mask is None else _masked
-    options = plain("dropout_p", dropout_p), bool(is_causal), plain("scale", scale), bool(enable_gqa)
+    options = plain("dropout_p", dropout_p), bool(is_causal), plain("scale", scale), bool(enable_gqa), compute
     if dropout_p or is_watched(tensors) or torch._C._is_any_autocast_enabled():
         return function(*tensors, *options)
     return launch_through_views(function, tensors, options)
+
+
+def sdpa_arguments(
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    attn_mask: Tensor | None = None,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    scale: float | None = None,
+    enable_gqa: bool = False,
+) -> tuple[Tensor, Tensor, Tensor, Tensor | None, float, bool, float | None, bool]:
+    """Those of a call of PyTorch's function, in order and with its defaults."""
+    return query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa
 
 
 # TorchScript sees one op, since a trace would keep only the branches that the example's shapes took.

@@ -1,18 +1,21 @@
 """Models and pipelines of Hugging Face's diffusers on attnc, and attnc as one of its attention backends."""
 
 import functools
+import inspect
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from diffusers.models import attention_dispatch as dispatch
 from torch import Tensor
 
+from ._compute import MODES, compute_for, mode_of
 from ._functions import autocast
 from ._gradients import attention_gradients
 from ._layers import restore_layers, switch_layers
 from ._ops import whole_rows
 from ._peers import mask_tensors, refuse, refuse_given, top_left_attention
-from ._processors import LENIENT_BACKEND, flat_mask_of_keys, is_perturbed, serves
+from ._processors import LENIENT_BACKENDS, flat_mask_of_keys, is_perturbed, serves
 from ._ring import ring_attention
 
 __all__ = ["register", "restore", "use"]
@@ -31,11 +34,12 @@ def _parallel_forward(
     return_lse: bool,
     _save_ctx: bool = True,
     _parallel_config: Any = None,
+    compute: str | None = None,
 ) -> Any:
     """One rank's heads, between the exchanges that diffusers makes for Ulysses."""
     trains = _save_ctx and any(ctx.needs_input_grad)
     more = {"return_lse": True, "out_dtype": torch.float32 if trains else None}  # dq and dk rest on its last bits
-    out, lse = top_left_attention(query, key, value, mask_tensors(attn_mask), False, scale, **more)
+    out, lse = top_left_attention(query, key, value, mask_tensors(attn_mask), False, scale, compute=compute, **more)
     if trains:
         ctx.save_for_backward(query, key, value, out, lse, attn_mask)
         ctx.scalars = {} if scale is None else {"scale": scale}
@@ -68,7 +72,7 @@ def _ring_keys(k: Tensor, v: Tensor, mask: Tensor | None, config: Any) -> tuple[
     return k, v, (torch.arange(longest, device=k.device) < length).expand(len(k), -1)
 
 
-def _ring(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | None, config: Any) -> Any:
+def _ring(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, config: Any, **more: Any) -> Any:
     """diffusers' own ring rounds the output before the backward pass, and applies one rank's mask to every shard."""
 
     def exchange(tensor: Tensor, scattered: int, gathered: int) -> Tensor:
@@ -79,11 +83,12 @@ def _ring(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, scale: float | N
     q, k, v = (exchange(tensor, 2, 1) for tensor in (q, k, v))
     k, v, key_mask = _ring_keys(k, v, mask, config)
     group = config._ring_mesh.get_group()
-    out, lse = ring_attention(q, k, v, group=group, scale=scale, key_mask=key_mask, return_lse=True)
+    out, lse = ring_attention(q, k, v, group=group, key_mask=key_mask, return_lse=True, **more)
     return exchange(out, 1, 2), exchange(lse.transpose(1, 2)[..., None], 1, 2)[..., 0]
 
 
 def _attention(
+    compute: str | None,
     query: Tensor,
     key: Tensor,
     value: Tensor,
@@ -101,7 +106,8 @@ def _attention(
         return dispatch._native_attention(query, key, value, attn_mask, *settings)
     attn_mask = flat_mask_of_keys(attn_mask, query, key)
     if _parallel_config is None:
-        more = {"dropout": dropout_p, "return_lse": return_lse}
+        compute = compute_for(compute, (query, key, value, attn_mask), dropout_p)
+        more = {"dropout": dropout_p, "return_lse": return_lse, "compute": compute}
         return top_left_attention(query, key, value, mask_tensors(attn_mask), is_causal, scale, **more)
 
     refuse_given("context parallelism is on", dropout_p=dropout_p != 0, is_causal=is_causal)
@@ -111,27 +117,43 @@ def _attention(
     autocast(named)
     query, key, value = map(whole_rows, named.values())
     config = _parallel_config.context_parallel_config
+    compute = compute_for(compute, (query, key, value), shards=config.ulysses_degree)
     if config.ring_degree > 1:
-        out, lse = _ring(query, key, value, attn_mask, scale, config)
+        out, lse = _ring(query, key, value, attn_mask, config, scale=scale, compute=compute)
         return (out, lse) if return_lse else out
     return dispatch._templated_context_parallel_attention(
         *(query, key, value, attn_mask, dropout_p, is_causal, scale, enable_gqa, return_lse),
-        forward_op=_parallel_forward,
+        forward_op=functools.partial(_parallel_forward, compute=compute) if compute else _parallel_forward,
         backward_op=_parallel_backward,
         _parallel_config=_parallel_config,
     )
 
 
-@functools.wraps(_attention)  # diffusers passes only what the signature names
-def _attention_or_native(query: Tensor, key: Tensor, value: Tensor, **more: Any) -> Any:
-    function = _attention if serves(value, query.shape[-1], value.shape[-1]) else dispatch._native_attention
-    return function(query, key, value, **more)
+def _backend(compute: str | None, is_lenient: bool) -> Callable[..., Any]:
+    def attend(query: Tensor, key: Tensor, value: Tensor, **more: Any) -> Any:
+        if is_lenient and not serves(value, query.shape[-1], value.shape[-1]):
+            return dispatch._native_attention(query, key, value, **more)
+        return _attention(compute, query, key, value, **more)
+
+    # diffusers passes only what the signature names.
+    vars(attend)["__signature__"] = inspect.signature(functools.partial(_attention, compute))
+    return attend
+
+
+_BACKENDS = {
+    "attnc": _backend(None, False),
+    **{f"attnc_{mode}": _backend(mode, False) for mode in MODES},
+    **{name: _backend(compute, True) for compute, name in LENIENT_BACKENDS.items()},
+}
 
 
 def register() -> None:
-    """Makes `model.set_attention_backend("attnc")` and `with attention_backend("attnc")` work."""
+    """Makes `model.set_attention_backend("attnc")` and `with attention_backend("attnc")` work.
+
+    The backends "attnc_int8", "attnc_fp8" and "attnc_mxfp4" quantise the long calls of inference.
+    """
     names = dispatch.AttentionBackendName
-    for name, function in (("attnc", _attention), (LENIENT_BACKEND, _attention_or_native)):
+    for name, function in _BACKENDS.items():
         if name.upper() not in names.__members__:  # diffusers takes only this enum's members, and has no way to add one
             member = str.__new__(names, name)
             member._name_, member._value_ = name.upper(), name
@@ -141,13 +163,14 @@ def register() -> None:
         dispatch._AttentionBackendRegistry.register(names(name), supports_context_parallel=True)(function)
 
 
-def use(model: Any) -> int:
+def use(model: Any, *, compute: str | None = None) -> int:
     """Puts a model, or every model of a pipeline, on attnc, and returns how many attention layers it reached.
 
-    A layer that then runs where attnc has no kernel, such as a VAE in f32, warns once and stays with PyTorch.
+    A layer that then runs where attnc has no kernel, such as a VAE in f32, warns once and stays with PyTorch. With a
+    `compute`, the long calls of inference are quantised.
     """
     register()
-    return switch_layers(model)
+    return switch_layers(model, mode_of(compute))
 
 
 def restore(model: Any) -> None:

@@ -7,6 +7,7 @@ from ._functions import append, attention, causal_conv, gated_delta_rule, gated_
 from ._launch import plans
 from ._override import SdpaOverride, override_sdpa
 from ._ring import ring_attention, zigzag_shard
+from ._saving import save_calls
 from ._sdpa import scaled_dot_product_attention
 
 __all__ = [
@@ -22,6 +23,7 @@ __all__ = [
     "override_sdpa",
     "ring_attention",
     "run",
+    "save_calls",
     "save_problems",
     "scaled_dot_product_attention",
     "zigzag_shard",

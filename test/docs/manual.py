@@ -19,7 +19,9 @@ COMMAND = re.compile(
     r"(?:[A-Z_]+=(?:'[^']*'|\S*)\s+)*"
     r"(?P<program>attnc(?= [a-z-])|attnc-opt|cc|cmake|ctest|export|make|pip|python3|\.\S*/\S+)(?!\S)"
 )
-TORCH_MODULE = re.compile(r"import torch|attnc\.(torch|flash_attn|flash_mla|aiter|fla|diffusers|transformers)")
+TORCH_MODULE = re.compile(
+    r"import torch|attnc\.(torch|flash_attn|flash_mla|aiter|fla|sageattention|diffusers|transformers)"
+)
 
 
 class Example(NamedTuple):

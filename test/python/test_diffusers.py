@@ -263,3 +263,41 @@ def test_the_context_manager_a_flat_key_mask_and_the_lse():
     want = expected(q, k, v, scale=0.3, keep=mask[:, None, None])
     assert_close(out, want[0])
     assert_lse(lse, want[1])
+
+
+@pytest.fixture
+def computes(monkeypatch):
+    """Gives the `compute` of each launch so far. Calls count as long from 12 tokens on, so a text's 8 do not."""
+    monkeypatch.setattr("attnc._compute.FEWEST_TOKENS", 12)
+    monkeypatch.setattr("attnc._launch._thread.shortcuts", {})  # which would hide a repeated call
+    with mock.patch.object(ops, "launch", wraps=ops.launch) as launch:
+        yield lambda: [call.args[1].get("compute") for call in launch.call_args_list]
+
+
+@pytest.mark.parametrize(("make", "wanted"), [(wan, ["int8", None]), (unet, ["int8", None]), (qwen_image, ["int8"])])
+def test_use_quantises_the_long_calls(make, wanted, computes):
+    model, arguments = make()
+    with torch.no_grad():
+        want = model(**arguments).sample
+        backend.use(model, compute="int8")
+        for call in (copy.deepcopy(model), torch.compile(model, fullgraph=True, backend=BACKEND)):
+            assert_close(call(**arguments).sample, want.double(), 5e-2)
+        backend.restore(model)
+        assert torch.equal(model(**arguments).sample, want)
+    assert computes() == 2 * wanted
+
+
+def test_a_model_with_a_compute_trains_in_16_bits(computes):
+    importlib.import_module("attnc._compute")._warn_once.cache_clear()
+    with pytest.warns(UserWarning, match="in 16 bits and not in int8, since it records gradients") as caught:
+        compare(*flux(), lambda model: backend.use(model, compute="int8"))
+    assert len(caught) == 1 and computes() == [None] * 4
+
+
+def test_a_quantising_backend_by_name(computes):
+    q, k, v = normal(3, 2, 24, 2, 32) / 1.5
+    with dispatch.attention_backend("attnc_int8"):
+        assert_close(dispatch.dispatch_attention_fn(q, k, v, scale=0.2), expected(q, k, v, scale=0.2)[0], 5e-2)
+    assert computes() == ["int8"]
+    with dispatch.attention_backend("attnc_mxfp4"), pytest.raises(attnc.Error, match="no matrix instruction"):
+        dispatch.dispatch_attention_fn(*(x.cpu() for x in (q, k, v)))

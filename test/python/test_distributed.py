@@ -7,12 +7,12 @@ import sys
 from unittest import mock
 
 import pytest
-from oracle import DEVICE, GRADIENT_LIMIT, assert_close, assert_lse, expected, integers, leaves, normal, torch
+from oracle import DEVICE, GRADIENT_LIMIT, assert_close, assert_lse, error, expected, integers, leaves, normal, torch
 from torch.distributed.tensor import Shard, distribute_tensor
 from torch.utils.flop_counter import FlopCounterMode
 
 import attnc.torch
-from attnc import _ops
+from attnc import _compute, _ops
 
 
 def shard(tensor, axis=1):
@@ -135,6 +135,23 @@ def check_diffusers():
             assert_close(gradients, alone[1], 2 * GRADIENT_LIMIT)  # both sides round
 
 
+def check_quantised_diffusers():
+    from diffusers.models._modeling_parallel import ContextParallelConfig, ParallelConfig
+
+    import attnc.diffusers
+
+    q, k, v = normal(3, 1, 80, 2, 64) / 1.5
+    for degree in ("ring_degree", "ulysses_degree"):
+        config = ContextParallelConfig(**{degree: 2})
+        mesh = torch.distributed.init_device_mesh("cpu", config.mesh_shape, mesh_dim_names=config.mesh_dim_names)
+        config.setup(torch.distributed.get_rank(), 2, torch.device("cpu"), mesh)
+        with mock.patch.object(_compute, "FEWEST_TOKENS", 80 // config.ring_degree):
+            out = attnc.diffusers._attention("int8", *map(shard, (q, k, v)), _parallel_config=ParallelConfig(config))
+        assert 6e-3 < error(out, shard(expected(q, k, v)[0])) < 5e-2
+    with pytest.raises(attnc.Error, match="q requires a gradient, but backward is not offered with compute"):
+        attnc.torch.ring_attention(*leaves(q, k, v), compute="int8")
+
+
 def check_diffusers_rings():
     """A ring of unequal shards, and one inside Ulysses, on keys and values that are off centre."""
     from diffusers.models._modeling_parallel import ContextParallelConfig, ParallelConfig
@@ -148,7 +165,7 @@ def check_diffusers_rings():
         q, k, v, dout = normal(4, 1, length, 2, 64)
         q, k, v = q / 8, k + 4, v + 8
         ours, exact = leaves(*map(shard, (q, k, v))), leaves(q.double(), k.double(), v.double())
-        out, lse = attnc.diffusers._attention(*ours, return_lse=True, _parallel_config=ParallelConfig(config))
+        out, lse = attnc.diffusers._attention(None, *ours, return_lse=True, _parallel_config=ParallelConfig(config))
         want = expected(*exact)
         assert_close(out, shard(want[0]))
         assert_lse(lse, shard(want[1].transpose(1, 2)))
@@ -172,7 +189,7 @@ def through_the_host(moves, start=torch.distributed.batch_isend_irecv):
 @pytest.mark.parametrize(
     ("check", "count", "on_gpu"),
     [
-        ("ring,balanced_ring,diffusers", 2, False),
+        ("ring,balanced_ring,diffusers,quantised_diffusers", 2, False),
         ("balanced_ring,dtensors,diffusers_rings", 4, False),
         pytest.param("ring,balanced_ring", 4, True, marks=pytest.mark.skipif(DEVICE == "cpu", reason="needs a GPU")),
     ],

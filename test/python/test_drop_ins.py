@@ -6,9 +6,10 @@ import pytest
 from oracle import assert_close, assert_lse, expected, expected_packed, inputs, integers, normal, torch
 
 import attnc
-from attnc import aiter, fla, flash_attn, flash_mla
+from attnc import aiter, fla, flash_attn, flash_mla, sageattention
 
-# Of flash-attn 2.8.4, AITER of August 2026, FlashMLA of April 2026 and flash-linear-attention 0.6.2.
+# Of flash-attn 2.8.4, AITER of August 2026, FlashMLA of April 2026, flash-linear-attention 0.6.2, and SageAttention
+# 2.2 and 3.
 OPTIONS = (
     "dropout_p=0.0 softmax_scale=None causal=False window_size=(-1,-1) softcap=0.0 alibi_slopes=None"
     " deterministic=False return_attn_probs=False"
@@ -19,7 +20,18 @@ FP8_OPTIONS = "causal=False window_size=(-1,-1,0) softmax_scale=None sink_ptr=No
 MLA = "q kv_buffer o qo_indptr kv_indptr kv_indices kv_last_page_lens max_seqlen_q"
 MLA_PACKED = "cu_seqlens_qo cu_seqlens_kv max_seqlen_qo max_seqlen_kv"
 MLA_OPTIONS = "dropout_p=0.0 softmax_scale=None causal=False deterministic=False is_varlen=True"
+SAGE = "q k v tensor_layout='HND' is_causal=False qk_quant_gran='per_thread' sm_scale=None pv_accum_dtype"
 SIGNATURES = {
+    sageattention.sageattn: "q k v tensor_layout='HND' is_causal=False sm_scale=None return_lse=False **kwargs",
+    sageattention.sageattn_varlen: f"q k v {PACKED} is_causal=False sm_scale=None smooth_k=True **kwargs",
+    sageattention.sageattn_qk_int8_pv_fp8_cuda: f"{SAGE}='fp32+fp16' smooth_k=True smooth_v=False return_lse=False"
+    " **kwargs",
+    sageattention.sageattn_qk_int8_pv_fp8_cuda_sm90: f"{SAGE}='fp32+fp32' smooth_k=True return_lse=False **kwargs",
+    sageattention.sageattn_qk_int8_pv_fp16_cuda: f"{SAGE}='fp32' smooth_k=True smooth_v=False return_lse=False"
+    " **kwargs",
+    sageattention.sageattn_qk_int8_pv_fp16_triton: "q k v tensor_layout='HND' quantization_backend='triton'"
+    " is_causal=False attn_mask=None sm_scale=None smooth_k=True return_lse=False **kwargs",
+    sageattention.sageattn3_blackwell: "q k v attn_mask=None is_causal=False per_block_mean=True **kwargs",
     flash_attn.flash_attn_func: f"q k v {OPTIONS}",
     flash_attn.flash_attn_kvpacked_func: f"q kv {OPTIONS}",
     flash_attn.flash_attn_qkvpacked_func: f"qkv {OPTIONS}",

@@ -5,6 +5,7 @@ from oracle import BACKEND, DEVICE, error, expected, expected_packed, integers, 
 
 import attnc
 import attnc.torch
+import harness
 
 LIMITS = {"int8": 5e-2, "fp8": 7e-2, "mxfp4": 0.25}
 
@@ -84,3 +85,20 @@ def test_gradients_are_refused_by_the_forward_call():
 def test_refusals(options, message):
     with pytest.raises(attnc.Error, match=message):
         attnc.torch.attention(*inputs(), **options)
+
+
+def test_saved_calls_run_in_the_command(tmp_path):
+    files = pytest.importorskip("safetensors.torch")
+    q, k, v = inputs()
+    own = {"score": "score * gain + hint[kv_idx] * steps", "scalars": {"gain": 0.5, "steps": 2}}
+    own |= {"tensors": {"hint": normal(150).float()}, "scale": 0.2, "window": (40, 3), "softcap": 5.0}
+    with attnc.torch.save_calls(tmp_path / "calls", [1, 2]) as saved, attnc.torch.override_sdpa():
+        attnc.torch.attention(*leaves(q, k, v)).sum().backward()
+        outs = [attnc.torch.attention(q, k, v, out=torch.empty_like(q), **own)]
+        heads_first = (x.transpose(1, 2) for x in (q, k, v))
+        outs.append(torch.nn.functional.scaled_dot_product_attention(*heads_first, is_causal=True).transpose(1, 2))
+    assert saved.count == 3 and len(list((tmp_path / "calls").iterdir())) == 4
+    for number, out in enumerate(outs, 1):
+        stem, result = tmp_path / "calls" / f"call-{number}", tmp_path / "out.safetensors"
+        files.save_file({"out": out.cpu().contiguous()}, result)
+        harness.attnc("check", f"{stem}.attn", input=[f"{stem}.safetensors", result])

@@ -159,3 +159,46 @@ def test_a_graph_of_free_sizes_leaves_a_larger_head_to_pytorch(launch):
         for size in (64, 520):
             assert_close(compiled(*inputs(size)), sdpa(*doubled(inputs(size))))
     assert launch.call_count == 1
+
+
+@pytest.fixture
+def computes(launch, monkeypatch):
+    """Gives the `compute` of each launch so far. Calls count as long from 20 tokens on."""
+    monkeypatch.setattr("attnc._compute.FEWEST_TOKENS", 20)
+    monkeypatch.setattr("attnc._launch._thread.shortcuts", {})  # which would hide a repeated call
+    return lambda: [call.args[1].get("compute") for call in launch.call_args_list]
+
+
+def test_a_compute_holds_for_long_calls_of_inference(computes):
+    q, k, v = (x / 1.5 for x in inputs())
+    with override_sdpa(compute="int8") as override:
+        out = sdpa(q, k, v)
+        sdpa(q[:, :, :19], k, v)
+        sdpa(q, k, v, dropout_p=0.1)
+        sdpa(*leaves(q, k, v))
+        sdpa(*inputs(288))
+        sdpa(*inputs(dtype=torch.float32))
+    assert_close(out, sdpa(*doubled((q, k, v))), 5e-2)
+    assert computes() == ["int8", None, None, None, None]
+    assert (override.served, override.unquantised.total(), override.refused.total()) == (5, 4, 1)
+    for words in ("4 of the served calls ran in 16 bits", "fewer than 20", "gradients or has dropout", "over 256"):
+        assert words in override.report()
+
+
+def test_the_newest_compute_holds_and_graphs_keep_theirs(computes):
+    tag, compiled = torch.compiler.config.cache_key_tag, torch.compile(lambda *x: sdpa(*x), backend=BACKEND)
+    torch.compiler.reset()
+    with override_sdpa():
+        outer_tag = torch.compiler.config.cache_key_tag
+        with override_sdpa(compute="int8"):
+            assert torch.compiler.config.cache_key_tag not in (tag, outer_tag)
+            quantised = compiled(*inputs())
+        assert not torch.equal(sdpa(*inputs()), quantised) and torch.equal(compiled(*inputs()), quantised)
+    assert computes().count("int8") == 2 and torch.compiler.config.cache_key_tag == tag
+
+
+def test_a_compute_that_is_unknown_or_that_the_chip_lacks_is_an_error():
+    with pytest.raises(attnc.Error, match=r"compute must be .* not 'int4'"):
+        override_sdpa(compute="int4")
+    with override_sdpa(compute="mxfp4"), pytest.raises(attnc.Error, match="gfx942 has no matrix instruction"):
+        sdpa(*(x.cpu() for x in inputs()))
