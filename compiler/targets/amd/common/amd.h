@@ -11,6 +11,7 @@ typedef struct {
   int serial;      /* the most work items of a persistent workgroup, as far as the chip stays full */
   int halved;      /* on RDNA 3, factors that a sweep holds take half the registers, and are completed for each use */
   int split_depth; /* waves that would repeat a product share out its depth, where the algorithm allows that */
+  int phased;      /* no instruction moves across a barrier, and a wave that multiplies goes first */
 } AmdSchedule;
 
 extern const Vocabulary amd_vocabulary;

@@ -364,6 +364,22 @@ static void order_stretch(Stretch *s) {
     place(s, &s->nodes[i]);
 }
 
+static void set_priority(Builder *b, int priority) {
+  OP(b, "rocdl.s.setprio", ATTRS({"priority", mlirIntegerAttrGet(b->i16, priority)}));
+}
+
+/* Another wave's run of vector instructions would else keep the matrix instructions from issuing. */
+static void favour_products(const Stretch *s) {
+  for (const Node *node = s->nodes; node < s->nodes + s->count; node++) {
+    if (node->kind == MATRIX && node->slot == 0) {
+      ir_before(s->b, node->op);
+      set_priority(s->b, 1);
+    }
+  }
+  ir_before(s->b, s->end);
+  set_priority(s->b, 0);
+}
+
 /* Left alone, the older of a SIMD's waves runs ahead to the barrier, and the other then has no one to fill its gaps.
  * With a priority that falls along the way, whichever is behind goes first. */
 static void set_priorities(const Stretch *s) {
@@ -376,7 +392,7 @@ static void set_priorities(const Stretch *s) {
     for (const Node *node = s->nodes; node < s->nodes + s->count; node++) {
       if (node->kind == MATRIX && node->slot == slot) {
         ir_before(s->b, percent_done[priority] ? node->op : barrier->op);
-        OP(s->b, "rocdl.s.setprio", ATTRS({"priority", mlirIntegerAttrGet(s->b->i16, priority)}));
+        set_priority(s->b, priority);
       }
     }
   }
@@ -389,6 +405,8 @@ static bool ends_stretch(const Stretch *blank, Op op) {
   for (int i = 0; i < inner.count; i++)
     if (mma_of(blank, inner.at[i]))
       return true;
+  if (amd_schedule(blank->schedule).phased && op_starts(op, "rocdl.s.barrier"))
+    return true;
   return op_is(op, "scf.for") || !op_after(op).ptr;
 }
 
@@ -409,7 +427,9 @@ static void order_ops(const Stretch *blank, Op first, Op end) {
     map_put(s.b, &s.node_of, op.ptr, &s.nodes[i]);
   }
   order_stretch(&s);
-  if (amd_schedule(s.schedule).keep_pace && op_is(mlirOperationGetParentOperation(end), "scf.for"))
+  if (amd_schedule(s.schedule).phased)
+    favour_products(&s);
+  else if (amd_schedule(s.schedule).keep_pace && op_is(mlirOperationGetParentOperation(end), "scf.for"))
     set_priorities(&s);
 }
 
@@ -421,6 +441,10 @@ static void order_block(const Stretch *blank, MlirBlock block) {
       continue;
     order_ops(blank, first, op);
     first = op_after(op);
+    if (op_starts(op, "rocdl.s.barrier")) {
+      ir_before(blank->b, first);
+      hold_order(blank->b);
+    }
     if (region_count(op))
       order_block(blank, body(op, 0));
     /* LLVM would drop an empty way round a sweep, and clear that way's sums before the branch. */

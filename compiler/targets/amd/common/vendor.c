@@ -27,6 +27,7 @@ static const ScheduleKey keys[] = {
     SCHEDULE_KEY(AmdSchedule, serial, .most = 16, VALUES(0, 2, 4)),
     SCHEDULE_KEY(AmdSchedule, halved, .most = 1, .needs_sweep = true, NOT_TUNED),
     SCHEDULE_KEY(AmdSchedule, split_depth, .most = 1, .needs_sweep = true, NOT_TUNED),
+    SCHEDULE_KEY(AmdSchedule, phased, .most = 1, .needs_sweep = true, NOT_TUNED),
     {0},
 };
 
