@@ -245,7 +245,7 @@ def Tile_MmaOp : VerifiedOp<Tile_Dialect, "mma", [MemoryEffects<[MemRead]>]> {
 
     Factors of si8 give i32. With `permuted`, b is transposed and its depth has the order of `mma_depth_order`.
 
-    Two `more` tiles are no addend, but the scales of MXFP4. Each i8 of a and of the transposed b then holds two values.
+    `more` is any addend, after any two tiles with the scales of MXFP4. Each i8 of a and of the transposed b then holds two values.
     A row of scales is two i32, and byte n of column c is the exponent of the row's block 2n + c. }];
   let arguments = (ins AnyTypeOf<[Tile_Tile, Tile_Slot]>:$a, AnyTypeOf<[Tile_Tile, Tile_Slot]>:$b,
                        Variadic<Tile_Tile>:$more, UnitAttr:$transposed, UnitAttr:$left_transposed, UnitAttr:$permuted,
@@ -298,7 +298,7 @@ def Tile_CastOp : VerifiedOp<Tile_Dialect, "cast", [Pure]> {
     FP8 rounds to nearest even whatever `rounding` says, and saturates; with `ignore_nan`, what a value beyond its range
     becomes does not matter either. So it is with si8, which saturates at 127 on both sides and has no NaN.
 
-    With `as_bits`, a value counts in the family's `byte_unit`. The nearest whole number, which must be below 128, is
+    With `as_bits`, a value is a number on the family's scale `bytes`. The nearest whole number, which must be below 128, is
     the bits of the FP8 result. A negative one gives 0.
   }];
   let arguments = (ins Tile_Tile:$tile, StrAttr:$rounding, UnitAttr:$ignore_nan, UnitAttr:$as_bits);
@@ -312,6 +312,8 @@ def Tile_ReduceOp : VerifiedOp<Tile_Dialect, "reduce", [Pure]> {
     A result with several columns holds partial results. With one for each lane that shares the row, in any wave, it
     costs no exchange between lanes. With fewer, lanes of one wave are joined. Which elements each column covers is the
     layout's choice. With `fused`, an element that is a product need not be rounded before it is added.
+
+    Where `mma_sums_bytes` says so, FP8 that is held as a product's left factor can be summed to one column of f32.
   }];
   let arguments = (ins StrAttr:$kind, Tile_Tile:$tile, Optional<Tile_Tile>:$start, UnitAttr:$fused);
   let results = (outs Tile_Tile:$result);

@@ -146,7 +146,7 @@ const char *verify_tile_reshape(Op op) {
 }
 
 static const char *verify_scales(Op op) {
-  REQUIRE(operand_count(op) == 4 && is_stored_bool(element_of(operand(op, 0))) && has(op, "transposed") &&
+  REQUIRE(operand_count(op) <= 5 && is_stored_bool(element_of(operand(op, 0))) && has(op, "transposed") &&
               !has(op, "left_transposed"),
           "can have scales only for factors of i8, of which the second is transposed");
   for (int i = 0; i < 2; i++) {
@@ -168,8 +168,8 @@ const char *verify_tile_mma(Op op) {
           "must give an f32 tile of the product's shape, or i32 for si8");
   REQUIRE(transposed || !has(op, "permuted"), "can be permuted only if it is transposed");
   if (operand_count(op) > 3)
-    return verify_scales(op);
-  REQUIRE(operand_count(op) == 2 || same_type(type_of(operand(op, 2)), type_of(product)),
+    VERIFY(verify_scales(op));
+  REQUIRE(operand_count(op) % 2 == 0 || same_type(type_of(operand(op, operand_count(op) - 1)), type_of(product)),
           "needs an addend of the result's type");
   return NULL;
 }
@@ -216,7 +216,10 @@ const char *verify_tile_reduce(Op op) {
   Val tile = operand(op, 0), reduced = result(op, 0);
   const char *kind = text_attribute(op, "kind");
   REQUIRE(!strcmp(kind, "sum") || !strcmp(kind, "max"), "must take a sum or a max");
-  REQUIRE((mlirTypeIsAF32(element_of(tile)) || is_integer(element_of(tile), 32)) && same_element(tile, reduced),
+  bool sums_bytes = is_fp8_type(element_of(tile)) && !strcmp(kind, "sum") && columns_of(reduced) == 1;
+  REQUIRE(sums_bytes
+              ? mlirTypeIsAF32(element_of(reduced))
+              : (mlirTypeIsAF32(element_of(tile)) || is_integer(element_of(tile), 32)) && same_element(tile, reduced),
           "works on f32 or i32");
   REQUIRE(rows_of(tile) == rows_of(reduced) && columns_of(tile) % columns_of(reduced) == 0,
           "must keep the rows and divide the columns");

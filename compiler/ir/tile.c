@@ -294,9 +294,10 @@ Val t_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, rig
 Val t_mma_transposed(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, false, true); }
 Val t_transposed_mma(Builder *b, Val left, Val right, Val addend) { return mma(b, left, right, addend, true, false); }
 
-Val t_scaled_mma(Builder *b, Val left, Val left_scales, Val right, Val right_scales) {
+Val t_scaled_mma(Builder *b, Val left, Val left_scales, Val right, Val right_scales, Val addend) {
   return VAL(b, "tile.mma", t_tile_type(b->f32, rows_of(left), rows_of(right)),
-             IN(left, right, left_scales, right_scales), ATTRS({"transposed", attr_flag(b, true)}));
+             .in = (Val[]){left, right, left_scales, right_scales, addend}, .in_count = addend.ptr ? 5 : 4,
+             ATTRS({"transposed", attr_flag(b, true)}));
 }
 
 Val t_shareable(Builder *b, Val product, int exchange) {
@@ -329,7 +330,8 @@ Val t_cast(Builder *b, Val tile, Type element, const char *rounding, bool ignore
 }
 
 Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start) {
-  return VAL(b, "tile.reduce", t_tile_type(element_of(tile), rows_of(tile), columns), .in = (Val[]){tile, start},
+  Type element = is_fp8_type(element_of(tile)) ? b->f32 : element_of(tile);
+  return VAL(b, "tile.reduce", t_tile_type(element, rows_of(tile), columns), .in = (Val[]){tile, start},
              .in_count = start.ptr ? 2 : 1, ATTRS({"kind", attr_text(b, kind)}));
 }
 

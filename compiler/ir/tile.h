@@ -89,7 +89,7 @@ Val t_mma(Builder *b, Val left, Val right, Val addend);
 Val t_mma_transposed(Builder *b, Val left, Val right, Val addend);
 Val t_transposed_mma(Builder *b, Val left, Val right, Val addend);
 /* Of MXFP4, with the right factor transposed. */
-Val t_scaled_mma(Builder *b, Val left, Val left_scales, Val right, Val right_scales);
+Val t_scaled_mma(Builder *b, Val left, Val left_scales, Val right, Val right_scales, Val addend);
 /* Lets the target share out the depth of a product in a sweep among waves that would repeat each other. */
 Val t_shareable(Builder *b, Val product, int exchange);
 Val t_transpose(Builder *b, Val tile);

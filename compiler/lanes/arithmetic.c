@@ -227,14 +227,6 @@ void lower_cast(Lowering *l, Op op) {
   bool widens = mlirTypeIsAF32(to->type);
   Type narrow = element_of(widens ? operand(op, 0) : result(op, 0));
   const char *rounding = text_attribute(op, "rounding");
-  if (has(op, "as_bits")) {
-    round_to_bytes(l, from, to);
-    return;
-  }
-  if (is_int8_type(narrow) && !widens) {
-    convert_int8(l, from, has(op, "ignore_nan"), to);
-    return;
-  }
   if (bits_of(narrow) != 16) {
     convert_fp8(l, op, from, to);
     return;

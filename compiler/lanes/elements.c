@@ -95,6 +95,16 @@ Type packed_type(Lowering *l, const Lanes *lanes, int count) {
   return ir_vector_type(l->b->i32, count / per_word(lanes));
 }
 
+const int *word_order(Builder *b, const Lanes *lanes) {
+  const Digits *reg = &lanes->layout.reg;
+  if (bits_of(lanes->type) != 8 || lanes->count % 8 || layout_run(&lanes->layout) != 2 || reg->at[1].axis != ROW)
+    return NULL;
+  int *order = NEW(b, int, lanes->count);
+  for (int i = 0; i < lanes->count; i++)
+    order[i] = (i & ~6) | (i & 2) << 1 | (i & 4) >> 1;
+  return order;
+}
+
 static int nth(const int *order, int index) { return order ? order[index] : index; }
 
 /* Whether the registers are consecutive items of one vector, from a multiple of their count on. */

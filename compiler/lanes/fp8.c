@@ -66,25 +66,42 @@ Val narrow_by_hand(Builder *b, attnc_dtype dtype, const Val values[4]) {
   return word;
 }
 
-static void narrow(Lowering *l, attnc_dtype dtype, const Lanes *from, bool in_range, Lanes *to) {
+static void narrow(Lowering *l, attnc_dtype dtype, const Lanes *from, Op cast, Lanes *to) {
+  const int *order = word_order(l->b, to);
   for (int first = 0; first < from->count; first += PER_WORD) {
+    int count = from->count - first < PER_WORD ? from->count - first : PER_WORD;
     Val values[PER_WORD];
     for (int i = 0; i < PER_WORD; i++)
-      values[i] = lanes_get(l, from, first + i < from->count ? first + i : first);
-    Val word = dtype == ATTNC_FP8_E5M2 ? narrow_by_hand(l->b, dtype, values)
-                                       : l->target->family->narrow_fp8(l, values, in_range);
-    for (int i = 0; i < PER_WORD && first + i < from->count; i++)
-      to->at[first + i] = (Element){word, true, i};
+      values[i] = lanes_get(l, from, order ? order[first + i] : first + i % count);
+    Val word = has(cast, "as_bits")      ? l->target->family->pack_bytes(l, values)
+               : dtype == ATTNC_FP8_E5M2 ? narrow_by_hand(l->b, dtype, values)
+                                         : l->target->family->narrow_fp8(l, values, has(cast, "ignore_nan"));
+    for (int i = 0; i < count; i++)
+      to->at[order ? order[first + i] : first + i] = (Element){word, true, i};
+  }
+}
+
+/* Adding 1.5 x 2^23 rounds to nearest even, and leaves the number in the lowest byte. */
+static void narrow_to_int8(Lowering *l, const Lanes *from, bool in_range, Lanes *to) {
+  Builder *b = l->b;
+  for (int i = 0; i < from->count; i++) {
+    Val value = lanes_get(l, from, i);
+    if (!in_range)
+      value = ir_clamp(b, value, ir_f32(b, -INT8_MAX), ir_f32(b, INT8_MAX));
+    value = ir_add(b, value, ir_f32(b, 0x1.8p23));
+    to->at[i] = (Element){ll_bitcast(b, value, b->i32), true, 0};
   }
 }
 
 void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to) {
   bool widens = mlirTypeIsAF32(to->type);
   attnc_dtype dtype = dtype_of(l->b, element_of(widens ? operand(cast, 0) : result(cast, 0)));
-  if (!dtype || (dtype != l->target->chip->fp8 && dtype != ATTNC_FP8_E5M2 && !(dtype == ATTNC_I8 && widens)))
+  if (!dtype || (dtype != l->target->chip->fp8 && dtype != ATTNC_FP8_E5M2 && dtype != ATTNC_I8))
     ir_fail(l->b, "%s has no conversion for this type", l->target->chip->name);
   if (widens)
     widen(l, dtype, from, to);
+  else if (dtype == ATTNC_I8)
+    narrow_to_int8(l, from, has(cast, "ignore_nan"), to);
   else
-    narrow(l, dtype, from, has(cast, "ignore_nan"), to);
+    narrow(l, dtype, from, cast, to);
 }

@@ -106,8 +106,9 @@ static Variables flatten(Lowering *l, Op op, Op from, int first) {
       continue;
     }
     const Lanes *lanes = lanes_of(l, old);
+    const int *order = word_order(l->b, lanes);
     for (int at = 0, width = carried_width(l, result(op, i), lanes); at < lanes->count; at += width)
-      flat.values[flat.count++] = lanes_pack(l, lanes, NULL, at, width);
+      flat.values[flat.count++] = lanes_pack(l, lanes, order, at, width);
   }
   for (int i = 0; i < flat.state_count; i++)
     flat.values[flat.count++] = *l->state[i];
@@ -126,8 +127,9 @@ static void unflatten(Lowering *l, const Variables *flat, MlirBlock block) {
       continue;
     }
     Lanes *lanes = lanes_for(l, old);
+    const int *order = word_order(l->b, lanes);
     for (int at = 0, width = carried_width(l, result(flat->op, i), lanes); at < lanes->count; at += width)
-      lanes_unpack(lanes, NULL, at, width, *next++);
+      lanes_unpack(lanes, order, at, width, *next++);
   }
   for (int i = 0; i < flat->state_count; i++)
     *l->state[i] = *next++;

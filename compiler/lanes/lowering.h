@@ -105,6 +105,9 @@ Val lanes_get(Lowering *l, const Lanes *lanes, int index);
 Val lanes_word(Lowering *l, const Lanes *lanes, int index);
 void lanes_set(Lanes *lanes, int index, Val value);
 
+/* An order in which a word of bytes holds one row, where a lane has pairs of columns in two rows. Otherwise NULL. */
+const int *word_order(Builder *b, const Lanes *lanes);
+
 /* `count` registers from `first` on as one value, and back. With `order`, they are order[first] and so on. */
 Type packed_type(Lowering *l, const Lanes *lanes, int count);
 Val lanes_pack(Lowering *l, const Lanes *lanes, const int *order, int first, int count);
@@ -176,11 +179,6 @@ void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to);
 
 /* A word of e4m3fn or e5m2, without an instruction for that. */
 Val narrow_by_hand(Builder *b, attnc_dtype dtype, const Val values[4]);
-
-/* ---- bytes.c ---- */
-
-void convert_int8(Lowering *l, const Lanes *from, bool in_range, Lanes *to);
-void round_to_bytes(Lowering *l, const Lanes *from, Lanes *to);
 
 /* ---- gather.c ---- */
 

@@ -17,22 +17,25 @@ const MmaShape *mma_shape(Builder *b, const Target *target, const Schedule *sche
   refuse_schedule(b, "mma must be %s on %s", sizes.text, target->chip->name);
 }
 
-const Mma *mma_for(Builder *b, const Target *target, const Schedule *schedule, Op op) {
-  int rows = mma_shape(b, target, schedule)->rows;
-  attnc_dtype given = dtype_of(b, element_of(operand(op, 0)));
-  attnc_dtype factor = has_scales(op) ? MXFP4_PAIRS : given && given == target->chip->fp8 ? ATTNC_FP8 : given;
+const Mma *mma_of_rows(Builder *b, const Target *target, int rows, attnc_dtype factor, int depth) {
+  attnc_dtype listed = factor && factor == target->chip->fp8 ? ATTNC_FP8 : factor;
   const Mma *found = NULL;
   for (const Mma *mma = target->family->mmas; mma->name; mma++) {
-    if (!is_offered(target, mma) || mma->shape->rows != rows || mma->factor != factor)
+    if (!is_offered(target, mma) || mma->shape->rows != rows || mma->factor != listed)
       continue;
     found = mma;
-    if (product_depth(op) % mma->shape->depth == 0)
+    if (depth % mma->shape->depth == 0)
       break;
   }
   if (!found)
     ir_fail(b, "%s has no matrix instruction for %s", target->chip->name,
-            given ? attnc_dtype_name(given) : "this type");
+            attnc_dtype_name(factor) ? attnc_dtype_name(factor) : "this type");
   return found;
+}
+
+const Mma *mma_for(Builder *b, const Target *target, const Schedule *schedule, Op op) {
+  attnc_dtype factor = has_scales(op) ? MXFP4_PAIRS : dtype_of(b, element_of(operand(op, 0)));
+  return mma_of_rows(b, target, mma_shape(b, target, schedule)->rows, factor, product_depth(op));
 }
 
 int mma_width(Builder *b, const Target *target, const Schedule *schedule, Type factor, int width, bool is_depth) {

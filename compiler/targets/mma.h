@@ -20,6 +20,11 @@ typedef struct {
   Layout left, right, result;
 } MmaShape;
 
+/* For a tile.cast to the bits of a factor: the number n is given as n x unit + zero. */
+typedef struct {
+  double unit, zero;
+} ByteScale;
+
 enum { MXFP4_PAIRS = -1 };
 
 typedef struct {
@@ -34,7 +39,8 @@ typedef struct {
   bool lacks_wait_state;    /* LLVM leaves one too few before its result is used */
 } Mma;
 
-static inline bool has_scales(Op product) { return operand_count(product) == 4; }
+static inline bool has_scales(Op product) { return operand_count(product) >= 4; }
+static inline bool has_addend(Op product) { return operand_count(product) % 2; }
 
 /* What a tile.mma sums over. */
 static inline int product_depth(Op op) { return size_of(operand(op, 1), has(op, "transposed")); }
@@ -43,10 +49,16 @@ static inline int product_depth(Op op) { return size_of(operand(op, 1), has(op, 
  * and divides their depth. If none divides it, this gives the last, and the family's layouts refuse the product. */
 const Mma *mma_for(Builder *b, const Target *target, const Schedule *schedule, Op op);
 
+/* The same by its rows, for any type and depth. */
+const Mma *mma_of_rows(Builder *b, const Target *target, int rows, attnc_dtype factor, int depth);
+
 /* One with the schedule's `mma` rows. All of those hold their results alike. */
 const MmaShape *mma_shape(Builder *b, const Target *target, const Schedule *schedule);
 
 static inline bool reads_right_from_slot(const MmaShape *shape) { return !shape->right.lane.count; }
+
+/* Both factors of that sum are in registers. */
+static inline bool mma_sums_bytes(const MmaShape *shape) { return !reads_right_from_slot(shape); }
 
 /* The least tile that holds `width` elements along a product's depth, or along its columns. Its spare ones are zeros.
  */

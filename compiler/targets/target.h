@@ -71,9 +71,9 @@ typedef struct {
   /* Between a word of four FP8 values and f32. What is too large saturates, unless it is promised `in_range`. */
   void (*widen_fp8)(Lowering *, Val word, Val values[4]);
   Val (*narrow_fp8)(Lowering *, const Val values[4], bool in_range);
-  /* A word of the whole numbers nearest to four values, which count in `byte_unit`. A negative one gives 0. */
+  /* A word of the whole numbers nearest to four values, which are on the scale `bytes`. A negative one gives 0. */
   Val (*pack_bytes)(Lowering *, const Val values[4]);
-  double byte_unit;
+  ByteScale bytes;
   /* A word of the bytes that `order` names, lowest first: 0 to 3 are those of `low`, and 4 to 7 those of `high`. */
   Val (*pick_bytes)(Lowering *, Val low, Val high, const int order[4]);
   /* Ends with a null name, and comes before the shared lowerings. It may hold scalar ops too. */

@@ -1,5 +1,6 @@
 #include "compiler/algorithms/common/softmax.h"
 
+#include "compiler/algorithms/common/rough.h"
 #include "compiler/ir/functions.h"
 #include "compiler/ir/regions.h"
 
@@ -11,28 +12,20 @@ typedef struct {
   double lowest, fresh, highest;
 } Window;
 
-static bool is_rough(const Softmax *s) { return s->byte_unit != 0; }
-
-/* A rough weight has an exponent's fraction f for its mantissa, and 1 + f is on average ROUGH_EXCESS doublings above
- * 2^f. That is also so at 1.75, where a fresh maximum is therefore put to be exact. */
-#define ROUGH_EXCESS 0.0573549
-enum { STEPS_OF_DOUBLING = 8 };
-static int exponent_bias(const Softmax *s) { return mlirTypeIsAFloat8E4M3FNUZ(s->weights) ? 8 : 7; }
-
-/* Bits below those of 2^-6 fall to zero sooner than true weights, so these stay nearer to the top of the range. */
-static Window rough_window(const Softmax *s) {
-  double largest = 15.75 - exponent_bias(s) + ROUGH_EXCESS;
-  return (Window){largest - 4.75, largest - 3, largest - 0.125};
+/* Bytes below those of 2^-6 fall to zero sooner than true weights, so they stay nearer to the top of the range. */
+static Window fp8_window(const Softmax *s) {
+  double largest = largest_exact_weight(s);
+  if (makes_bytes(s))
+    return (Window){largest - 7, largest - 3, largest - 0.125};
+  return s->leans_to_best ? (Window){largest - 7.75, largest - 4, largest - 0.25} : (Window){1, 4, 7.5};
 }
 
 /* The largest finite e4m3fnuz is 2^7.9, and weights under 2^-10 are lost. fp16's weights keep to the top of its range,
  * which leaves room below for a long tail of weak keys. */
 static Window window_of(const Softmax *s) {
   enum { FP16_HIGHEST = 15, FP16_LAZIEST = 4 };
-  if (is_rough(s))
-    return rough_window(s);
   if (is_fp8_type(s->weights))
-    return (Window){1, 4, 7.5};
+    return fp8_window(s);
   if (mlirTypeIsAF16(s->weights))
     return (Window){-INFINITY, FP16_HIGHEST - fmin(s->lazy, FP16_LAZIEST), FP16_HIGHEST};
   return (Window){-INFINITY, 0, s->lazy};
@@ -66,9 +59,11 @@ Partial softmax_start(const Softmax *softmax, int rows, int columns, bool sums_r
   Builder *b = softmax->b;
   Val lowest = ir_f32(b, -FLT_MAX), zero = ir_f32(b, 0); /* finite, so that a row without keys gives no NaN */
   Partial partial = {.top = t_fill(b, lowest, rows, 1)};
-  partial.sum = t_fill(b, zero, rows, is_rough(softmax) ? softmax->sum_columns : softmax->row_lanes);
+  partial.sum = makes_bytes(softmax) ? NO_TILE : t_fill(b, zero, rows, softmax->row_lanes);
   partial.out = t_fill(b, zero, rows, columns);
-  partial.rounded_sum = sums_rounded ? t_fill(b, zero, rows, softmax->row_lanes) : NO_TILE;
+  if (sums_rounded)
+    partial.rounded_sum = t_fill(b, zero, rows, is_fp8_type(softmax->weights) ? 1 : softmax->row_lanes);
+  partial.seed = softmax->is_seeded ? t_fill(b, zero, rows, 1) : NO_TILE;
   if (is_fp8_type(softmax->weights) || softmax->finds_largest)
     partial.best = t_fill(b, lowest, rows, is_fp8_type(softmax->weights) ? 1 : softmax->row_lanes);
   return partial;
@@ -99,7 +94,8 @@ static Val fresh_top(const Softmax *s, Val levels) {
 }
 
 static void fade_sums(Builder *b, Partial *partial, Val fade) {
-  partial->sum = MAP(b, ir_mul(b, x[0], x[1]), partial->sum, fade);
+  if (partial->sum.ptr)
+    partial->sum = MAP(b, ir_mul(b, x[0], x[1]), partial->sum, fade);
   if (partial->rounded_sum.ptr)
     partial->rounded_sum = MAP(b, ir_mul(b, x[0], x[1]), partial->rounded_sum, fade);
 }
@@ -120,7 +116,7 @@ typedef struct {
   Val base;           /* null, or what to subtract from their product in place of `top` */
 } Move;
 
-static bool has_base(const Softmax *s) { return s->factor.ptr && (is_tile(s->factor) || is_rough(s)); }
+static bool has_base(const Softmax *s) { return s->factor.ptr && (is_tile(s->factor) || s->roughness); }
 
 static Val from_origin(const Softmax *s, Val score, Val factor) {
   return ir_mul(s->b, s->origin != 0 ? ir_sub(s->b, score, ir_f32(s->b, s->origin)) : score, factor);
@@ -157,6 +153,22 @@ static void rebase(const Softmax *s, Val top, Move *move) {
   }
 }
 
+/* Such a reference would cost the products their precision, so each block then moves, and starts from zero. */
+static Val is_far(Builder *b, Val top) { return ir_compare(b, ir_abs(b, top), CMP_GE, ir_f32(b, HUGE_SCORE / 256)); }
+
+static Val without_seed(const Softmax *s, Val scores, Val seed) {
+  return MAP(s->b, ir_mul(s->b, ir_sub(s->b, x[0], x[1]), s->factor), scores, seed);
+}
+
+static void reseed(const Softmax *s, Partial *partial, Move *move) {
+  Builder *b = s->b;
+  Bits bits = rough_bits(s);
+  Val scores = without_seed(s, move->scores, partial->seed), slope = ir_f32(b, bits.slope), one = ir_f32(b, bits.one);
+  move->scores = MAP(b, ir_fma(b, ir_sub(b, x[0], x[1]), slope, one), scores, partial->top);
+  Val seeds = MAP(b, bits_of_base(b, bits, x[0]), partial->top);
+  partial->seed = MAP(b, ir_select(b, is_far(b, x[0]), ir_f32(b, 0), x[1]), partial->top, seeds);
+}
+
 /* Rounded as a huge `top` was, the largest score equals it. `moves` is null, or says which rows may change. */
 static void round_huge_scores(const Softmax *softmax, Val top, Val moves, Move *move) {
   Builder *b = softmax->b;
@@ -179,6 +191,16 @@ static Val rows_to_move(const Softmax *softmax, Val levels, Val pending, Val top
   return MAP(softmax->b, must_move(softmax, exponent(softmax, x[0], pending, x[1]), x[1]), levels, top);
 }
 
+/* A later block seldom passes a row's best score, so a reference near that seldom has to move again. The block's own
+ * level still starts two doublings above the window's floor. */
+static Val towards_best(const Softmax *s, Val level, Val best) {
+  Builder *b = s->b;
+  Window window = window_of(s);
+  Val most = ir_f32(b, window.lowest + 2 - window.fresh),
+      aim = MAP(b, ir_min(b, halved(s, x[0], most), x[1]), level, best);
+  return MAP(b, ir_select(b, is_huge(b, x[0]), x[0], x[1]), level, aim);
+}
+
 /* Any `top` near the true maximum gives the same result, so a lazy schedule lets it lag and seldom rescales.
  *
  * FP8's range is so short that many weak keys behind a strong one would vanish. So there `top` also comes down to
@@ -188,8 +210,9 @@ static Move follow_scores(const Softmax *softmax, Partial *partial, Val scores) 
   bool is_fp8 = is_fp8_type(softmax->weights), is_apart = softmax->keeps_rows_apart;
   Val level = t_reduce(b, "max", scores, is_fp8 ? 1 : softmax->row_lanes, NO_TILE), largest = level;
   Val pending = is_fp8 || has_base(softmax) ? NO_TILE : softmax->factor; /* the level still lacks this factor */
-  level = pending.ptr ? level : with_factor(softmax, level);
-  if (is_rough(softmax)) /* whose weights would lose a NaN */
+  if (!pending.ptr)
+    level = softmax->is_seeded ? without_seed(softmax, level, partial->seed) : with_factor(softmax, level);
+  if (softmax->roughness) /* whose weights would lose a NaN */
     level = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, x[0]), x[0], ir_f32(b, INFINITY)), level);
   if (is_fp8) {
     partial->best = MAP(b, ir_max(b, x[0], x[1]), partial->best, level);
@@ -203,29 +226,33 @@ static Move follow_scores(const Softmax *softmax, Partial *partial, Val scores) 
     move.scores = scores;
     move.factor = is_apart ? t_fill(b, softmax->factor, rows_of(scores), 1) : softmax->factor;
   }
-  move.base = has_base(softmax) ? base_of(softmax, partial->top) : NO_TILE;
+  move.base = has_base(softmax) && !softmax->is_seeded ? base_of(softmax, partial->top) : NO_TILE;
   if (softmax->lazy) {
     Val moves = rows_to_move(softmax, level, pending, partial->top);
-    move.moved = t_any(b, softmax->origin != 0 ? MAP(b, ir_or(b, x[0], x[1]), moves, drowns(softmax)) : moves);
+    if (softmax->origin != 0)
+      moves = MAP(b, ir_or(b, x[0], x[1]), moves, drowns(softmax));
+    if (softmax->is_seeded)
+      moves = MAP(b, ir_or(b, x[0], is_far(b, x[1])), moves, partial->top);
+    move.moved = t_any(b, moves);
   }
-  Val none = NO_TILE, *sum = is_rough(softmax) ? &none : &partial->sum;
-  WHEN(b, move.moved, &partial->top, &move.fade, sum, &partial->rounded_sum, &move.scores, &move.factor, &move.base) {
-    Val moves = NO_TILE, top = fresh_top(softmax, t_scaled(b, level, pending));
+  WHEN(b, move.moved, &partial->top, &move.fade, &partial->sum, &partial->rounded_sum, &partial->seed, &move.scores,
+       &move.factor, &move.base) {
+    Val moves = NO_TILE, aim = is_fp8 && softmax->leans_to_best ? towards_best(softmax, level, partial->best) : level;
+    Val top = fresh_top(softmax, t_scaled(b, aim, pending));
     top = is_fp8 ? top : t_reduce(b, "max", top, 1, partial->top);
     if (is_apart) {
       Val of_row = is_fp8 ? level : t_reduce(b, "max", level, 1, NO_TILE), hidden = ir_f32(b, -INFINITY);
       moves = MAP(b, ir_compare(b, x[0], CMP_NE, hidden), is_fp8 ? largest : of_row);
       if (softmax->lazy)
         moves = MAP(b, ir_and(b, x[0], x[1]), moves, rows_to_move(softmax, of_row, pending, partial->top));
-    } else if (is_fp8 && softmax->moves_singly && has_base(softmax)) {
-      moves = rows_to_move(softmax, level, pending, partial->top);
+      top = MAP(b, ir_select(b, x[0], x[1], x[2]), moves, top, partial->top);
     }
-    top = moves.ptr ? MAP(b, ir_select(b, x[0], x[1], x[2]), moves, top, partial->top) : top;
     move.fade = MAP(b, ir_exp2(b, doublings(softmax, x[0], x[1])), partial->top, top);
     partial->top = top;
-    if (sum->ptr)
-      fade_sums(b, partial, move.fade);
-    if (move.base.ptr)
+    fade_sums(b, partial, move.fade);
+    if (softmax->is_seeded)
+      reseed(softmax, partial, &move);
+    else if (move.base.ptr)
       rebase(softmax, top, &move);
     else if (move.scores.ptr)
       round_huge_scores(softmax, top, moves, &move);
@@ -234,20 +261,16 @@ static Move follow_scores(const Softmax *softmax, Partial *partial, Val scores) 
   return move;
 }
 
-/* A row without keys has a base of -FLT_MAX, whose bits must stay finite. */
-static Val bits_of_base(const Softmax *s, Val base) {
-  Builder *b = s->b;
-  double step = STEPS_OF_DOUBLING * s->byte_unit;
-  Val slope = ir_f32(b, -step), bits = ir_fma(b, base, slope, ir_f32(b, step * (exponent_bias(s) - ROUGH_EXCESS)));
-  return ir_min(b, bits, ir_f32(b, FLT_MAX));
-}
-
 static Val shift_scores(const Softmax *s, const Move *move, Val top) {
   Builder *b = s->b;
+  if (s->is_seeded)
+    return move->scores;
   top = move->base.ptr ? move->base : top;
-  if (is_rough(s)) {
-    Val slopes = MAP(b, ir_scaled(b, x[0], STEPS_OF_DOUBLING * s->byte_unit), t_as_tile(b, move->factor, 1, 1));
-    return MAP(b, ir_fma(b, x[0], x[1], x[2]), move->scores, slopes, MAP(b, bits_of_base(s, x[0]), top));
+  if (s->roughness) {
+    Bits bits = rough_bits(s);
+    Val slopes = MAP(b, ir_scaled(b, x[0], bits.slope), t_as_tile(b, move->factor, 1, 1));
+    Val starts = MAP(b, bits_of_base(b, bits, x[0]), top);
+    return MAP(b, ir_fma(b, x[0], x[1], x[2]), move->scores, slopes, starts);
   }
   return move->factor.ptr && is_tile(move->factor)
              ? MAP(b, exponent(s, x[0], x[2], x[1]), move->scores, top, move->factor)
@@ -259,25 +282,21 @@ Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val in
   t_stage(b, "max");
   Move move = follow_scores(softmax, partial, scores);
   t_stage(b, "shift");
-  Val exponents = shift_scores(softmax, &move, partial->top), none = NO_TILE;
+  Val exponents = shift_scores(softmax, &move, partial->top);
   t_stage(b, "rescale");
-  Val *sum = is_rough(softmax) ? &partial->sum : &none;
   if (fade)
     *fade = move.fade;
   else
-    WHEN(b, softmax->lazy ? ir_and(b, move.moved, has_earlier) : move.moved, &partial->out, sum) {
+    WHEN(b, softmax->lazy ? ir_and(b, move.moved, has_earlier) : move.moved, &partial->out)
       partial->out = MAP(b, ir_mul(b, x[0], x[1]), partial->out, move.fade);
-      if (sum->ptr)
-        fade_sums(b, partial, move.fade);
-    }
-  if (is_rough(softmax)) {
+  if (makes_bytes(softmax)) {
     t_stage(b, "round");
     Val weights = t_cast(b, exponents, softmax->weights, "nearest-even", true);
     ir_set(definition(weights), "as_bits", attr_flag(b, true));
     return weights;
   }
   t_stage(b, "exp");
-  Val weights = MAP(b, ir_exp2(b, x[0]), exponents);
+  Val weights = MAP(b, (softmax->roughness ? float_from_bits : ir_exp2)(b, x[0]), exponents);
   t_stage(b, "sum");
   Val counted = inverses.ptr ? MAP(b, ir_mul(b, x[0], ir_abs(b, x[1])), weights, inverses) : weights;
   partial->sum = t_reduce(b, "sum", counted, softmax->row_lanes, partial->sum);
@@ -287,11 +306,13 @@ Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val in
 
 void softmax_finish(const Softmax *softmax, Partial *partial) {
   Builder *b = softmax->b;
-  partial->sum = t_reduce(b, is_rough(softmax) ? "max" : "sum", partial->sum, 1, NO_TILE);
-  if (is_rough(softmax))
+  partial->sum = makes_bytes(softmax) ? partial->rounded_sum : t_reduce(b, "sum", partial->sum, 1, NO_TILE);
+  if (softmax->roughness)
     partial->sum = MAP(b, ir_add(b, x[0], ir_sub(b, x[1], x[1])), partial->sum, partial->top);
-  if (partial->rounded_sum.ptr)
-    partial->rounded_sum = t_reduce(softmax->b, "sum", partial->rounded_sum, 1, NO_TILE);
+  if (makes_bytes(softmax))
+    partial->rounded_sum = NO_TILE;
+  else if (partial->rounded_sum.ptr && columns_of(partial->rounded_sum) > 1)
+    partial->rounded_sum = t_reduce(b, "sum", partial->rounded_sum, 1, NO_TILE);
   if (softmax->finds_largest && columns_of(partial->best) > 1)
     partial->best = t_reduce(softmax->b, "max", partial->best, 1, NO_TILE);
 }
@@ -301,6 +322,8 @@ void softmax_add_offsets(const Softmax *softmax, Partial *partial, Val offsets) 
   Builder *b = softmax->b;
   Val tops = MAP(b, ir_fma(b, x[1], ir_f32(b, M_LOG2E), x[0]), partial->top, offsets), none = ir_f32(b, -FLT_MAX);
   partial->top = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, none), none, x[1]), partial->top, tops);
+  if (softmax->is_seeded) /* where no factor has brought a query's NaN */
+    partial->sum = MAP(b, ir_add(b, x[0], ir_sub(b, x[1], x[1])), partial->sum, partial->top);
 }
 
 Val softmax_add_logits(const Softmax *softmax, Partial *partial, Val logits) {

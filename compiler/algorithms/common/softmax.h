@@ -3,9 +3,14 @@
 #define ATTNC_COMPILER_ALGORITHMS_COMMON_SOFTMAX_H
 
 #include "compiler/ir/tile.h"
+#include "compiler/targets/mma.h"
 
 /* From here on a row's reference is its largest score itself, since the two could only differ by whole doublings. */
 #define HUGE_SCORE 0x1p22
+
+/* A rough weight takes its exponent in fixed point for its bits, which is within 3% and needs no exponential. Those of
+ * an f32 are then summed and rounded as usual. Those of FP8 are final, and have only a `rounded_sum`. */
+typedef enum { EXACT, ROUGH_FLOATS, ROUGH_BYTES } Roughness;
 
 typedef struct {
   Builder *b;
@@ -17,14 +22,13 @@ typedef struct {
    * is the largest score; the sign is applied off the hot path, as it is nearly always 1. Scores that are changed in
    * any way stay in natural units, where even the lowest finite one is exact, and these two are null. */
   Val factor, sign;
-  double origin;     /* a factor may be a column, and then applies to each score's distance from this */
-  Val fp8_depth;     /* for FP8 weights: log2 of the number of blocks */
-  bool moves_singly; /* a row of FP8 weights keeps its reference while that serves, so that its tile seldom moves */
+  double origin;      /* a factor may be a column, and then applies to each score's distance from this */
+  Val fp8_depth;      /* for FP8 weights: log2 of the number of blocks */
+  bool leans_to_best; /* FP8 weights give up some of their range, so that a reference seldom moves */
 
-  /* Zero unless the weights are rough: FP8 whose bits are their exponents, as tile.cast takes them in this unit. The
-   * caller then adds them to a `sum` of so many equal columns, as it does to `out`. They need a factor. */
-  double byte_unit;
-  int sum_columns;
+  Roughness roughness; /* any needs a factor and FP8 weights */
+  ByteScale bytes;     /* for ROUGH_BYTES */
+  bool is_seeded;      /* the scores come as those bytes already, since their product started from the `seed` */
 } Softmax;
 
 /* The sums and `out` are divided by the power of `top`, and each sum has a column for each lane. */
@@ -32,8 +36,9 @@ typedef struct {
   Val top, sum, out;
   Val rounded_sum; /* of the weights as the product takes them; null unless it is wanted */
   Val best;        /* the largest score; null but for FP8 or `finds_largest` */
+  Val seed;        /* null, or a column: the bits of the weight that a score of 0 has, where `top` is moderate */
 } Partial;
-#define PARTIAL(p) &(p)->top, &(p)->sum, &(p)->out, &(p)->rounded_sum, &(p)->best
+#define PARTIAL(p) &(p)->top, &(p)->sum, &(p)->out, &(p)->rounded_sum, &(p)->best, &(p)->seed
 
 /* An LSE as the sum of two terms: a score, and the log of the row's weights relative to it. Beside a large score, one
  * f32 would lose the second. */

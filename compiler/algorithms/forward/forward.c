@@ -44,19 +44,22 @@ static Partial sweep_blocks(const Scorer *scorer, Val first, Val last, bool cont
   Builder *b = f->b;
   SWEEP(b, first, last, PARTIAL(&partial)) {
     KvBlock block = fetch_block(scorer, sweep.index);
+    block.seed = partial.seed;
     Val scores = score_block(scorer, &block);
     Val has_earlier = ir_or(b, ir_bool(b, continues), ir_compare(b, sweep.index, CMP_NE, first));
     Val fade, *later = f->schedule.shared_weights ? &fade : NULL;
     Val weights = softmax_advance(&block.softmax, &partial, scores, block.inverses, has_earlier, later);
-    if (!f->schedule.rough)
+    if (!f->stored)
       weights = round_weights(f, &block.keys, weights, &partial);
+    else if (f->schedule.rough != ROUGH_BYTES)
+      weights = t_cast(b, weights, f->softmax.weights, text_attribute(f->op, "rounding"), true);
     if (later)
       weights = share_weights(b, weights, fade, has_earlier, &partial.out);
     t_stage(b, "pv");
-    partial.out = f->stored ? add_stored_values(f, weights, block.slots.v, partial.out)
-                            : t_mma(b, weights, block_values(scorer, &block), partial.out);
-    if (f->schedule.rough)
-      partial.sum = add_stored_values(f, weights, scorer->ones, partial.sum);
+    if (f->stored)
+      add_stored_values(f, &block, weights, &partial);
+    else
+      partial.out = t_mma(b, weights, block_values(scorer, &block), partial.out);
   }
   return partial;
 }
@@ -83,7 +86,7 @@ static Partial attend(Forward *f, Queries q, Val scale, Partial partial) {
  * the values, and their common part cancels in the backward pass. */
 static bool sums_rounded_weights(Op op) {
   bool is_wide = mlirTypeIsAF32(element_of(result(op, 0))) || residual_of(result(op, 0)).ptr;
-  return is_wide && !has(op, "compute") && bits_of(element_of(operand(op, K))) == 16;
+  return is_wide && bits_of(element_of(operand(op, K))) == 16;
 }
 
 static void build_tiles(Forward *f) {
@@ -95,21 +98,20 @@ static void build_tiles(Forward *f) {
                          mma_row_lanes(b, target_of(b, f->module), &f->kernel), has(f->op, "batch_invariant")};
   f->softmax.finds_largest = is_gathered(f->op) && has_two_terms(result(f->op, 1));
   Val scale = descaled_scale(f);
-  if (!has_region(f->op, SCORE_REGION) && !has_page_descales(f->op)) {
-    if (quantises(f))
-      f->softmax.factor = ir_f32(b, 1); /* each block has its own */
-    else
-      softmax_fold_scale(&f->softmax, scale);
-  }
-  f->softmax.moves_singly = f->stored;
-  if (f->schedule.rough)
-    make_weights_rough(f);
+  bool folds = !has_region(f->op, SCORE_REGION) && !has_page_descales(f->op);
+  if (folds && !quantises(f))
+    softmax_fold_scale(&f->softmax, scale);
+  if (f->stored)
+    set_low_bit_softmax(f, folds);
   Queries q = forward_queries(f, scale);
-  Partial partial = softmax_start(&f->softmax, f->schedule.rows, f->value_width, sums_rounded_weights(f->op));
+  bool sums_rounded = f->stored ? f->stored->sums_rounded : sums_rounded_weights(f->op);
+  Partial partial = softmax_start(&f->softmax, f->schedule.rows, f->value_width, sums_rounded);
   Val has_work = is_gathered(f->op) ? ir_compare(b, f->item.first_row, CMP_LT, f->pairs.sides[QUERIES].length)
                                     : has_pairs(&f->pairs, QUERIES, f->item.first_row);
   IR_IF(b, has_work, CHANGING(PARTIAL(&partial)))
     partial = attend(f, q, scale, partial);
+  if (f->stored && f->stored->ones)
+    partial.rounded_sum = column_of_ones(f, partial.out);
   if (f->schedule.shared_weights)
     share_sums(b, &partial);
   forward_store(f, partial, q.offsets);

@@ -27,8 +27,7 @@ typedef struct {
   int widen_once;  /* a block of FP8 is widened into shared memory, and not by each wave as it reads */
   int shared_weights; /* of the waves that share the output's columns, only the first compute the weights */
   int tail;           /* a last block of at most this many keys is only that wide */
-  int stored;         /* FP8 keys and values are first stored block by block, as those of `compute` always are */
-  int rough;          /* the weights of `compute` come from their exponents' bits, without an exponential */
+  int rough;          /* the Roughness of the weights of `compute` */
 } ForwardSchedule;
 
 typedef struct {
@@ -134,7 +133,7 @@ typedef struct {
   const Forward *f;
   Queries q;
   Val scale;
-  Val ones; /* for rough weights */
+  Val is_spoilt; /* null unless the keys are stored */
   KvParts views;
   KeyDescales descales;
   KeyBlocks blocks;
@@ -147,8 +146,9 @@ typedef struct {
   KvParts slots;
   KeyDescales descales;
   Val inverses;        /* as softmax_advance takes them */
-  Val stored_at, unit; /* of a stored block: its number, and its entry of the units */
+  Val stored_at, unit; /* of a stored block: its number, and for int8 its entry of the units */
   Softmax softmax;     /* the tile's, with the factor of this block's scores */
+  Val seed;            /* the softmax's, or null */
 } KvBlock;
 
 /* The stages `k` and `v`. */
@@ -162,12 +162,13 @@ Val block_values(const Scorer *scorer, const KvBlock *block);
 
 /* ---- stored.c ---- */
 
-/* Adds the kernels that store the keys, if the op or its schedule asks for that. */
+/* Adds the kernels that store the keys, if the op has `compute`. */
 void plan_stored_keys(Forward *f);
 
 static inline bool quantises(const Forward *f) { return f->stored && f->stored->channels.address; }
 
-void make_weights_rough(Forward *f);
+/* For `compute`. With `folds`, the scores are bare products. */
+void set_low_bit_softmax(Forward *f, bool folds);
 
 /* From the tile of queries, which takes in the scale. */
 Queries quantise_queries(const Forward *f, Val q, Val scale);
@@ -182,12 +183,14 @@ Val multiply_stored(const Scorer *scorer, const KvBlock *block);
 /* From those products to scores, or to what the block's softmax takes instead. */
 Val scale_stored(const Scorer *scorer, KvBlock *block, Val products);
 
-/* Whether the block has a key that was not finite. If so, spoil_scores makes its scores spoil their rows. */
-Val has_spoilt_keys(const Forward *f, const KvBlock *block);
+/* Whether the sequence has a key that was not finite. If so, spoil_scores makes its scores spoil their rows. */
+Val has_spoilt_keys(const Forward *f);
 Val spoil_scores(const Forward *f, const KvBlock *block, Val scores);
 
-/* Both are transposed: the values of a stored block, and these, whose product with weights is their sum. */
-Val values_of_one(const Forward *f);
-Val add_stored_values(const Forward *f, Val weights, Val values, Val out);
+/* The stage `pv`. */
+void add_stored_values(const Forward *f, const KvBlock *block, Val weights, Partial *partial);
+
+/* Of the output, where the values have one: the sum of the rounded weights. */
+Val column_of_ones(const Forward *f, Val out);
 
 #endif

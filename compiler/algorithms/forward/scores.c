@@ -50,7 +50,7 @@ Scorer plan_scores(const Forward *f, Queries q, Val scale) {
   if (is_gathered(f->op))
     scorer.gather = plan_gather(&f->pairs, f->item.first_row, f->item.kv_head);
   scorer.views = open_views(&scorer);
-  scorer.ones = f->schedule.rough ? values_of_one(f) : NO_TILE;
+  scorer.is_spoilt = f->stored ? has_spoilt_keys(f) : NO_TILE;
   scorer.descales = open_key_descales(f);
   int keys = f->schedule.keys;
   scorer.blocks = is_gathered(f->op) ? gathered_blocks(&scorer.gather, f->q_idx, keys)
@@ -99,15 +99,14 @@ Val block_values(const Scorer *scorer, const KvBlock *block) {
 static Val mask_scores(const Scorer *scorer, const KvBlock *block, Val scores) {
   Builder *b = scorer->f->b;
   Val sign = scorer->f->softmax.sign, is_partial = may_hide_pairs(&scorer->blocks, &block->keys);
-  Val is_spoilt = scorer->f->stored ? has_spoilt_keys(scorer->f, block) : ir_bool(b, false);
-  is_partial = ir_or(b, is_partial, is_spoilt);
+  is_partial = scorer->is_spoilt.ptr ? ir_or(b, is_partial, scorer->is_spoilt) : is_partial;
   Val has_sign = sign.ptr ? ir_compare(b, sign, CMP_NE, ir_f32(b, 1)) : ir_bool(b, false);
   WHEN(b, ir_or(b, is_partial, has_sign), &scores) {
     if (sign.ptr)
       WHEN(b, has_sign, &scores)
         scores = t_scaled(b, scores, sign);
-    if (scorer->f->stored)
-      WHEN(b, is_spoilt, &scores)
+    if (scorer->is_spoilt.ptr)
+      WHEN(b, scorer->is_spoilt, &scores)
         scores = spoil_scores(scorer->f, block, scores);
     scores = hide_pairs(&scorer->blocks, &block->keys, scores);
   }

@@ -1,6 +1,7 @@
 /* Forward attention over keys and values that low_bit/ has stored. */
 #include "compiler/algorithms/forward/forward.h"
 
+#include "compiler/algorithms/common/rough.h"
 #include "compiler/ir/functions.h"
 #include "compiler/targets/target.h"
 
@@ -12,63 +13,83 @@ enum { ORIGIN_BITS = 0x3e22f983, DEEPEST_WITH_ORIGIN = 128 };
 #define ORIGIN 0x1.45f306p-3
 #define ORIGIN_STEP 0x1p-26
 
+enum { WIDEST_BESIDE_ONES = 128 };
+
+#define LEAST_FACTOR 0x1p-100 /* zero would make NaN of a hidden pair */
+
 static bool has_origin(const StoredKeys *stored) {
   return is_int8_type(stored->factor) && stored->depth <= DEEPEST_WITH_ORIGIN;
 }
 
-static void check_schedule(const Forward *f) {
+static void check_schedule(const Forward *f, const Target *target) {
   const ForwardSchedule *s = &f->schedule;
-  if (s->scan || s->tail || s->to_bf16 || s->widen_once || s->shared_weights)
-    refuse_schedule(f->b, "stored keys go with none of scan, tail, to_bf16, widen_once and shared_weights");
-  bool is_plain = !has_pages(f->op) && !has_input(f->op, ROLE_CACHE_ROWS) && !is_latent(f->op) && !is_gathered(f->op) &&
-                  !has(f->op, "tiles") && f->value_width >= columns_of(result(f->op, 0));
-  if (s->stored && !(is_plain && is_fp8_type(element_of(operand(f->op, Q)))))
-    refuse_schedule(f->b, "stored needs FP8 queries, large tiles alone, head sizes up to 256, and no cache");
+  if (s->rough && (!has(f->op, "compute") || !multiplies_fp8(target->chip) || has_region(f->op, SCORE_REGION)))
+    refuse_schedule(f->b, "rough needs compute, FP8 weights and unchanged scores");
+  if (has(f->op, "compute") && (s->scan || s->tail || s->to_bf16 || s->widen_once || s->shared_weights))
+    refuse_schedule(f->b, "compute goes with none of scan, tail, to_bf16, widen_once and shared_weights");
+}
+
+/* Where the matrix cores cannot sum a tile, columns of ones do. They take registers, so only rough bytes get them. */
+static void plan_sums(Forward *f, const Target *target) {
+  StoredKeys *stored = f->stored;
+  const MmaShape *shape = mma_shape(f->b, target, &f->kernel);
+  stored->sums_rounded = is_fp8_type(stored->weights) && mma_sums_bytes(shape);
+  stored->ones = f->schedule.rough == ROUGH_BYTES && !stored->sums_rounded ? shape->column_unit : 0;
+  if (stored->ones && f->value_width > WIDEST_BESIDE_ONES)
+    refuse_schedule(f->b, "on %s, rough=2 needs values of at most %d columns", target->chip->name, WIDEST_BESIDE_ONES);
+  stored->width =
+      stored->ones ? f->value_width : mma_width(f->b, target, &f->kernel, stored->weights, f->value_width, false);
+  f->value_width = stored->width + stored->ones;
 }
 
 void plan_stored_keys(Forward *f) {
   Builder *b = f->b;
   const Target *target = target_of(b, f->module);
-  bool has_compute = has(f->op, "compute");
-  if (f->schedule.rough &&
-      (!has_compute || !multiplies_fp8(target->chip) || has_region(f->op, SCORE_REGION) || has_page_descales(f->op)))
-    refuse_schedule(b, "rough needs compute, FP8 weights and unchanged scores");
-  if (!has_compute && !f->schedule.stored)
+  check_schedule(f, target);
+  if (!has(f->op, "compute"))
     return;
-  check_schedule(f);
   StoredKeys *stored = f->stored = NEW(b, StoredKeys, 1);
   *stored = (StoredKeys){b, f->module, f->op, factor_type(b, f->module, f->op), .keys = f->schedule.keys};
   stored->weights = multiplies_fp8(target->chip) ? dtype_type(b, target->chip->fp8) : element_of(operand(f->op, V));
   stored->depth = mma_width(b, target, &f->kernel, stored->factor, columns_of(operand(f->op, K)), true);
   if (is_mxfp4(stored->factor))
     stored->depth = padded_columns(stored->depth < 64 ? 64 : stored->depth);
-  stored->width = f->value_width = mma_width(b, target, &f->kernel, stored->weights, f->value_width, false);
   stored->order = mma_depth_order(b, target, &f->kernel, stored->weights);
+  plan_sums(f, target);
   store_keys(stored);
 }
 
-void make_weights_rough(Forward *f) {
-  enum { BYTE_COLUMNS = 32 };
-  const Target *target = target_of(f->b, f->module);
-  const MmaShape *shape = mma_shape(f->b, target, &f->kernel);
-  f->softmax.byte_unit = target->family->byte_unit;
-  f->softmax.sum_columns = reads_right_from_slot(shape) ? shape->column_unit : BYTE_COLUMNS;
+/* The scales of MXFP4 leave its products without a factor, so they can start from the row's reference. */
+void set_low_bit_softmax(Forward *f, bool folds) {
+  Softmax *softmax = &f->softmax;
+  softmax->leans_to_best = true;
+  softmax->roughness = (Roughness)f->schedule.rough;
+  softmax->bytes = target_of(f->b, f->module)->family->bytes;
+  softmax->is_seeded = is_mxfp4(f->stored->factor) && softmax->roughness == ROUGH_BYTES;
+  if (folds && quantises(f)) /* unless it is seeded, each block has its own */
+    softmax->factor = ir_f32(f->b, softmax->is_seeded ? 1 / rough_bits(softmax).slope : 1);
 }
 
 /* ---- Queries ---- */
 
-/* A query that is not finite gets a unit of NaN. */
+/* A query that is not finite gets a unit and an offset of NaN. */
 Queries quantise_queries(const Forward *f, Val q, Val scale) {
   Builder *b = f->b;
   Val scaled = t_scaled(b, t_widen(b, q), scale);
   Val means = channel_fact(f->stored, &f->pairs, f->item.kv_head, KEY_MEAN, columns_of(q));
   Val offsets = t_reduce(b, "sum", MAP(b, ir_mul(b, x[0], x[1]), scaled, means), 1, NO_TILE);
   Val spreads = channel_fact(f->stored, &f->pairs, f->item.kv_head, KEY_SPREAD, columns_of(q));
+  double step = f->softmax.factor.ptr ? M_LOG2E : 1;
+  if (f->softmax.is_seeded)
+    spreads = t_scaled(b, spreads, ir_f32(b, step * rough_bits(&f->softmax).slope));
   scaled = MAP(b, ir_mul(b, x[0], x[1]), scaled, spreads);
   Val peaks = t_reduce(b, "max", MAP(b, ir_abs(b, x[0]), scaled), 1, NO_TILE);
   Quantised found = quantise_rows(b, f->stored->factor, scaled, peaks);
-  double step = (has_origin(f->stored) ? 1 / ORIGIN_STEP : 1) * (f->softmax.factor.ptr ? M_LOG2E : 1);
-  Val units = MAP(b, ir_fma(b, x[0], ir_f32(b, step), ir_sub(b, x[1], x[1])), found.units, offsets);
+  if (found.scales.ptr) /* which would else change their layout as wider numbers */
+    found.factor = t_read(b, t_write(b, found.factor));
+  step *= has_origin(f->stored) ? 1 / ORIGIN_STEP : is_fp8_type(f->stored->factor) ? 1.0 / FP8_KEY_SCALE : 1;
+  Val least = MAP(b, ir_add(b, ir_sub(b, x[0], x[0]), ir_f32(b, LEAST_FACTOR)), offsets);
+  Val units = MAP(b, ir_fma(b, x[0], ir_f32(b, step), x[1]), found.units, least);
   return (Queries){.factor = found.factor, .units = units, .scales = found.scales, .offsets = offsets};
 }
 
@@ -86,17 +107,14 @@ KvParts stored_views(const Forward *f) {
   Builder *b = f->b;
   KvParts views = {.k = head_view(f, t_open(b, f->stored->k))};
   views.v = head_view(f, t_open(b, f->stored->v));
-  if (!f->stored->scales.address)
-    return views;
-  TensorPart words = {b->i32, 2, f_int(b, 0), .is_aligned = true}; /* a lane reads just one */
-  views.scales = head_view(f, t_columns(b, t_open(b, f->stored->scales), words));
+  views.scales = f->stored->scales.address ? head_view(f, t_open(b, f->stored->scales)) : NO_TILE;
   return views;
 }
 
 void fetch_stored(const Scorer *scorer, KvBlock *block) {
   const Forward *f = scorer->f;
   Builder *b = f->b;
-  int keys = f->stored->keys, width = f->stored->width;
+  int keys = f->stored->keys, width = f->value_width;
   Val first = first_tile_of(&f->pairs, KEYS, keys);
   block->stored_at = ir_add(b, first, ir_div(b, block->keys.first_key, ir_i32(b, keys)));
   t_stage(b, "k");
@@ -108,20 +126,25 @@ void fetch_stored(const Scorer *scorer, KvBlock *block) {
 void read_stored_scales(const Scorer *scorer, KvBlock *block) {
   const Forward *f = scorer->f;
   Builder *b = f->b;
-  Val units = t_open(b, f->stored->units), sample = sample_of(f);
-  Val unit = t_element(b, units, LIST(Val, sample, f->item.kv_head, block->stored_at));
-  block->unit = VAL(b, "tile.uniform", b->f32, IN(unit)); /* which keeps the read in this stage */
-  int keys = f->stored->keys;
+  int rows = f->stored->keys / 2;
+  if (is_int8_type(f->stored->factor)) {
+    Val units = t_open(b, f->stored->units), sample = sample_of(f);
+    Val unit = t_element(b, units, LIST(Val, sample, f->item.kv_head, block->stored_at, ir_i32(b, 0)));
+    block->unit = VAL(b, "tile.uniform", b->f32, IN(unit)); /* which keeps the read in this stage */
+  }
   if (scorer->views.scales.ptr)
-    block->slots.scales = t_load(b, scorer->views.scales, ir_times(b, block->stored_at, keys), keys, 2);
+    block->slots.scales =
+        t_reshape(b, t_load(b, scorer->views.scales, ir_times(b, block->stored_at, rows), rows, 4), 2);
 }
 
 Val multiply_stored(const Scorer *scorer, const KvBlock *block) {
   const StoredKeys *stored = scorer->f->stored;
   Builder *b = stored->b;
   Queries q = scorer->q;
-  if (q.scales.ptr)
-    return t_scaled_mma(b, q.factor, q.scales, block->slots.k, block->slots.scales);
+  if (q.scales.ptr) {
+    Val seeds = block->seed.ptr ? MAP(b, x[0], block->seed, t_iota(b, 1, stored->keys)) : NO_TILE;
+    return t_scaled_mma(b, q.factor, q.scales, block->slots.k, block->slots.scales, seeds);
+  }
   Val origin = has_origin(stored) ? t_fill(b, ir_i32(b, ORIGIN_BITS), rows_of(q.factor), stored->keys) : NO_TILE;
   return t_mma_transposed(b, q.factor, block->slots.k, origin);
 }
@@ -129,11 +152,14 @@ Val multiply_stored(const Scorer *scorer, const KvBlock *block) {
 Val scale_stored(const Scorer *scorer, KvBlock *block, Val products) {
   const Forward *f = scorer->f;
   Builder *b = f->b;
+  if (f->softmax.is_seeded)
+    return products;
   double origin = has_origin(f->stored) ? ORIGIN : 0;
   if (is_int8_type(f->stored->factor))
     products = MAP(b, VAL(b, origin != 0 ? "arith.bitcast" : "arith.sitofp", b->f32, IN(x[0])), products);
-  /* Never zero, which would make NaN of a hidden pair. */
-  Val unit = ir_abs(b, block->unit), factors = MAP(b, ir_fma(b, x[0], unit, ir_f32(b, 0x1p-100)), scorer->q.units);
+  Val factors = scorer->q.units;
+  if (block->unit.ptr)
+    factors = MAP(b, ir_fma(b, x[0], ir_abs(b, block->unit), ir_f32(b, LEAST_FACTOR)), factors);
   if (f->softmax.factor.ptr) {
     block->softmax.factor = factors;
     block->softmax.origin = origin;
@@ -144,8 +170,20 @@ Val scale_stored(const Scorer *scorer, KvBlock *block, Val products) {
   return MAP(b, ir_fma(b, x[0], x[1], x[2]), products, factors, scorer->q.offsets);
 }
 
-Val has_spoilt_keys(const Forward *f, const KvBlock *block) {
-  return ir_compare(f->b, block->unit, CMP_LT, ir_f32(f->b, 0));
+Val has_spoilt_keys(const Forward *f) {
+  enum { AT_ONCE = 256 }; /* units, of which a block has two */
+  Builder *b = f->b;
+  int keys = f->stored->keys;
+  Val zero = ir_i32(b, 0), first = first_tile_of(&f->pairs, KEYS, keys), found = ir_bool(b, false);
+  Val count = ir_div(b, ir_plus(b, f->pairs.sides[KEYS].length, keys - 1), ir_i32(b, keys));
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, zero, ir_times(b, count, 2), ir_i32(b, AT_ONCE), CHANGING(&found))) {
+    Val entries = indices_from(b, loop.index, 1, AT_ONCE), sides = MAP(b, ir_and(b, x[0], ir_i32(b, 1)), entries);
+    Val blocks = t_offset_below(b, MAP(b, ir_shift_right(b, x[0], 1), entries), count, first);
+    Val tensor = t_open(b, f->stored->units), sample = sample_of(f);
+    Val units = t_gather(b, tensor, LIST(Val, sample, f->item.kv_head, blocks, sides), 1);
+    found = ir_or(b, found, t_any(b, MAP(b, ir_compare(b, x[0], CMP_LT, ir_f32(b, 0)), units)));
+  }
+  return found;
 }
 
 /* A rough weight would lose a NaN, but the row's reference keeps an infinity. */
@@ -160,13 +198,16 @@ Val spoil_scores(const Forward *f, const KvBlock *block, Val scores) {
   return scores;
 }
 
-Val values_of_one(const Forward *f) {
-  Val ones = t_fill(f->b, ir_f32(f->b, 1), f->softmax.sum_columns, f->stored->keys);
-  return t_cast(f->b, ones, f->stored->weights, "nearest-even", true);
+/* The sum goes first, since it waits for no read. */
+void add_stored_values(const Forward *f, const KvBlock *block, Val weights, Partial *partial) {
+  if (partial->rounded_sum.ptr)
+    partial->rounded_sum = t_reduce(f->b, "sum", weights, 1, partial->rounded_sum);
+  partial->out = t_mma_transposed(f->b, weights, block->slots.v, partial->out);
+  ir_set(definition(partial->out), "permuted", attr_flag(f->b, f->stored->order.count));
 }
 
-Val add_stored_values(const Forward *f, Val weights, Val values, Val out) {
-  out = t_mma_transposed(f->b, weights, values, out);
-  ir_set(definition(out), "permuted", attr_flag(f->b, f->stored->order.count));
-  return out;
+Val column_of_ones(const Forward *f, Val out) {
+  Builder *b = f->b;
+  Val first = ir_i32(b, f->stored->width), column = t_iota(b, 1, f->value_width);
+  return t_reduce(b, "max", MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GE, first), x[0]), out, column), 1, NO_TILE);
 }

@@ -16,8 +16,7 @@ static const ScheduleKey forward_keys[] = {
     SCHEDULE_KEY(ForwardSchedule, widen_once, .most = 1, NOT_TUNED),
     SCHEDULE_KEY(ForwardSchedule, shared_weights, .most = 1),
     SCHEDULE_KEY(ForwardSchedule, tail, .most = 64, VALUES(0, 16, 32)),
-    SCHEDULE_KEY(ForwardSchedule, stored, .most = 1, NOT_TUNED),
-    SCHEDULE_KEY(ForwardSchedule, rough, .most = 1, NOT_TUNED),
+    SCHEDULE_KEY(ForwardSchedule, rough, .most = ROUGH_BYTES, NOT_TUNED),
     {0},
 };
 

@@ -27,7 +27,7 @@ Tiling forward_tiling(Forward *f) {
   f->value_width = forward_width(f, V, (columns_of(result(f->op, 0)) + value_parts(f) - 1) / value_parts(f));
   if (f->value_width > WIDEST_VALUES) /* so that waves can share the columns */
     f->value_width = (f->value_width + WIDE_STEP - 1) / WIDE_STEP * WIDE_STEP;
-  f->value_width = f->stored ? f->stored->width : f->value_width;
+  f->value_width = f->stored ? f->stored->width + f->stored->ones : f->value_width;
   f->heads = heads_in_tile(f);
   f->tokens = is_gathered(f->op) ? 1 : f->schedule.rows / f->heads;
   return (Tiling){.side = QUERIES,

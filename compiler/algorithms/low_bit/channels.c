@@ -6,16 +6,14 @@
 
 #include "compiler/ir/functions.h"
 
+#include <float.h>
 #include <math.h>
 
-enum { TILE_KEYS = 256, LOADS_AT_ONCE = 2, RUN = 4 };
+enum { TILE_KEYS = 256, SHARE = 8, LOADS_AT_ONCE = 4, RUN = 4 };
 
 /* Those before HIGHEST are sums, and the others maxima. */
-typedef enum { ELEMENTS, SUM, SQUARES, HIGHEST, NEGATED_LOWEST, VALUE_PEAK, TALLIES } Tally;
-#define EACH_TALLY(t) CHANGING(&(t)[0], &(t)[1], &(t)[2], &(t)[3], &(t)[4], &(t)[5])
-
-/* Keys count as at most this large, so that the sum of their squares is finite. */
-#define LARGEST_KEY 0x1p48
+typedef enum { ROWS_SEEN, SUM, HIGHEST, NEGATED_LOWEST, VALUE_PEAK, TALLIES } Tally;
+#define EACH_TALLY(t) CHANGING(&(t)[0], &(t)[1], &(t)[2], &(t)[3], &(t)[4])
 
 static int channel_count(const StoredKeys *stored) {
   return padded_columns(stored->depth > stored->width ? stored->depth : stored->width);
@@ -26,7 +24,7 @@ static const char *kind_of(Tally tally) { return tally < HIGHEST ? "sum" : "max"
 static void start_tallies(Builder *b, Val *tallies, int rows, int columns) {
   for (Tally tally = 0; tally < TALLIES; tally++) {
     bool has_sign = tally == HIGHEST || tally == NEGATED_LOWEST;
-    tallies[tally] = t_fill(b, ir_f32(b, has_sign ? -LARGEST_KEY : 0), rows, columns);
+    tallies[tally] = t_fill(b, ir_f32(b, has_sign ? -FLT_MAX : 0), rows, columns);
   }
 }
 
@@ -34,87 +32,77 @@ static Val joined(Builder *b, Tally tally, Val so_far, Val more) {
   return MAP(b, (tally < HIGHEST ? ir_add : ir_max)(b, x[0], x[1]), so_far, more);
 }
 
-static Val counts(Builder *b, Val token, Val nan) {
-  Val exists = ir_compare(b, token, CMP_GE, ir_i32(b, 0));
-  return ir_and(b, exists, ir_compare(b, nan, CMP_EQ, nan));
-}
+/* A maximum passes over NaN, which this makes of an infinity, and of anything if `zero` is NaN. */
+static Val finite_or_nan(Builder *b, Val element, Val zero) { return ir_fma(b, element, zero, element); }
 
-static Val finite_size(Builder *b, Val value) {
-  Val is_finite = ir_is_finite(b, value);
-  return ir_keep_if(b, is_finite, ir_abs(b, value));
-}
-
+/* A row that is not seen holds zeros. */
 static void tally_rows(Builder *b, Val *tallies, Val tokens, Val k, Val v) {
-  Val counted = MAP(b, counts(b, x[0], ir_sub(b, x[1], x[1])), tokens, k), none = ir_f32(b, -LARGEST_KEY);
-  k = MAP(b, ir_keep_if(b, x[0], ir_limit(b, x[1], LARGEST_KEY)), counted, k);
-  Val more[TALLIES] = {[SUM] = k};
-  more[ELEMENTS] = MAP(b, ir_keep_if(b, x[0], ir_f32(b, 1)), counted);
-  more[HIGHEST] = MAP(b, ir_select(b, x[0], x[1], none), counted, k);
-  more[NEGATED_LOWEST] = MAP(b, ir_select(b, x[0], ir_negate(b, x[1]), none), counted, k);
-  more[VALUE_PEAK] = MAP(b, finite_size(b, x[0]), v);
+  Val is_seen = MAP(b, ir_compare(b, x[0], CMP_GE, ir_i32(b, 0)), tokens), zero = ir_f32(b, 0);
+  Val more[TALLIES] = {MAP(b, ir_keep_if(b, x[0], ir_f32(b, 1)), is_seen), k};
+  Val zeros = MAP(b, ir_select(b, x[0], zero, ir_f32(b, NAN)), is_seen);
+  more[HIGHEST] = MAP(b, finite_or_nan(b, x[0], x[1]), k, zeros);
+  more[NEGATED_LOWEST] = MAP(b, ir_negate(b, x[0]), more[HIGHEST]);
+  more[VALUE_PEAK] = MAP(b, ir_abs(b, finite_or_nan(b, x[0], zero)), v);
   for (Tally tally = 0; tally < TALLIES; tally++)
-    tallies[tally] = tally == SQUARES ? MAP(b, ir_fma(b, x[1], x[1], x[0]), tallies[tally], k)
-                                      : joined(b, tally, tallies[tally], more[tally]);
+    tallies[tally] = joined(b, tally, tallies[tally], more[tally]);
 }
 
 static Temporary tally_tiles(const StoredKeys *stored) {
   Builder *b = stored->b;
   Op op = stored->op;
-  int columns = channel_count(stored), rows = rows_for(b, stored->module, ROW_WAVES, ROW_SHARE, columns);
-  int loads = rows < TILE_KEYS ? LOADS_AT_ONCE : 1;
+  int columns = channel_count(stored), rows = rows_for(b, stored->module, ROW_WAVES, SHARE, columns);
   Formula sizes[] = {sample_count(b, op), side_size(b, op, KEYS, -2), tile_count(b, op, KEYS, TILE_KEYS),
                      f_int(b, TALLIES), f_int(b, columns)};
   Temporary found = t_temporary(b, stored->module, b->f32, sizes, COUNT(sizes));
-  const KeyTile *tile = begin_key_tile(stored, "tally_channels", TILE_KEYS, ROW_WAVES);
+  const KeyTile *tile = begin_key_tile(stored, "tally_channels", TILE_KEYS, ROW_WAVES, 1);
   Val tallies[TALLIES], end = ir_min(b, ir_plus(b, tile->first_key, TILE_KEYS), tile->pairs.sides[KEYS].length);
   start_tallies(b, tallies, rows, columns);
-  IR_SCOPE(b, loop, ir_strided_for_begin(b, tile->first_key, end, ir_i32(b, loads * rows), EACH_TALLY(tallies))) {
+  IR_SCOPE(b, loop,
+           ir_strided_for_begin(b, tile->first_key, end, ir_i32(b, LOADS_AT_ONCE * rows), EACH_TALLY(tallies))) {
     Val tokens[LOADS_AT_ONCE], k[LOADS_AT_ONCE], v[LOADS_AT_ONCE];
-    for (int i = 0; i < loads; i++) {
+    for (int i = 0; i < LOADS_AT_ONCE; i++) {
       RowSet keys = seen_keys(tile, indices_from(b, ir_plus(b, loop.index, i * rows), rows, 1), columns);
       tokens[i] = keys.token;
       k[i] = rows_read(&keys, operand(op, KEYS));
       v[i] = rows_read(&keys, operand(op, KEYS + 1));
     }
-    for (int i = 0; i < loads; i++) {
+    for (int i = 0; i < LOADS_AT_ONCE; i++) {
       k[i] = t_widen(b, k[i]);
       tally_rows(b, tallies, tokens[i], k[i], t_widen(b, v[i]));
     }
   }
+  for (Tally tally = 0; tally < TALLIES; tally++)
+    tallies[tally] = t_reduce_rows(b, kind_of(tally), tallies[tally], ROW_WAVES);
+  /* A sum that is not finite is left out of the mean. */
+  Val counts = MAP(b, ir_is_finite(b, x[0]), tallies[SUM]), tensor = t_open(b, found), column = t_iota(b, 1, columns);
   for (Tally tally = 0; tally < TALLIES; tally++) {
-    Val row = t_reduce_rows(b, kind_of(tally), tallies[tally], ROW_WAVES), tensor = t_open(b, found);
-    t_scatter(b, tensor, LIST(Val, tile->sample, tile->kv_head, tile->tile, ir_i32(b, tally), t_iota(b, 1, columns)), 1,
-              row);
+    Val row = tally < HIGHEST ? MAP(b, ir_keep_if(b, x[1], x[0]), tallies[tally], counts) : tallies[tally];
+    t_scatter(b, tensor, LIST(Val, tile->sample, tile->kv_head, tile->tile, ir_i32(b, tally), column), 1, row);
   }
   return found;
 }
 
 /* The mean of equal keys is their very value. */
 static Val mean_of(Builder *b, const Val *tallies) {
-  Val count = ir_max(b, tallies[ELEMENTS], ir_f32(b, 1)), mean = ir_div(b, tallies[SUM], count);
+  Val count = ir_max(b, tallies[ROWS_SEEN], ir_f32(b, 1)), mean = ir_div(b, tallies[SUM], count);
   Val lowest = ir_negate(b, tallies[NEGATED_LOWEST]), has_keys = ir_compare(b, lowest, CMP_LE, tallies[HIGHEST]);
   return ir_keep_if(b, has_keys, ir_clamp(b, mean, lowest, tallies[HIGHEST]));
 }
 
-/* The standard deviation, unless that would let one rare element outgrow the other channels of its block. That also
- * covers a variance that has cancelled. */
-static Val spread_of(Builder *b, const Val *tallies, Val mean) {
-  enum { MOST_SPREADS = 8 };
-  Val above = ir_sub(b, tallies[HIGHEST], mean), farthest = ir_max(b, above, ir_add(b, mean, tallies[NEGATED_LOWEST]));
-  Val count = ir_max(b, tallies[ELEMENTS], ir_f32(b, 1)), squares = ir_div(b, tallies[SQUARES], count);
-  Val variance = ir_fma(b, ir_negate(b, mean), mean, squares);
-  Val deviation = ir_min(b, ir_sqrt(b, ir_max(b, variance, ir_f32(b, 0))), farthest);
-  Val spread = ir_max(b, deviation, ir_scaled(b, farthest, 1.0 / MOST_SPREADS));
-  return ir_max(b, spread, ir_f32(b, 1 / LARGEST_KEY));
+/* The distance of the farthest element, as far as its inverse is a normal number. */
+static Val spread_of(Builder *b, Val mean, Val highest, Val negated_lowest) {
+  Val above = ir_sub(b, highest, mean), farthest = ir_max(b, above, ir_add(b, mean, negated_lowest));
+  return ir_clamp(b, farthest, ir_f32(b, 0x1p-100), ir_f32(b, 0x1p125));
 }
 
 static void store_facts(const StoredKeys *stored, Val sequence, Val kv_head, const Val *t) {
   Builder *b = stored->b;
-  Val facts[CHANNEL_FACTS];
-  facts[KEY_MEAN] = MAP(b, mean_of(b, x), t[0], t[1], t[2], t[3], t[4]);
-  facts[KEY_SPREAD] = MAP(b, spread_of(b, x, x[5]), t[0], t[1], t[2], t[3], t[4], facts[KEY_MEAN]);
-  facts[VALUE_UNIT] =
-      MAP(b, is_fp8_type(stored->weights) ? unit_for(b, stored->weights, x[0]) : ir_f32(b, 1), t[VALUE_PEAK]);
+  Val facts[CHANNEL_FACTS], one = ir_f32(b, 1);
+  facts[KEY_MEAN] = MAP(b, mean_of(b, x), t[0], t[1], t[2], t[3]);
+  facts[KEY_SPREAD] = MAP(b, spread_of(b, x[0], x[1], x[2]), facts[KEY_MEAN], t[HIGHEST], t[NEGATED_LOWEST]);
+  facts[VALUE_UNIT] = MAP(b, is_fp8_type(stored->weights) ? unit_for(b, stored->weights, x[0]) : one, t[VALUE_PEAK]);
+  facts[KEY_SCALE] = MAP(b, ir_div(b, one, x[0]), facts[KEY_SPREAD]);
+  facts[VALUE_SCALE] = MAP(b, ir_div(b, one, x[0]), facts[VALUE_UNIT]);
   Val tensor = t_open(b, stored->channels), column = t_iota(b, 1, channel_count(stored));
   for (ChannelFact fact = 0; fact < CHANNEL_FACTS; fact++)
     t_scatter(b, tensor, LIST(Val, sequence, kv_head, ir_i32(b, fact), column), 1, facts[fact]);

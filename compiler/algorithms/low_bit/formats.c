@@ -10,8 +10,6 @@ enum { MX_BLOCK = 32, MANTISSA_BITS = 23, EXPONENT_BIAS = 127 };
 
 Type factor_type(Builder *b, Op module, Op op) {
   const char *compute = text_attribute(op, "compute");
-  if (!compute)
-    return element_of(operand(op, KEYS));
   if (!strcmp(compute, "mxfp4"))
     return b->i8;
   return dtype_type(b, strcmp(compute, "int8") ? target_of(b, module)->chip->fp8 : ATTNC_I8);
@@ -24,7 +22,9 @@ Val unit_for(Builder *b, Type element, Val peak) {
 }
 
 Val nan_unless_finite(Builder *b, Val rows) {
-  return t_reduce(b, "sum", MAP(b, ir_sub(b, x[0], x[0]), rows), 1, NO_TILE);
+  Val sums = t_reduce(b, "sum", t_scaled(b, rows, ir_f32(b, 0)), 1, NO_TILE);
+  ir_set(definition(sums), "fused", attr_flag(b, true));
+  return sums;
 }
 
 static Val bits_of_float(Builder *b, Val x) { return VAL(b, "arith.bitcast", b->i32, IN(x)); }

@@ -1,15 +1,17 @@
 /* Sharing out the keys among workgroups. What a hidden key holds must not reach the means or the scales. */
 #include "compiler/algorithms/low_bit/low_bit.h"
 
-KeyTile *begin_key_tile(const StoredKeys *stored, const char *name, int keys, int waves) {
+KeyTile *begin_key_tile(const StoredKeys *stored, const char *name, int keys, int waves, int parts) {
   Builder *b = stored->b;
   Op op = stored->op;
   Formula heads = side_size(b, op, KEYS, -2), tiles = tile_count(b, op, KEYS, keys), one = f_int(b, 1);
   KeyTile *tile = NEW(b, KeyTile, 1);
   tile->pairs = (Pairs){b, op};
   begin_plain_pairs(&tile->pairs, name,
-                    (Formula[]){FORMULA(b, "_ * _ * _", heads, tiles, sample_count(b, op)), one, one}, waves);
+                    (Formula[]){FORMULA(b, "_ * _ * _ * _", parts, heads, tiles, sample_count(b, op)), one, one},
+                    waves);
   tile->sample = t_work(b, 0);
+  tile->part = ir_take_digit(b, &tile->sample, ir_i32(b, parts));
   tile->kv_head = ir_take_digit(b, &tile->sample, t_param(b, b->i32, heads));
   tile->tile = ir_take_digit(b, &tile->sample, t_param(b, b->i32, tiles));
   tile->first_key = find_sequence(&tile->pairs, KEYS, keys, tile->sample, tile->tile);

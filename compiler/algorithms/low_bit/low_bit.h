@@ -1,8 +1,9 @@
 /* Attention on factors of 8 or 4 bits. Kernels before it store the keys and values block by block, just as its products
  * take them.
  *
- * Each channel of the keys is first brought to a mean of 0 and a spread of 1 over its sequence. The queries take the
- * spread in, and a query's product with the means is the same for all its keys, so it is added back exactly. */
+ * Each channel of the keys is first brought to a mean of 0, and to within 1 of that, over its sequence. The queries
+ * take the spread in, and a query's product with the means is the same for all its keys, so it is added back exactly.
+ */
 #ifndef ATTNC_COMPILER_ALGORITHMS_LOW_BIT_LOW_BIT_H
 #define ATTNC_COMPILER_ALGORITHMS_LOW_BIT_LOW_BIT_H
 
@@ -10,8 +11,10 @@
 #include "compiler/algorithms/rows/rows.h"
 #include "compiler/layout/layout.h"
 
-/* What is known of each channel of a sequence's head. */
-typedef enum { KEY_MEAN, KEY_SPREAD, VALUE_UNIT, CHANNEL_FACTS } ChannelFact;
+enum { FP8_KEY_SCALE = 128 }; /* what a smoothed key of 1 is stored as */
+
+/* What is known of each channel of a sequence's head. A scale is the inverse of the fact before it. */
+typedef enum { KEY_MEAN, KEY_SPREAD, KEY_SCALE, VALUE_UNIT, VALUE_SCALE, CHANNEL_FACTS } ChannelFact;
 
 /* Each temporary but the first starts with the axes [samples, KV heads]. */
 typedef struct {
@@ -20,12 +23,14 @@ typedef struct {
   Type factor, weights; /* of the two products; the first is i8 for the pairs of MXFP4 */
   int keys;             /* of a block */
   int depth, width;     /* the columns of k and v, with their padding */
+  int ones;             /* more columns of v, in which the second product sums the weights */
+  bool sums_rounded;    /* the matrix cores sum the rounded weights without those */
   Digits order;         /* of a block's keys in v, as mma_depth_order gives it */
 
   Temporary channels; /* [sequences, KV heads, facts, columns]; no address if the inputs are FP8 already */
-  Temporary k, v;     /* blocks of [keys, depth] and of [width, keys] */
-  Temporary scales;   /* of MXFP4: [keys, 2] for each block, as tile.mma takes them */
-  Temporary units;    /* for each block: what its keys count in, negated if it has a spoilt key */
+  Temporary k, v;     /* blocks of [keys, depth] and of [width + ones, keys] */
+  Temporary scales;   /* of MXFP4: as tile.mma takes them, but with two keys in a row, which is then aligned */
+  Temporary units;    /* two for each block: what its keys and values count in, negated if one is spoilt */
   Temporary spoilt;   /* [2, keys] for each block: 1 where a key, or its value, was not finite and is stored as zeros */
 } StoredKeys;
 
@@ -33,7 +38,7 @@ static inline bool is_mxfp4(Type factor) { return is_stored_bool(factor); }
 
 /* ---- formats.c ---- */
 
-/* The op's `compute`, or else the type of its keys. */
+/* Of the op's `compute`. */
 Type factor_type(Builder *b, Op module, Op op);
 
 /* A factor, whose rows must be multiplied by `units`. Only MXFP4 has `scales`. */
@@ -56,11 +61,11 @@ Val nan_unless_finite(Builder *b, Val rows);
 typedef struct {
   Pairs pairs;
   Val sample, tile; /* as tile_count numbers them */
-  Val kv_head, first_key;
+  Val kv_head, first_key, part;
 } KeyTile;
 
-/* Starts a kernel with a workgroup for each KV head's tile of that many keys. */
-KeyTile *begin_key_tile(const StoredKeys *stored, const char *name, int keys, int waves);
+/* Starts a kernel with `parts` workgroups for each KV head's tile of that many keys. */
+KeyTile *begin_key_tile(const StoredKeys *stored, const char *name, int keys, int waves, int parts);
 
 /* The rows at a column of indices. A key that a length, the span or a mask of keys alone hides has no row. */
 RowSet seen_keys(const KeyTile *tile, Val index, int columns);

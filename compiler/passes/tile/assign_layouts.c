@@ -52,14 +52,14 @@ static Val leader_of(Op op, int index) {
   if (op_is(op, "tile.scatter") && index > 1)
     return operand(op, 1);
   bool follows = is_elementwise(op) || only_relabels(op) || (op_is(op, "tile.reduce") && index == 1) ||
-                 (op_is(op, "tile.mma") && index == 2 && !has_scales(op));
+                 (op_is(op, "tile.mma") && index == (has_scales(op) ? 4 : 2));
   return follows ? result(op, 0) : (Val){0};
 }
 
 /* The layout that an op needs a tile operand in, if that is decided. */
 static bool is_required(Assignment *a, Op op, int index, Layout *layout) {
   Val tile = operand(op, index), leader = leader_of(op, index);
-  if (op_is(op, "tile.mma") && (index < 2 || has_scales(op))) {
+  if (op_is(op, "tile.mma") && index < (has_scales(op) ? 4 : 2)) {
     const Factor *factor = &((const MmaLayouts *)map_get(&a->products, op.ptr))->factors[index % 2];
     *layout = index < 2 ? factor->layout : layout_project(factor->layout, rows_of(tile), columns_of(tile));
     return !factor->from_slot;
@@ -186,6 +186,26 @@ static Val with_stage_of(Op owner, Val value) {
   return value;
 }
 
+static bool differs_by_wave(Builder *b, Val flag) {
+  Op op = definition(flag);
+  if (op_is(op, "tile.any")) {
+    Digits waves = layout_of(b, operand(op, 0)).wave;
+    return digits_size(&waves) > digits_size_along(&waves, NOWHERE);
+  }
+  bool differs = false;
+  for (int i = 0; op.ptr && op_starts(op, "arith.") && is_integer(type_of(flag), 1) && i < operand_count(op); i++)
+    differs |= differs_by_wave(b, operand(op, i));
+  return differs;
+}
+
+/* Its barriers would let the waves that skip it run ahead of their own. */
+static bool some_waves_skip(Builder *b, Op op) {
+  for (op = mlirOperationGetParentOperation(op); !op_is(op, "tile.kernel"); op = mlirOperationGetParentOperation(op))
+    if (op_is(op, "scf.if") && differs_by_wave(b, operand(op, 0)))
+      return true;
+  return false;
+}
+
 static Val slot_holding(Assignment *a, Val tile, Op user) {
   Builder *b = a->b;
   if (map_get(&a->slots, tile.ptr))
@@ -193,6 +213,8 @@ static Val slot_holding(Assignment *a, Val tile, Op user) {
   if (bits_of(element_of(tile)) < 8)
     ir_fail(b, "a tile of flags cannot move between lanes");
   Op maker = definition(tile);
+  if (some_waves_skip(b, maker.ptr ? maker : user))
+    refuse_schedule(b, "a tile cannot change its layout in a branch that only some waves take");
   ir_before(b, maker.ptr ? op_after(maker) : user);
   Val slot = with_stage_of(maker.ptr ? maker : user, t_write(b, tile));
   if (maker.ptr)

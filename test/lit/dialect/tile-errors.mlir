@@ -217,3 +217,22 @@ tile.store %v[%i], %a : memref<?x64xbf16>, tensor<32x32xbf16>
 %v, %t = "test.values"() : () -> (memref<?x128xf32>, tensor<32x64xf32>)
 // expected-error @+1 {{needs a view and a tile of f32, with all the view's columns}}
 tile.accumulate %v[%i], %t : memref<?x128xf32>, tensor<32x64xf32>
+
+// -----
+
+%t = "test.value"() : () -> tensor<4x24xf32>
+// expected-error @+1 {{needs widths that are powers of two}}
+%r = tile.reshape %t : tensor<4x24xf32> -> tensor<3x32xf32>
+
+// -----
+
+%a = "test.value"() : () -> tensor<32x32xsi8>
+// expected-error @+1 {{or i32 for si8}}
+%p = tile.mma %a, %a : tensor<32x32xsi8>, tensor<32x32xsi8> -> tensor<32x32xf32>
+
+// -----
+
+%a = "test.value"() : () -> tensor<32x32xi8>
+%s = "test.value"() : () -> tensor<32x4xi32>
+// expected-error @+1 {{needs two i32 of scales for each row}}
+%p = tile.mma %a, %a plus %s, %s : tensor<32x4xi32>, tensor<32x4xi32> {transposed} : tensor<32x32xi8>, tensor<32x32xi8> -> tensor<32x32xf32>

@@ -1,5 +1,6 @@
 #include "tools/attnc/device/timing.h"
 
+#include "lib/core/dtype.h"
 #include "lib/core/error.h"
 #include "tools/attnc/device/forward_first.h"
 #include "tools/attnc/device/simulator.h"
@@ -87,8 +88,12 @@ static attnc_status model(Launcher *launcher, Timing *timing, attnc_error *error
   bool selects = launcher->workload->problem.top_k && launcher->workload->problem.op == ATTNC_OP_INDEXER;
   if (selects)
     TRY(launcher_scramble_workspace(launcher, error));
+  /* Likewise, attention of few bits may read keys that its earlier kernels store. */
+  const Problem *problem = &launcher->workload->problem;
+  bool stores_keys = problem->op == ATTNC_OP_ATTENTION && !problem->has_cache &&
+                     (problem->compute || dtype_is_fp8(problem_tensor(problem, "q")->dtype));
   simulator->reset();
-  TRY(simulator_result(simulator->set_mode(selects ? ATTNC_SIM_MODEL_PRODUCTS : ATTNC_SIM_MODEL_ONLY),
+  TRY(simulator_result(simulator->set_mode(selects || stores_keys ? ATTNC_SIM_MODEL_PRODUCTS : ATTNC_SIM_MODEL_ONLY),
                        ATTNC_DRIVER_FAILED, error));
   float milliseconds = 0;
   attnc_status status = time_one_launch(launcher, &milliseconds, error);

@@ -64,7 +64,7 @@ const Family cdna_family = {
     .widen_fp8 = amd_widen_fp8,
     .narrow_fp8 = amd_narrow_fp8,
     .pack_bytes = amd_pack_bytes,
-    .byte_unit = 1,
+    .bytes = AMD_BYTE_SCALE,
     .pick_bytes = amd_pick_bytes,
     .lowerings = amd_lowerings,
 };

@@ -91,6 +91,7 @@ extern const OpLowering amd_lowerings[];
 /* ---- products.c ---- */
 
 void amd_lower_mma(Lowering *l, Op op);
+void amd_lower_reduce(Lowering *l, Op op);
 
 /* Adds the product of two factors of `op` to `sums`, which has a vector for each of the instruction's tiles. */
 void amd_multiply(Lowering *l, Op op, const Lanes *left, const Lanes *right, Val *sums);
@@ -100,6 +101,7 @@ void amd_multiply(Lowering *l, Op op, const Lanes *left, const Lanes *right, Val
 void amd_widen_fp8(Lowering *l, Val word, Val values[4]);
 Val amd_narrow_fp8(Lowering *l, const Val values[4], bool in_range);
 Val amd_pack_bytes(Lowering *l, const Val values[4]);
+#define AMD_BYTE_SCALE {256.0 / UINT16_MAX, 128.0 / UINT16_MAX}
 Val amd_pick_bytes(Lowering *l, Val low, Val high, const int order[4]);
 
 /* ---- pages.c ---- */

@@ -32,12 +32,15 @@ Val amd_narrow_fp8(Lowering *l, const Val values[4], bool in_range) {
   return word;
 }
 
+/* One instruction turns two values from 0 to 1 into 16 bits each, whose upper bytes are the numbers. */
 Val amd_pack_bytes(Lowering *l, const Val values[4]) {
   Builder *b = l->b;
-  Val word = ll_bitcast(b, values[0], b->i32);
-  for (int i = 0; i < 4; i++)
-    word = ll_intrinsic(b, "llvm.amdgcn.cvt.pk.u8.f32", b->i32, (Val[]){values[i], ir_i32(b, i), word}, 3);
-  return word;
+  Val in[] = {{0}, {0}, ir_i32(b, 0x07050301)};
+  for (int i = 0; i < 2; i++) {
+    Val pair = ll_intrinsic(b, "llvm.amdgcn.cvt.pknorm.u16", ir_vector_type(b->i16, 2), values + 2 * i, 2);
+    in[1 - i] = ll_bitcast(b, pair, b->i32);
+  }
+  return ll_intrinsic(b, "llvm.amdgcn.perm", b->i32, in, COUNT(in));
 }
 
 Val amd_pick_bytes(Lowering *l, Val low, Val high, const int order[4]) {

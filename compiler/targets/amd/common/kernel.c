@@ -65,6 +65,7 @@ const OpLowering amd_lowerings[] = {
     {"tile.uniform", lower_uniform},
     {"tile.extract", lower_extract},
     {"tile.mma", amd_lower_mma},
+    {"tile.reduce", amd_lower_reduce},
     {"tile.load", amd_lower_load},
     {"tile.store", amd_lower_store},
     {"tile.accumulate", amd_lower_accumulate},

@@ -1,7 +1,7 @@
 /* Products on the matrix instructions. */
 #include "compiler/targets/amd/common/amd.h"
 
-enum { MOST_OPERANDS = 9 };
+enum { MOST_OPERANDS = 9, SUMMED_ROWS = 16 };
 
 /* A lane's share of a factor, cut into operands. Each is made when it is first needed. */
 typedef struct {
@@ -114,8 +114,8 @@ void amd_lower_mma(Lowering *l, Op op) {
   int width = l->accumulator_width, count = product->count / width;
   Val *sums = NEW(b, Val, count);
   for (int i = 0; i < count; i++)
-    sums[i] = operand_count(op) == 3 ? lanes_pack(l, lanes_of(l, operand(op, 2)), NULL, i * width, width)
-                                     : ll_zero(b, ir_vector_type(product->type, width));
+    sums[i] = has_addend(op) ? lanes_pack(l, lanes_of(l, operand(op, operand_count(op) - 1)), NULL, i * width, width)
+                             : ll_zero(b, ir_vector_type(product->type, width));
   amd_multiply(l, op, lanes_of(l, operand(op, 0)), lanes_of(l, operand(op, 1)), sums);
   if (amd_chip(l->target)->correct_product)
     amd_chip(l->target)->correct_product(l, op, sums, count);
@@ -123,4 +123,47 @@ void amd_lower_mma(Lowering *l, Op op) {
     lanes_unpack(product, NULL, i * width, width, sums[i]);
   if (has(op, "exchange"))
     add_parts(l, op, product);
+}
+
+/* A word of FP8 ones, for the lanes of the summing instruction's other factor. That instruction has 16 rows. If the
+ * tile's has 32, it takes the lanes of the later rows for more depth, and these ones then keep the two sums apart. */
+static Val word_of_ones(Lowering *l, int rows) {
+  Builder *b = l->b;
+  Val ones = ir_i32(b, l->target->chip->fp8 == ATTNC_FP8_E4M3FNUZ ? 0x40404040 : 0x38383838);
+  if (rows == SUMMED_ROWS)
+    return ones;
+  Val of_result = ir_shift_right(b, l->lane, 2), differs = ir_xor(b, of_result, ir_shift_right(b, l->lane, 4));
+  return ir_select(b, ir_resize(b, differs, b->i1), ir_i32(b, 0), ones);
+}
+
+void amd_lower_reduce(Lowering *l, Op op) {
+  if (!is_fp8_type(element_of(operand(op, 0)))) {
+    lower_reduce(l, op);
+    return;
+  }
+  Builder *b = l->b;
+  const Lanes *bytes = lanes_of(l, operand(op, 0));
+  Lanes *sums = lanes_for(l, result(op, 0));
+  int rows = digits_size_along(&bytes->layout.lane, ROW), own = bytes->count / sums->count,
+      groups = wave_size(l) / SUMMED_ROWS;
+  if (digits_size_along(&bytes->layout.wave, COLUMN) > 1)
+    refuse_schedule(b, "a sum of FP8 needs each row in one wave");
+  const Mma *mma = mma_of_rows(b, l->target, SUMMED_ROWS, ATTNC_FP8, own * groups);
+  int share = mma->shape->depth / groups;
+  Type type = ir_type(b, mma->operand_type);
+  Val in[MOST_OPERANDS], words[MOST_OPERANDS] = {word_of_ones(l, rows)};
+  for (int i = 0; i < MOST_OPERANDS; i++) {
+    words[i] = words[0];
+    in[i] = ir_i32(b, 0);
+  }
+  in[0] = ll_bitcast(b, ll_vector(b, words, share / 4), type);
+  for (int i = 0; i < sums->count; i++) {
+    in[2] = ll_zero(b, ir_vector_type(b->f32, digits_size(&mma->shape->result.reg)));
+    for (int first = i * own; first < (i + 1) * own; first += share) {
+      in[1] = ll_bitcast(b, lanes_pack(l, bytes, NULL, first, share), type);
+      in[2] = VAL(b, mma->name, type_of(in[2]), .in = in, .in_count = 3 + mma->modifiers);
+    }
+    Val sum = VAL(b, "llvm.extractelement", b->f32, IN(in[2], ir_i32(b, 0)));
+    lanes_set(sums, i, operand_count(op) == 2 ? ir_add(b, sum, lanes_get(l, lanes_of(l, operand(op, 1)), i)) : sum);
+  }
 }

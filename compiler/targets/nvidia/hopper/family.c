@@ -72,7 +72,7 @@ static const Family hopper_family = {
     .widen_fp8 = hopper_widen_fp8,
     .narrow_fp8 = hopper_narrow_fp8,
     .pack_bytes = hopper_pack_bytes,
-    .byte_unit = 0x1p-24,
+    .bytes = {.unit = 0x1p-24},
     .pick_bytes = hopper_pick_bytes,
     .lowerings = hopper_lowerings,
 };

@@ -56,8 +56,6 @@ typedef struct {
   int staging, staging_bytes; /* where TMA stores start from, and each warp's share; zero bytes for no such stores */
   MlirBlock unfenced;         /* the outermost that has stored a factor since its last barrier */
   bool in_section;
-  const Lanes *paired; /* the last left factor that was held like a result, and its words for wgmma */
-  Val *paired_words;
   int product_count;
   Product products[8]; /* oldest first */
 } Hopper;

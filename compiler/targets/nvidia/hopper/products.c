@@ -3,7 +3,7 @@
 
 /* ptxas wants this many registers beside a product's sums and left factor, and does not count what setmaxnreg adds. */
 enum { SPARE_REGISTERS = 26 };
-enum { WIDEST_SECOND_SUM = 128, MOST_KEPT_DESCRIPTORS = 8 };
+enum { WIDEST_SECOND_SUM = 144, MOST_KEPT_DESCRIPTORS = 8 };
 
 /* ---- Assembly ---- */
 
@@ -86,31 +86,17 @@ static const char *instruction_text(Builder *b, const Mma *mma, Op op, int colum
                    mma->factor == ATTNC_I8 ? "" : ", 1, 1", bits_of(element_of(operand(op, 0))) == 8 ? "" : transposes);
 }
 
-/* A word of FP8 that is held like a result has two columns of each of two rows, and wgmma takes four of one row. */
+/* FP8 that is held like a result has pairs of columns in each of two rows, and wgmma takes four of one row. */
 static Val *left_words(Lowering *l, Op op) {
-  Builder *b = l->b;
-  Hopper *hopper = hopper_of(l);
   const Lanes *left = lanes_of(l, operand(op, 0));
-  if (left == hopper->paired && hopper->product_count) /* a running product reads them */
-    return hopper->paired_words;
   int per_word = 4 / bytes_of(left->type), count = left->count / per_word;
-  Val *words = registers_of(l, left, per_word);
-  for (int i = 0; takes_result_order(op) && i < count; i += 2) {
-    Val pairs[2];
-    for (int j = 0; j < 2; j++)
-      pairs[j] = ll_bitcast(b, words[i + j], ir_vector_type(b->i16, 2));
-    for (int row = 0; row < 2; row++) {
-      Val halves[2];
-      for (int j = 0; j < 2; j++)
-        halves[j] = VAL(b, "llvm.extractelement", b->i16, IN(pairs[j], ir_i32(b, row)));
-      words[i + row] = ll_bitcast(b, ll_vector(b, halves, 2), b->i32);
-    }
-  }
-  if (!takes_result_order(op))
-    return words;
-  pin(b, words, count);
-  hopper->paired = left;
-  return hopper->paired_words = words;
+  const int *order = word_order(l->b, left);
+  Val *words = NEW(l->b, Val, count);
+  for (int i = 0; i < count; i++)
+    words[i] = lanes_pack(l, left, order, i * per_word, per_word);
+  if (takes_result_order(op))
+    pin(l->b, words, count);
+  return words;
 }
 
 static Matrix right_matrix(Lowering *l, Op op) {
