@@ -13,8 +13,8 @@ from ._core import Error, Status
 from ._launch import Outline, check
 
 MODES = ("int8", "fp8", "mxfp4")
-# With fewer queries or keys, the kernels that quantise cost more than the products save.
-FEWEST_TOKENS = 2048
+# Near this many queries and keys, the products start to save what the kernels that quantise cost.
+FEWEST_TOKENS = 4096
 _LARGEST_HEAD = 256
 TRAINS = "it records gradients or has dropout"
 
