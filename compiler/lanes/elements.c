@@ -118,6 +118,31 @@ static bool are_together(const Lanes *lanes, const int *order, int first, int co
   return start.index % count == 0;
 }
 
+/* Whether four bytes have the same place in four words, as when a lane transposes a patch. */
+static bool lie_across_words(const Lanes *lanes, const int *order, int first) {
+  for (int i = 0; i < 4; i++) {
+    Element element = lanes->at[nth(order, first + i)];
+    bool is_in_word =
+        element.in_vector &&
+        bits_of(mlirTypeIsAVector(type_of(element.base)) ? element_of(element.base) : type_of(element.base)) == 32;
+    if (!is_in_word || element.index % 4 != lanes->at[nth(order, first)].index % 4)
+      return false;
+  }
+  return true;
+}
+
+/* Neighbouring columns share the first step, so each costs two instructions. LLVM's own way takes about six. */
+static Val pack_across_words(Lowering *l, const Lanes *lanes, const int *order, int first) {
+  int place = lanes->at[nth(order, first)].index % 4, even = place & 2, half = 2 * (place & 1);
+  Val pairs[2];
+  for (int i = 0; i < 2; i++) {
+    Val low = lanes_word(l, lanes, nth(order, first + 2 * i)),
+        high = lanes_word(l, lanes, nth(order, first + 2 * i + 1));
+    pairs[i] = l->target->family->pick_bytes(l, low, high, (int[]){even, 4 + even, even + 1, 5 + even});
+  }
+  return l->target->family->pick_bytes(l, pairs[0], pairs[1], (int[]){half, half + 1, 4 + half, 5 + half});
+}
+
 Val lanes_pack(Lowering *l, const Lanes *lanes, const int *order, int first, int count) {
   Builder *b = l->b;
   Element start = lanes->at[nth(order, first)];
@@ -128,6 +153,8 @@ Val lanes_pack(Lowering *l, const Lanes *lanes, const int *order, int first, int
     if (words == 1)
       return item(b, start.base, start.index / per);
   }
+  if (per == 4 && count == 4 && lie_across_words(lanes, order, first))
+    return pack_across_words(l, lanes, order, first);
   int parts = words > 1 ? words : count;
   Val *items = NEW(b, Val, parts);
   for (int i = 0; i < parts; i++)

@@ -93,12 +93,21 @@ static void narrow_to_int8(Lowering *l, const Lanes *from, bool in_range, Lanes 
   }
 }
 
+static bool goes_to_fp16(Op cast) {
+  MlirOpOperand use = mlirValueGetFirstUse(result(cast, 0));
+  return use.ptr && op_is(mlirOpOperandGetOwner(use), "tile.cast") &&
+         mlirTypeIsAF16(element_of(result(mlirOpOperandGetOwner(use), 0)));
+}
+
 void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to) {
   bool widens = mlirTypeIsAF32(to->type);
   attnc_dtype dtype = dtype_of(l->b, element_of(widens ? operand(cast, 0) : result(cast, 0)));
   if (!dtype || (dtype != l->target->chip->fp8 && dtype != ATTNC_FP8_E5M2 && dtype != ATTNC_I8))
     ir_fail(l->b, "%s has no conversion for this type", l->target->chip->name);
-  if (widens)
+  if (widens && dtype == ATTNC_I8 && l->target->family->converts_integers && !goes_to_fp16(cast))
+    for (int i = 0; i < from->count; i++)
+      lanes_set(to, i, VAL(l->b, "arith.sitofp", l->b->f32, IN(lanes_get(l, from, i))));
+  else if (widens)
     widen(l, dtype, from, to);
   else if (dtype == ATTNC_I8)
     narrow_to_int8(l, from, has(cast, "ignore_nan"), to);

@@ -76,6 +76,7 @@ typedef struct {
   ByteScale bytes;
   /* A word of the bytes that `order` names, lowest first: 0 to 3 are those of `low`, and 4 to 7 those of `high`. */
   Val (*pick_bytes)(Lowering *, Val low, Val high, const int order[4]);
+  bool converts_integers; /* to f32, as fast as it adds */
   /* Ends with a null name, and comes before the shared lowerings. It may hold scalar ops too. */
   const OpLowering *lowerings;
 } Family;

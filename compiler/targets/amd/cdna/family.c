@@ -66,5 +66,6 @@ const Family cdna_family = {
     .pack_bytes = amd_pack_bytes,
     .bytes = AMD_BYTE_SCALE,
     .pick_bytes = amd_pick_bytes,
+    .converts_integers = true,
     .lowerings = amd_lowerings,
 };

@@ -57,7 +57,8 @@ static const AmdFamily gfx11 = DETAILS(gfx11_wait_for_lds), gfx12 = DETAILS(gfx1
 #define SHARED_PARTS                                                                                                   \
   .vendor = &amd_vendor, .vocabulary = &amd_vocabulary, .pipeline = &barrier_pipeline, .mma_layouts = amd_mma_layouts, \
   .place_slot = amd_place_slot, .workers = amd_workers, .lower_kernel = amd_lower_kernel, .join_lanes = join_lanes,    \
-  .pack_bytes = amd_pack_bytes, .bytes = AMD_BYTE_SCALE, .pick_bytes = amd_pick_bytes, .lowerings = amd_lowerings
+  .pack_bytes = amd_pack_bytes, .bytes = AMD_BYTE_SCALE, .pick_bytes = amd_pick_bytes, .converts_integers = true,      \
+  .lowerings = amd_lowerings
 
 const Family rdna3_family = {
     SHARED_PARTS, .details = &gfx11, .mmas = rdna3_mmas, .widen_fp8 = rdna3_widen_fp8, .narrow_fp8 = rdna3_narrow_fp8,
