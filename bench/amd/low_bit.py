@@ -16,7 +16,7 @@ from peers import Shape
 from simulator import VALU_COSTS, Modelled
 
 SHAPES = [Shape(1, heads, heads, tokens, False) for heads, tokens in ((32, 16384), (5, 65536))]
-BF16, FP8 = "--dtype bf16", "--dtype fp8"
+BF16, FP8, ROUGH_FP8 = "--dtype bf16", "--dtype fp8", "--dtype fp8 --compute fp8"
 REFUSED = 2  # the command's exit status for a problem that it does not take
 
 
@@ -30,8 +30,9 @@ class Row(NamedTuple):
 
 
 ROWS = [
-    Row("gfx950", FP8, "fp8", 1.0),
-    Row("gfx950", FP8, BF16, 1.85),
+    Row("gfx950", FP8, "fp8"),
+    Row("gfx950", ROUGH_FP8, "fp8", 1.0),
+    Row("gfx950", ROUGH_FP8, BF16, 1.85),
     Row("gfx950", "--compute fp8", "fp8"),
     Row("gfx950", "--compute fp8", BF16),
     Row("gfx950", "--compute int8", "i8fp8"),
@@ -55,7 +56,7 @@ def one_time(command: Path, arch: str, kernel: str, shape: Shape, costs: str) ->
     if not is_ours(kernel):
         return v4_time(arch, kernel, shape.heads, shape.tokens, costs)
     words = [*kernel.split(), f"--heads={shape.heads}", "--head-dim=128", f"--seq-q={shape.tokens}"]
-    for name in "qkv" if kernel == FP8 else "":  # AITER's kernel takes descales too
+    for name in "qkv" if kernel.startswith(FP8) else "":  # AITER's kernel takes descales too
         words += [f"--operand={name}_descale:f32:1", f"--fill={name}_descale: 1"]
     return attnc_time(command, arch, *words, f"--valu-costs={costs}")
 

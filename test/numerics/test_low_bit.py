@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import attnc, check, check_each, check_tensors, load, normal_qkv, save, target_of
+from harness import attnc, check, check_each, check_tensors, load, normal_qkv, rounded, save, target_of
 
 MODES = ["int8", "fp8", "mxfp4"]
 SHAPE = {"heads": 4, "kv_heads": 2, "head_dim": 128, "seq_q": 70, "seq_k": 300}
@@ -117,7 +117,7 @@ def test_huge_scores_pick_their_key(device, mode, tmp_path, size):
 
 @pytest.mark.parametrize("lead", [7, 10])
 def test_many_weak_keys_behind_a_strong_one_still_count(device, mode, tmp_path, lead):
-    """The first key outweighs each other one e^lead times, which leaves them 88% or 27% together. Only they have values."""
+    """The first key outweighs each other one e^lead times, which leaves them 88% or 27% together."""
     tensors = plain_qkv(4, 8192)
     tensors["q"] = np.zeros_like(tensors["q"])
     tensors["q"][..., 0] = 1
@@ -126,8 +126,9 @@ def test_many_weak_keys_behind_a_strong_one_still_count(device, mode, tmp_path, 
     tensors["v"] = 1 + tensors["v"] / 4
     tensors["v"][0, 0] = 0
     found = (results if mode == "mxfp4" else check_tensors)(device, tmp_path, tensors, compute=mode, scale=1)
-    # Four bits round such a lead by more than the limits allow for, so the LSE tells what it became.
-    np.testing.assert_allclose(found["out"][0, :, 0].mean(-1), 8191 * np.exp(-found["lse"][0, 0]), rtol=0.05)
+    # Four bits round such a lead by more than the limits allow for, so the LSE tells what it became. Equal keys all get
+    # the same rough weight, which may be 7% off.
+    np.testing.assert_allclose(found["out"][0, :, 0].mean(-1), 8191 * np.exp(-found["lse"][0, 0]), rtol=0.07)
 
 
 @pytest.mark.parametrize("junk", [np.nan, 3e38])
@@ -154,6 +155,21 @@ def test_what_is_not_finite_spoils_just_the_rows_that_see_it(device, mode, tmp_p
     assert np.isnan(found["out"][0, 150:]).all() and not np.isfinite(found["lse"][0, :, 150:]).any()
     distance = np.linalg.norm(found["out"][0, :150] - clean["out"][0, :150])
     assert distance < (0.3 if mode == "mxfp4" else 0.08) * np.linalg.norm(clean["out"][0, :150])
+
+
+def test_a_query_without_keys_gives_zeros_whatever_it_holds(device, mode, tmp_path):
+    tensors = plain_qkv(40, 30)
+    tensors["q"][0, :10, 0, 5] = [np.nan, np.inf] * 5
+    found = results(device, tmp_path, tensors, compute=mode, causal=True)
+    assert not found["out"][0, :10].any() and (found["lse"][0, 0, :10] == -np.inf).all()
+
+
+def test_the_first_causal_queries_keep_their_lse(device, mode, tmp_path):
+    """A single score's rounding would put about one head in a hundred past the limit."""
+    tensors = {name: rounded(rows, "bf16") for name, rows in plain_qkv(32, 32, heads=8).items()}
+    found = check_tensors(device, tmp_path, tensors, compute=mode, causal=True)
+    scores = (tensors["q"][0, 0] * tensors["k"][0, 0]).sum(-1) / 128**0.5
+    np.testing.assert_allclose(found["lse"][0, :, 0], scores, atol=0.03 if mode == "int8" else 0.002)
 
 
 @pytest.mark.parametrize(

@@ -317,13 +317,12 @@ void softmax_finish(const Softmax *softmax, Partial *partial) {
     partial->best = t_reduce(softmax->b, "max", partial->best, 1, NO_TILE);
 }
 
-/* A row without keys keeps its reference, which must stay finite. */
+/* A row without keys keeps its reference, which must stay finite. In any other, a NaN must reach the sum. */
 void softmax_add_offsets(const Softmax *softmax, Partial *partial, Val offsets) {
   Builder *b = softmax->b;
   Val tops = MAP(b, ir_fma(b, x[1], ir_f32(b, M_LOG2E), x[0]), partial->top, offsets), none = ir_f32(b, -FLT_MAX);
   partial->top = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, none), none, x[1]), partial->top, tops);
-  if (softmax->is_seeded) /* where no factor has brought a query's NaN */
-    partial->sum = MAP(b, ir_add(b, x[0], ir_sub(b, x[1], x[1])), partial->sum, partial->top);
+  partial->sum = MAP(b, ir_add(b, x[0], ir_sub(b, x[1], x[1])), partial->sum, partial->top);
 }
 
 Val softmax_add_logits(const Softmax *softmax, Partial *partial, Val logits) {

@@ -68,7 +68,8 @@ int forward_width(const Forward *f, int factor, int columns);
 typedef struct {
   Val factor, units;
   Val scales, offsets; /* with `compute`: those of MXFP4, and a column that all the scores of a row lack */
-  Val rope; /* null, or the columns that the values of latent attention lack, which `factor` then lacks too */
+  Val rope;  /* null, or the columns that the values of latent attention lack, which `factor` then lacks too */
+  Val exact; /* null, or a slot with the products of the first keys */
 } Queries;
 Queries forward_queries(const Forward *f, Val scale);
 

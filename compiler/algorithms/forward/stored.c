@@ -72,7 +72,21 @@ void set_low_bit_softmax(Forward *f, bool folds) {
 
 /* ---- Queries ---- */
 
-/* A query that is not finite gets a unit and an offset of NaN. */
+/* A slot with the first keys' products. */
+static Val exact_products(const Forward *f, Val q, Val units) {
+  Builder *b = f->b;
+  Val place = t_iota(b, 1, EXACT_KEYS), products = NO_TILE;
+  for (int i = 0; i < EXACT_KEYS; i++) {
+    Val key = channel_fact(f->stored, &f->pairs, f->item.kv_head, FIRST_KEYS + i, columns_of(q));
+    Val product = t_reduce(b, "sum", MAP(b, ir_mul(b, x[0], x[1]), q, key), 1, NO_TILE), own = ir_i32(b, i);
+    ir_set(definition(product), "fused", attr_flag(b, true));
+    products =
+        MAP(b, ir_select(b, ir_compare(b, x[0], CMP_EQ, own), x[1], x[2]), place, product, i ? products : product);
+  }
+  return t_write(b, MAP(b, ir_div(b, x[0], x[1]), products, units));
+}
+
+/* A query that is not finite gets an offset of NaN, which counts only if it sees a key. */
 Queries quantise_queries(const Forward *f, Val q, Val scale) {
   Builder *b = f->b;
   Val scaled = t_scaled(b, t_widen(b, q), scale);
@@ -88,9 +102,12 @@ Queries quantise_queries(const Forward *f, Val q, Val scale) {
   if (found.scales.ptr) /* which would else change their layout as wider numbers */
     found.factor = t_read(b, t_write(b, found.factor));
   step *= has_origin(f->stored) ? 1 / ORIGIN_STEP : is_fp8_type(f->stored->factor) ? 1.0 / FP8_KEY_SCALE : 1;
-  Val least = MAP(b, ir_add(b, ir_sub(b, x[0], x[0]), ir_f32(b, LEAST_FACTOR)), offsets);
-  Val units = MAP(b, ir_fma(b, x[0], ir_f32(b, step), x[1]), found.units, least);
-  return (Queries){.factor = found.factor, .units = units, .scales = found.scales, .offsets = offsets};
+  Val least = ir_f32(b, LEAST_FACTOR), most = ir_f32(b, 1 / LEAST_FACTOR);
+  Queries queries = {.factor = found.factor, .scales = found.scales};
+  queries.units = MAP(b, ir_clamp(b, ir_scaled(b, x[0], step), least, most), found.units);
+  queries.offsets = MAP(b, ir_add(b, x[0], ir_sub(b, x[0], x[0])), offsets);
+  queries.exact = has_exact_keys(f->stored) ? exact_products(f, scaled, found.units) : NO_TILE;
+  return queries;
 }
 
 /* ---- Blocks ---- */
@@ -149,9 +166,25 @@ Val multiply_stored(const Scorer *scorer, const KvBlock *block) {
   return t_mma_transposed(b, q.factor, block->slots.k, origin);
 }
 
+static Val with_exact_products(const Scorer *scorer, const KvBlock *block, Val products) {
+  Builder *b = scorer->f->b;
+  int keys = columns_of(products);
+  if (keys & (keys - 1))
+    refuse_schedule(b, "under a mask, fp8 and mxfp4 need keys to be a power of two");
+  WHEN(b, ir_compare(b, block->keys.first_key, CMP_EQ, ir_i32(b, 0)), &products) {
+    Val exact = t_spread(b, scorer->q.exact, 1, keys), count = ir_i32(b, EXACT_KEYS);
+    exact = block->seed.ptr ? MAP(b, ir_add(b, x[0], x[1]), exact, block->seed) : exact;
+    products =
+        MAP(b, ir_select(b, ir_compare(b, x[2], CMP_LT, count), x[1], x[0]), products, exact, t_iota(b, 1, keys));
+  }
+  return products;
+}
+
 Val scale_stored(const Scorer *scorer, KvBlock *block, Val products) {
   const Forward *f = scorer->f;
   Builder *b = f->b;
+  if (scorer->q.exact.ptr)
+    products = with_exact_products(scorer, block, products);
   if (f->softmax.is_seeded)
     return products;
   double origin = has_origin(f->stored) ? ORIGIN : 0;

@@ -72,6 +72,17 @@ static void hold_in_patches(const Block *block, Val tile) {
   mlirValueSetType(tile, with_layout(b, tile, layout_distribute(order, PATCH * PATCH, block->lanes, block->waves)));
 }
 
+/* The later keys lie outside the tensor. */
+static void keep_first_keys(const Block *block, Val k) {
+  Builder *b = block->stored->b;
+  const KeyTile *tile = block->tile;
+  IR_IF(b, ir_compare(b, tile->first_key, CMP_EQ, ir_i32(b, 0)), NULL, 0) {
+    Val facts = indices_from(b, ir_i32(b, FIRST_KEYS), rows_of(k), 1), column = t_iota(b, 1, columns_of(k));
+    Val tensor = t_open(b, block->stored->channels), sequence = sequence_number(&tile->pairs);
+    t_scatter(b, tensor, LIST(Val, sequence, tile->kv_head, facts, column), PATCH, k);
+  }
+}
+
 static void store_k(const Block *block) {
   const StoredKeys *stored = block->stored;
   Builder *b = stored->b;
@@ -85,6 +96,8 @@ static void store_k(const Block *block) {
     k = MAP(b, ir_mul(b, ir_sub(b, x[0], x[1]), x[2]), k, means, scales);
   }
   Val spoilt = clear_rows(block, K, place, rows.token, &k);
+  if (has_exact_keys(stored))
+    keep_first_keys(block, k);
   Quantised found = {0};
   if (is_fp8_type(stored->factor)) /* whose range needs no unit */
     found.factor = t_cast(b, k, stored->factor, "nearest-even", true);

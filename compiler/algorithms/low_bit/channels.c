@@ -97,14 +97,14 @@ static Val spread_of(Builder *b, Val mean, Val highest, Val negated_lowest) {
 
 static void store_facts(const StoredKeys *stored, Val sequence, Val kv_head, const Val *t) {
   Builder *b = stored->b;
-  Val facts[CHANNEL_FACTS], one = ir_f32(b, 1);
+  Val facts[FIRST_KEYS], one = ir_f32(b, 1);
   facts[KEY_MEAN] = MAP(b, mean_of(b, x), t[0], t[1], t[2], t[3]);
   facts[KEY_SPREAD] = MAP(b, spread_of(b, x[0], x[1], x[2]), facts[KEY_MEAN], t[HIGHEST], t[NEGATED_LOWEST]);
   facts[VALUE_UNIT] = MAP(b, is_fp8_type(stored->weights) ? unit_for(b, stored->weights, x[0]) : one, t[VALUE_PEAK]);
   facts[KEY_SCALE] = MAP(b, ir_div(b, one, x[0]), facts[KEY_SPREAD]);
   facts[VALUE_SCALE] = MAP(b, ir_div(b, one, x[0]), facts[VALUE_UNIT]);
   Val tensor = t_open(b, stored->channels), column = t_iota(b, 1, channel_count(stored));
-  for (ChannelFact fact = 0; fact < CHANNEL_FACTS; fact++)
+  for (ChannelFact fact = 0; fact < FIRST_KEYS; fact++)
     t_scatter(b, tensor, LIST(Val, sequence, kv_head, ir_i32(b, fact), column), 1, facts[fact]);
 }
 

@@ -13,8 +13,20 @@
 
 enum { FP8_KEY_SCALE = 128 }; /* what a smoothed key of 1 is stored as */
 
+/* Under a causal mask the first queries see too few keys for their errors to average out, and a language model's other
+ * queries give the first keys much of their weight. So in FP8 and MXFP4 the scores of so many keys are exact. */
+enum { EXACT_KEYS = 4 };
+
 /* What is known of each channel of a sequence's head. A scale is the inverse of the fact before it. */
-typedef enum { KEY_MEAN, KEY_SPREAD, KEY_SCALE, VALUE_UNIT, VALUE_SCALE, CHANNEL_FACTS } ChannelFact;
+typedef enum {
+  KEY_MEAN,
+  KEY_SPREAD,
+  KEY_SCALE,
+  VALUE_UNIT,
+  VALUE_SCALE,
+  FIRST_KEYS, /* as they are stored, but for the rounding */
+  CHANNEL_FACTS = FIRST_KEYS + EXACT_KEYS
+} ChannelFact;
 
 /* Each temporary but the first starts with the axes [samples, KV heads]. */
 typedef struct {
@@ -35,6 +47,11 @@ typedef struct {
 } StoredKeys;
 
 static inline bool is_mxfp4(Type factor) { return is_stored_bool(factor); }
+
+static inline bool has_exact_keys(const StoredKeys *stored) {
+  return stored->channels.address && !is_int8_type(stored->factor) &&
+         (has_region(stored->op, SPAN_REGION) || has_region(stored->op, MASK_REGION));
+}
 
 /* ---- formats.c ---- */
 
