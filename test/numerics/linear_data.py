@@ -67,3 +67,10 @@ def similar_keys(length, noises, value_size=128):
 def with_decay(inputs, g):
     inputs["g"][0][:] = g
     return inputs
+
+
+def wearing_tokens(length, key_size):
+    """The state hardly decays, and loses a factor of e to the delta term in about three times `key_size` tokens."""
+    inputs = with_decay(tokens(length, key_size=key_size, value_size=64), -1e-4)
+    inputs["beta"][0][:] += 0.5
+    return inputs

@@ -2,7 +2,20 @@
 
 import numpy as np
 import pytest
-from linear_data import DECODE, FUSED, RULE, SPLIT, error, gate_patterns, indices, part, similar_keys, states, tokens
+from linear_data import (
+    DECODE,
+    FUSED,
+    RULE,
+    SPLIT,
+    error,
+    gate_patterns,
+    indices,
+    part,
+    similar_keys,
+    states,
+    tokens,
+    wearing_tokens,
+)
 
 from harness import attnc, check, check_each, check_tensors, load, save
 
@@ -105,6 +118,34 @@ def test_checkpoints_of_split_sequences_go_to_a_pool(device, tmp_path):
     inputs["checkpoint_slots"] = indices([3, 4, 5], [-1, 6, 7], [8, 8, 8])
     pool = check_tensors(device, tmp_path, inputs, **RULE, **SPLIT)["state_pool"]
     assert np.array_equal(pool[7:], inputs["state_pool"][0][7:])
+
+
+@pytest.mark.parametrize(("key_size", "length", "dtype"), [(4, 70, "fp16"), (17, 610, "bf16"), (64, 1700, "bf16")])
+def test_a_state_that_the_delta_term_wears_away(any_chip, tmp_path, key_size, length, dtype):
+    """It is the initial one, or what the first tokens wrote, and the later values are zero or far smaller."""
+    inputs = wearing_tokens(length, key_size)
+    loud = np.arange(length)[:, None, None] < 20
+    for v, state, options in ((0, 1, {}), (1e-6, 1, {}), (loud, 0, SPLIT if key_size == 17 else {})):
+        given = {"v": v * inputs["v"], "initial_state": (state * states(1, 1, key_size, 64), "f32")}
+        check_tensors(any_chip, tmp_path, inputs | given, dtype, **RULE, **options, operand="out:f32")
+
+
+@pytest.mark.parametrize("options", [{}, SPLIT], ids=["whole", "split"])
+def test_worn_states_and_checkpoints_in_a_pool(any_chip, tmp_path, options):
+    """Each sequence overwrites the state that it starts from."""
+    inputs = by_channel(wearing_tokens(620, 17), -1e-3) | {"cu_seqlens": indices(0, 610, 620)}
+    inputs |= {"v": 0 * inputs["v"], "state_pool": (states(2, 1, 17, 64), "f32"), "state_slots": indices(1, -1)}
+    inputs["state_pool"][0][0] = 0
+    inputs["checkpoint_offsets"] = indices([500, 607], [-1, -1])
+    check_tensors(any_chip, tmp_path, inputs, **RULE, **options)
+
+
+def test_a_state_that_only_decays_is_not_taken_again(any_chip, tmp_path):
+    """The recurrence is many times slower, and would show in an error near f32's."""
+    inputs = tokens(300, key_size=96, value_size=64) | {"initial_state": (1e3 * states(1, 1, 96, 64), "f32")}
+    for g in (inputs["g"], by_channel(dict(inputs), -0.05)["g"]):
+        found = check(any_chip, input=save(tmp_path / "inputs.safetensors", inputs | {"g": g}), **RULE)
+        assert found["check"]["final_state"]["error"] > 1e-4
 
 
 def test_checkpoints_of_a_short_prefill(device):

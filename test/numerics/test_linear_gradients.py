@@ -2,7 +2,20 @@
 
 import numpy as np
 import pytest
-from linear_data import FUSED, RULE, SPLIT, error, gate_patterns, indices, similar_keys, states, tokens, unit
+from linear_data import (
+    FUSED,
+    RULE,
+    SPLIT,
+    error,
+    gate_patterns,
+    indices,
+    similar_keys,
+    states,
+    tokens,
+    unit,
+    wearing_tokens,
+    with_decay,
+)
 
 from harness import check, check_each, check_tensors, rounded
 
@@ -105,11 +118,43 @@ def test_steep_gates_keep_their_small_gradients(device, tmp_path, g, out, dg):
 @BOTH_GATES
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
 def test_similar_keys(device, tmp_path, channels, dtype):
-    """On keys that are nearer still, dg cancels to less than the rounding of its terms."""
-    for noise in (0.1, 0.5):
-        inputs = similar_keys(200, [noise], 64) | {"initial_state": (states(1, 1, 128, 64), "f32")}
-        inputs["g"][0][:] = -1e-3
+    """dg cancels to far less than its terms, and the norm removes nearly all of dq and dk."""
+    for noise, g, state in ((0.02, -0.05, 0), (0.1, -0.05, 0), (0.1, -1, 0), (0.1, -1e-3, 1), (0.5, -1e-3, 1)):
+        inputs = with_decay(similar_keys(150, [noise], 64), g)
+        inputs["initial_state"] = (state * states(1, 1, 128, 64), "f32")
         check_tensors(device, tmp_path, with_dout(inputs, channels), dtype, **BACK, qk_l2norm=True)
+
+
+def test_similar_keys_without_the_delta_term(any_chip, tmp_path):
+    inputs = with_dout(with_decay(similar_keys(70, [0.04], 64), -0.05))
+    check_tensors(any_chip, tmp_path, inputs, **BACK, qk_l2norm=True, update="add")
+
+
+def test_queries_along_their_own_keys(any_chip, tmp_path):
+    """In packed sequences, and for only one head of a group."""
+    inputs = with_decay(small(150, v_heads=2), -1) | {"cu_seqlens": indices(0, 3, 3, 100, 150)}
+    inputs["beta"][0][..., 0], inputs["beta"][0][..., 1] = 0.97, 0.01
+    inputs["q"] = inputs["k"] + inputs["q"] * np.where(np.arange(150) < 100, 1e-3, 0.05)[:, None, None]
+    check_tensors(any_chip, tmp_path, with_dout(inputs, True), **BACK, qk_l2norm=True)
+
+
+@BOTH_GATES
+def test_similar_keys_at_the_ends_of_bf16s_range(any_chip, tmp_path, channels):
+    for q, k, v, dout in ((1e15, 1e15, 1e30, 1e-30), (1e-2, 1e8, 1e-25, 1e25)):
+        inputs = with_dout(with_decay(similar_keys(70, [0.1], 64), -0.05), channels, size=dout)
+        inputs |= {"q": q * inputs["q"], "k": k * inputs["k"], "v": v * inputs["v"]}
+        inputs["initial_state"] = (np.zeros((1, 1, 128, 64)), "f32")
+        check_tensors(any_chip, tmp_path, inputs, **BACK, qk_l2norm=True)
+
+
+@BOTH_GATES
+def test_a_gradient_that_the_delta_term_wears_away(any_chip, tmp_path, channels):
+    """It comes from dfinal_state, or from the last tokens' dout. A packed neighbour has none."""
+    inputs = with_dout(wearing_tokens(620, 17), channels) | {"cu_seqlens": indices(0, 610, 620)}
+    inputs |= {"initial_state": (states(2, 1, 17, 64), "f32"), "dfinal_state": (states(2, 1, 17, 64), "f32")}
+    inputs["dout"][:, :560] = inputs["dout"][:, 610:] = inputs["dfinal_state"][0][1] = 0
+    check_tensors(any_chip, tmp_path, inputs | {"dout": 0 * inputs["dout"]}, **BACK)
+    check_tensors(any_chip, tmp_path, inputs, **BACK, **({} if channels else SPLIT))
 
 
 @BOTH_GATES

@@ -11,6 +11,7 @@ typedef struct {
   Val recalling, queries, values, outputs;
   Halves update;
   Val recall_gate, output_gate, state_gate, fade; /* slots, but for the one gate of a head's state */
+  Val slowest_gate;                               /* of the state's */
   Val output_unit, update_scale;                  /* for fp16 */
   Halves update_units;                            /* for fp16 on the way back */
 } Chunk;
@@ -66,9 +67,11 @@ static Val load_gate(const Linear *d, Val chunk, int gate, bool is_wanted) {
 static Val shared_row(Builder *b, Val column) { return column.ptr ? t_write(b, t_transpose(b, column)) : NO_TILE; }
 static Val gate_row(Builder *b, Val slot) { return slot.ptr && !is_tile(slot) ? t_read(b, slot) : slot; }
 
-static Val load_state_gate(const Linear *d, Val chunk) {
-  return d->has_channel_gates ? load_column(d, d->fades, chunk, ir_i32(d->b, 0), d->key_size)
-                              : load_column(d, d->gates, chunk, ir_i32(d->b, STATE_GATE), 1);
+static void load_state_gates(const Linear *d, Val chunk, Chunk *c) {
+  if (!d->has_channel_gates || linear_may_vanish(d))
+    c->state_gate = c->slowest_gate = load_column(d, d->gates, chunk, ir_i32(d->b, STATE_GATE), 1);
+  if (d->has_channel_gates)
+    c->state_gate = load_column(d, d->fades, chunk, ir_i32(d->b, 0), d->key_size);
 }
 
 static void read_gates(const Scan *s, Val chunk, Chunk *c) {
@@ -78,7 +81,7 @@ static void read_gates(const Scan *s, Val chunk, Chunk *c) {
   t_stage(b, "gates");
   Val recall_gate = load_gate(d, chunk, RECALL_GATE, has_token_gates && d->has_delta);
   Val output_gate = load_gate(d, chunk, OUTPUT_GATE, has_token_gates && s->has_results);
-  c->state_gate = load_state_gate(d, chunk);
+  load_state_gates(d, chunk, c);
   Val output_unit = load_gate(d, chunk, OUTPUT_UNIT, is_scaled && s->has_results);
   c->update_scale = is_scaled ? load_column(d, d->gates, chunk, ir_i32(b, UPDATE_SCALE), 1) : NO_TILE;
   t_stage(b, "share");
@@ -203,9 +206,17 @@ static void store_tokens(const Linear *d, Val view, Val row, Val tile) {
   t_store(b, view, row, is_shared ? t_read(b, tile) : tile);
 }
 
-static Val advance_state(const Scan *s, Val step, Val state) {
+/* This is where the fewest registers are in use. */
+static void finish_step(const Scan *s, Val step, Val state, const Chunk *c, Sweep *sweep) {
+  sweep->state = state;
+  if (sweep->peaks.ptr)
+    scan_watch(s->d, sweep, step, c->slowest_gate);
+}
+
+static void advance_state(const Scan *s, Val step, Sweep *sweep) {
   const Linear *d = s->d;
   Builder *b = d->b;
+  Val state = sweep->state;
   Chunk c = read_chunk(s, step);
   t_stage(b, "snapshot");
   if (s->has_results && d->is_scan_alone)
@@ -244,7 +255,7 @@ static Val advance_state(const Scan *s, Val step, Val state) {
   state = linear_over(b, linear_multiply(b, product, news, c.update, state), scales);
   if (s->has_results)
     store_tokens(d, s->out, ir_times(b, step, d->schedule.keys), out);
-  return state;
+  finish_step(s, step, state, &c, sweep);
 }
 
 /* ---- On the way back ---- */
@@ -262,7 +273,7 @@ static void read_units(const Scan *s, Val chunk, Chunk *c) {
   const Linear *d = s->d;
   Builder *b = d->b;
   t_stage(b, "gates");
-  c->state_gate = load_state_gate(d, chunk);
+  load_state_gates(d, chunk, c);
   c->recall_gate = load_units(d, chunk, KEY_UNITS, UPDATE_UNITS);
   c->update_units.high = load_units(d, chunk, UPDATE_UNITS, KEY_UNITS);
   c->update_units.low = load_units(d, chunk, UPDATE_UNITS, QUERY_UNITS);
@@ -287,9 +298,10 @@ static Val add_update(Builder *b, Val state, Scaled left, Val right) {
 /* A step of the state is      R = v - k S,   S' = gate S + Z_high^T R + Z_low^T R,   U = M R,
  * and one of its gradient is  R = 0 - Z S,   S' = gate S + k^T R + q^T dout,         dv = Y^T dout - R.
  * They differ only in where the factors lie, so one kernel takes both directions at once. */
-static Val advance_either_way(const Scan *s, Val step, Val state) {
+static void advance_either_way(const Scan *s, Val step, Sweep *sweep) {
   const Linear *d = s->d;
   Builder *b = d->b;
+  Val state = sweep->state;
   int size = d->schedule.keys, rows = d->schedule.rows, keys = d->has_delta ? DECAYED_KEYS : FACTORS;
   Val zero = ir_i32(b, 0), chunk = scan_chunk_at(s, step), first = ir_times(b, place_at(d, step), size);
   Chunk c = {0};
@@ -340,9 +352,9 @@ static Val advance_either_way(const Scan *s, Val step, Val state) {
     view = linear_chunk_block(d, d->news, chunk, s->block, rows);
     store_tokens(d, view, by_direction(d, 0, size), out);
   }
-  return state;
+  finish_step(s, step, state, &c, sweep);
 }
 
-Val scan_advance(const Scan *s, Val step, Val state) {
-  return (s->d->is_backward ? advance_either_way : advance_state)(s, step, state);
+void scan_advance(const Scan *s, Val step, Sweep *sweep) {
+  (s->d->is_backward ? advance_either_way : advance_state)(s, step, sweep);
 }

@@ -107,11 +107,13 @@ typedef struct {
   Val solve;          /* M, with each row times its key's norm factor */
   Halves weights;     /* the same, finite, in slots */
   Val y, retention;
+  Val votes; /* see chunk_votes */
 } Solved;
 
 /* Each stores a column as one of the chunk's rows in Linear.gates: itself, or the inverse of any scales. */
 void store_gate(const Linear *d, ChunkItem item, int gate, Val column);
 void store_units(const Linear *d, ChunkItem item, int gate, Val scales);
+Val load_gate_column(const Linear *d, ChunkItem item, int gate);
 
 /* For fp16, a column of scales for the rows of a square's transpose, or of that times a tile whose elements are
  * below 1.
@@ -120,5 +122,13 @@ Val column_scales(const Linear *d, Val square);
 
 /* Stores Linear.factors and the gates that go with them. */
 void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved);
+
+/* ---- aligned.c ---- */
+
+/* A slot of a row whose sum is above zero if the chunk is aligned. `changes` is a column of -beta k.k. */
+Val chunk_votes(const Linear *d, const Pairs *pairs, Val changes);
+
+/* Y^T dout + Z dS in f32, with both halves of Y. */
+Val chunk_precise_dv(const Linear *d, ChunkItem item, Val dout);
 
 #endif

@@ -12,6 +12,12 @@ void store_units(const Linear *d, ChunkItem item, int gate, Val scales) {
     store_gate(d, item, gate, MAP(d->b, ir_div(d->b, ir_f32(d->b, 1), x[0]), scales));
 }
 
+Val load_gate_column(const Linear *d, ChunkItem item, int gate) {
+  Builder *b = d->b;
+  Val place[] = {item.index, d->head, ir_i32(b, gate), t_iota(b, d->schedule.keys, 1)};
+  return t_gather(b, linear_open(d, d->gates), place, COUNT(place), 1);
+}
+
 /* ---- Into fp16's range ---- */
 
 /* What each is multiplied by before it is rounded. */
@@ -72,6 +78,16 @@ static void store_factor(const Linear *d, Val view, int factor, Val tile) {
   t_store(d->b, view, ir_i32(d->b, factor * d->schedule.keys), t_cast(d->b, tile, d->type, "nearest-even", false));
 }
 
+/* The channels that pad a key never decay. */
+static Val without_padding(const Linear *d, Patch patch, Val fades) {
+  Builder *b = d->b;
+  int size = columns_of(input_of(d->op, ROLE_K));
+  if (size == d->key_size)
+    return fades;
+  Val channels = indices_from(b, ir_times(b, patch.block, patch.columns), 1, patch.columns), end = ir_i32(b, size);
+  return MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_LT, end), x[0]), fades, channels);
+}
+
 void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved) {
   Builder *b = d->b;
   Type bf16 = ir_type(b, "bf16");
@@ -85,7 +101,8 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
   /* On the way back, what the queries read and what Y R recalls cancel on similar keys. They do so here, in f32. */
   bool recalls = d->is_backward && d->has_delta;
   Halves minus_y = recalls ? linear_split(b, MAP(b, ir_negate(b, x[0]), solved->y), bf16) : (Halves){0};
-  CHANNEL_BLOCKS(d, NULL, 0) {
+  Val slowest = d->has_channel_gates && linear_may_vanish(d) ? t_fill(b, ir_f32(b, 0), d->schedule.keys, 1) : NO_TILE;
+  CHANNEL_BLOCKS(d, CHANGING(&slowest)) {
     Patch patch = chunk_patch(d, item, block.index);
     Val view = linear_chunk_block(d, d->factors, item.index, block.index, d->schedule.channels);
     Val k = chunk_load(d, ROLE_K, patch), q = chunk_load(d, ROLE_Q, patch);
@@ -97,6 +114,7 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
     if (d->has_channel_gates) { /* every row has the same */
       Val fades = spoilt_by(b, linear_times(b, decays.kept, decays.fade), solved->retention);
       t_store(b, linear_chunk_block(d, d->fades, item.index, block.index, d->schedule.channels), ir_i32(b, 0), fades);
+      slowest = slowest.ptr ? t_reduce(b, "max", without_padding(d, patch, fades), 1, slowest) : NO_TILE;
     }
     k = linear_times(b, linear_times(b, k, decays.kept), scales.keys);
     q = linear_times(b, linear_times(b, t_widen(b, q), decays.kept), scales.queries);
@@ -110,4 +128,6 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
     store_factor(d, view, UPDATE_HIGH, update.high);
     store_factor(d, view, UPDATE_LOW, update.low);
   }
+  if (slowest.ptr)
+    store_gate(d, item, STATE_GATE, slowest);
 }

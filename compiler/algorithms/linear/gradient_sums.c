@@ -14,20 +14,51 @@ static Val through_norm(const Linear *d, Val rows, Val gradient) {
 }
 
 /* Here `d->head` is a key head. */
-static void finish_rows(const Linear *d, ChunkItem item, Role role) {
+static Linear member_of(const Linear *d, Val index) {
   Builder *b = d->b;
-  int size = d->schedule.keys, group = int_attribute(d->op, "group");
+  Linear member = *d;
+  member.head = has(d->op, "tiled") ? ir_add(b, d->head, ir_mul(b, index, t_param(b, b->i32, d->heads)))
+                                    : ir_add(b, ir_times(b, d->head, int_attribute(d->op, "group")), index);
+  return member;
+}
+
+/* Each member of the group has one term, and a second if any of them has low halves. */
+static Val term_count(const Linear *d, ChunkItem item) {
+  Builder *b = d->b;
+  Val group = ir_i32(b, int_attribute(d->op, "group")), has_low = ir_bool(b, false);
+  if (!linear_has_low_key_gradients(d))
+    return group;
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), group, CHANGING(&has_low))) {
+    Linear member = member_of(d, loop.index);
+    has_low = ir_or(b, has_low, linear_is_aligned(&member, item.index));
+  }
+  return ir_select(b, has_low, ir_times(b, group, 2), group);
+}
+
+/* A low half that is not there is taken from the zeros beyond the chunk's rows. */
+static Val load_term(const Linear *d, ChunkItem item, int part, Val term) {
+  Builder *b = d->b;
+  int size = d->schedule.keys, parts = linear_has_low_key_gradients(d) ? KEY_GRADIENT_PARTS : LOW_HALVES;
+  Val group = ir_i32(b, int_attribute(d->op, "group")), row = ir_i32(b, part * size);
+  Linear member = member_of(d, ir_rem(b, term, group));
+  if (linear_has_low_key_gradients(d)) {
+    IR_IF(b, ir_compare(b, term, CMP_GE, group), CHANGING(&row)) {
+      Val is_there = linear_is_aligned(&member, item.index);
+      row = ir_select(b, is_there, ir_i32(b, (LOW_HALVES + part) * size), ir_i32(b, parts * size));
+    }
+  }
+  return t_load(b, linear_chunk_view(&member, d->key_gradients, item.index, 0, parts * size), row, size, d->key_size);
+}
+
+static void finish_rows(const Linear *d, ChunkItem item, Role role, Val terms) {
+  Builder *b = d->b;
+  int size = d->schedule.keys;
   Val rows = has(d->op, "l2norm")
                  ? t_load(b, linear_token_view(d, linear_input(d, role), d->head), item.first, size, d->key_size)
                  : NO_TILE;
   Val sum = t_fill(b, ir_f32(b, 0), size, d->key_size);
-  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), ir_i32(b, group), CHANGING(&sum))) {
-    Linear member = *d;
-    member.head = has(d->op, "tiled") ? ir_add(b, d->head, ir_mul(b, loop.index, t_param(b, b->i32, d->heads)))
-                                      : ir_add(b, ir_times(b, d->head, group), loop.index);
-    Val view = linear_chunk_view(&member, d->key_gradients, item.index, role == ROLE_K ? size : 0, size);
-    sum = linear_plus(b, sum, t_widen(b, t_load(b, view, ir_i32(b, 0), size, d->key_size)));
-  }
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), terms, CHANGING(&sum)))
+  sum = linear_plus(b, sum, t_widen(b, load_term(d, item, role == ROLE_K ? DK_PART : DQ_PART, loop.index)));
   if (rows.ptr)
     sum = through_norm(d, t_widen(b, rows), sum);
   Val tensor = linear_gradient(d, role), rounded = linear_round(d, sum, tensor);
@@ -42,8 +73,9 @@ static void sum_key_gradients(Linear d) {
   waves = waves < WAVES ? WAVES : waves < MOST_WAVES ? waves : MOST_WAVES;
   ChunkItem item = linear_begin_chunks(&d, "gated_delta_key_sums", &(Schedule){.waves = waves});
   IR_IF(b, ir_and(b, item.exists, ir_not(b, d.is_faulty)), NULL, 0) {
-    finish_rows(&d, item, ROLE_Q);
-    finish_rows(&d, item, ROLE_K);
+    Val terms = term_count(&d, item);
+    finish_rows(&d, item, ROLE_Q, terms);
+    finish_rows(&d, item, ROLE_K, terms);
   }
 }
 

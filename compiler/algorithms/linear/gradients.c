@@ -34,11 +34,12 @@ static Val add_product(Builder *b, Val sum, Val left, Val right) {
 }
 static Val negated(Builder *b, Val tile) { return MAP(b, ir_negate(b, x[0]), tile); }
 
-/* In slots. Decayed factors need bf16's range, so for fp16 they get their precision from a second half. */
+/* In slots. Decayed factors need bf16's range, so they get any more precision from a second half. */
 static Halves shared_factor(const Linear *d, Val tile) {
   Builder *b = d->b;
   Type bf16 = ir_type(b, "bf16");
-  return linear_is_scaled(d) ? linear_shared_halves(b, tile, bf16) : (Halves){t_write(b, linear_narrow(b, tile, bf16))};
+  return linear_is_scaled(d) || d->is_refining ? linear_shared_halves(b, tile, bf16)
+                                               : (Halves){t_write(b, linear_narrow(b, tile, bf16))};
 }
 
 /* ---- Values ---- */
@@ -51,14 +52,12 @@ static Scaled left_factor(const Linear *d, Val tile) {
   return left;
 }
 
-static Scaled right_factor(const Linear *d, Val tile) {
-  Scaled right = linear_is_scaled(d) ? linear_scaled(d, tile, linear_whole_scale(d, tile)) : (Scaled){tile};
-  right.factor = t_write(d->b, right.factor);
-  return right;
-}
-
-static Val scaled_product(Builder *b, Product *product, Scaled left, Scaled right) {
-  return linear_over(b, linear_over(b, product(b, left.factor, right.factor, NO_TILE), left.scales), right.scales);
+static Scaled left_halves(const Linear *d, Val tile) {
+  Builder *b = d->b;
+  Val scales = linear_row_scales(d, tile);
+  tile = linear_times(b, tile, scales);
+  Halves halves = (chunk_multiplies_slots(d) ? linear_shared_halves : linear_split)(b, tile, d->type);
+  return (Scaled){.factor = halves.high, .low = halves.low, .scales = scales};
 }
 
 static Val load_dout(const Gradients *g) {
@@ -72,10 +71,7 @@ static Val load_dout(const Gradients *g) {
 
 static Val load_norms(const Gradients *g, int row) {
   const Linear *d = g->d;
-  Builder *b = d->b;
-  Val place[] = {g->item.index, d->head, ir_i32(b, row), t_iota(b, d->schedule.keys, 1)};
-  return has(d->op, "l2norm") ? t_gather(b, linear_open(d, d->gates), place, COUNT(place), 1)
-                              : t_fill(b, ir_f32(b, 1), d->schedule.keys, 1);
+  return has(d->op, "l2norm") ? load_gate_column(d, g->item, row) : t_fill(d->b, ir_f32(d->b, 1), d->schedule.keys, 1);
 }
 
 /* A target's quotient of equal numbers need not be 1. */
@@ -98,7 +94,8 @@ static PairGradients begin_gradients(Gradients *g) {
   Patch patch = chunk_patch(d, g->item, NO_TILE);
   Val view = linear_chunk_view(d, d->news, g->item.index, 0, 2 * size);
   Val dout = load_dout(g), news = t_load(b, view, ir_i32(b, 0), size, d->value_size);
-  Val dv = t_load(b, view, ir_i32(b, size), size, d->value_size);
+  bool is_precise = d->is_refining && d->has_delta;
+  Val dv = is_precise ? chunk_precise_dv(d, g->item, dout) : t_load(b, view, ir_i32(b, size), size, d->value_size);
   Val given = linear_strengths(d, patch);
   g->beta = chunk_strengths(d, given);
   g->k_norm = load_norms(g, KEY_NORMS);
@@ -107,14 +104,14 @@ static PairGradients begin_gradients(Gradients *g) {
   g->weakening = MAP(b, exact_ratio(b, x[0], x[1]), given, g->beta);
   g->dout = left_factor(d, dout);
   g->news = left_factor(d, news);
-  g->dv = left_factor(d, dv);
+  g->dv = (is_precise ? left_halves : left_factor)(d, dv);
   Val gradient = linear_gradient(d, ROLE_V),
       rounded = linear_round(d, linear_times(b, t_widen(b, dv), g->weakening), gradient);
   t_store(b, linear_token_view(d, gradient, d->head), g->item.first, rounded);
 
   Scaled earlier = {g->news.factor, g->news.scales.ptr ? linear_transposed(b, g->news.scales) : NO_TILE};
-  Val dscores = scaled_product(b, t_mma_transposed, g->dout, earlier);
-  Val recalls = linear_has(d, ROLE_BETA) ? scaled_product(b, t_mma_transposed, g->dv, earlier) : NO_TILE;
+  Val dscores = linear_scaled_product(b, t_mma_transposed, g->dout, earlier);
+  Val recalls = linear_has(d, ROLE_BETA) ? linear_scaled_product(b, t_mma_transposed, g->dv, earlier) : NO_TILE;
   g->own = diagonal(b, dscores);
   if (recalls.ptr)
     linear_differentiate_strengths(d, patch, linear_over(b, linear_over(b, diagonal(b, recalls), g->beta), g->beta));
@@ -160,19 +157,19 @@ static Block state_gradients(const Gradients *g, Loaded in, Decays decays) {
   block.q = linear_times(b, t_widen(b, in.q), g->q_factor);
   block.k = linear_times(b, t_widen(b, in.k), g->k_norm);
 
-  Scaled state = right_factor(d, in.state);
-  block.dq = linear_times(b, scaled_product(b, t_mma, g->dout, state), decays.kept);
+  Scaled state = linear_right_factor(d, in.state);
+  block.dq = linear_times(b, linear_scaled_product(b, t_mma, g->dout, state), decays.kept);
   block.from_start = linear_times(b, block.q, block.dq);
   block.dq = add_product(b, block.dq, g->own, block.k);
   block.dk = linear_times(b, block.q, g->own);
   if (d->has_delta) {
-    Val recalling = scaled_product(b, t_mma, g->dv, state);
+    Val recalling = linear_scaled_product(b, t_mma, g->dv, state);
     recalling = linear_times(b, recalling, negated(b, decays.kept));
     block.from_start = add_product(b, block.from_start, block.k, recalling);
     block.dk = linear_plus(b, block.dk, recalling);
   }
-  Scaled dstate = right_factor(d, in.dstate);
-  Val writing = linear_times(b, scaled_product(b, t_mma, g->news, dstate), decays.fade);
+  Scaled dstate = linear_right_factor(d, in.dstate);
+  Val writing = linear_times(b, linear_scaled_product(b, t_mma, g->news, dstate), decays.fade);
   block.to_end = linear_times(b, block.k, writing);
   block.dk = linear_plus(b, block.dk, writing);
   return block;
@@ -249,12 +246,15 @@ static Val add_level_gradients(const Gradients *g, const Level *level, Block *bl
 static void store_key_gradients(const Gradients *g, Patch patch, const Block *block) {
   const Linear *d = g->d;
   Builder *b = d->b;
-  Val gradients[] = {t_scaled(b, block->dq, linear_scalar(d, ROLE_SCALE)), NO_TILE};
-  gradients[1] = linear_times(b, block->dk, g->weakening);
+  Val gradients[] = {[DQ_PART] = t_scaled(b, block->dq, linear_scalar(d, ROLE_SCALE)), [DK_PART] = NO_TILE};
+  gradients[DK_PART] = linear_times(b, block->dk, g->weakening);
   for (int i = 0; i < COUNT(gradients); i++) {
     if (d->key_gradients.rank) {
       Val view = linear_chunk_block(d, d->key_gradients, g->item.index, patch.block, patch.columns);
-      t_store(b, view, ir_i32(b, i * patch.count), linear_carried(d, gradients[i]));
+      Val high = linear_carried(d, gradients[i]);
+      t_store(b, view, ir_i32(b, i * patch.count), high);
+      if (d->is_refining && linear_has_low_key_gradients(d))
+        t_store(b, view, ir_i32(b, (LOW_HALVES + i) * patch.count), linear_remainder(b, gradients[i], high));
       continue;
     }
     Val tensor = linear_gradient(d, i ? ROLE_K : ROLE_Q), rounded = linear_round(d, gradients[i], tensor);
@@ -344,20 +344,45 @@ static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients) {
   block_gradients(g, chunk_patch(g->d, g->item, block.index));
 }
 
+static void take_gradients(const Linear *d, ChunkItem item, int waves) {
+  Gradients g = {.d = d, .item = item, .waves = waves};
+  PairGradients pair_gradients = begin_gradients(&g);
+  (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients);
+}
+
+/* Each workgroup looks at several chunks, so that the kernel soon ends where none is aligned. */
+void linear_refine_gradients(const Linear *whole) {
+  enum { FOR_EACH_UNIT = 4 };
+  Linear refining = *whole, *d = &refining;
+  Builder *b = d->b;
+  Schedule schedule = chunk_schedule(d, 1);
+  Formula workers = FORMULA(b, "min(_, max(_ * device.units / max(_, 1), 1))", d->chunks, FOR_EACH_UNIT, d->heads);
+  d->is_refining = true;
+  linear_begin(d, "gated_delta_refine", &schedule, workers, f_int(b, 1));
+  Val first = t_work(b, 1), end = t_param(b, b->i32, d->chunks), step = t_param(b, b->i32, workers);
+  Val has_work = ir_bool(b, false); /* without it, the loop's long preamble would always run */
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, step, CHANGING(&has_work)))
+  has_work = ir_or(b, has_work, linear_is_aligned(d, loop.index));
+  IR_IF(b, has_work, NULL, 0)
+    IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, step, NULL, 0)) {
+      ChunkItem item = linear_find_chunk(d, loop.index);
+      IR_IF(b, ir_and(b, linear_is_aligned(d, item.index), ir_not(b, d->is_faulty)), NULL, 0)
+        take_gradients(d, item, schedule.waves);
+    }
+}
+
 void linear_chunk_gradients(Linear *d) {
   Builder *b = d->b;
   Schedule schedule = chunk_schedule(d, 2);
-  Gradients g = {.d = d, .item = linear_begin_chunks(d, "gated_delta_gradients", &schedule), .waves = schedule.waves};
-  Val is_sound = ir_and(b, g.item.exists, ir_not(b, d->is_faulty));
-  IR_IF(b, is_sound, NULL, 0) {
-    PairGradients pair_gradients = begin_gradients(&g);
-    (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients);
-  }
+  ChunkItem item = linear_begin_chunks(d, "gated_delta_gradients", &schedule);
+  Val is_sound = ir_and(b, item.exists, ir_not(b, d->is_faulty));
+  IR_IF(b, is_sound, NULL, 0)
+    take_gradients(d, item, schedule.waves);
   if (!d->gate_sums.rank)
     return;
-  IR_IF(b, ir_and(b, g.item.has_room, ir_not(b, is_sound)), NULL, 0) {
+  IR_IF(b, ir_and(b, item.has_room, ir_not(b, is_sound)), NULL, 0) {
     Val share = t_fill(b, ir_keep_if(b, d->is_faulty, ir_f32(b, NAN)), 1, d->has_channel_gates ? d->key_size : 1);
     for (int which = 0; which < 2; which++)
-      store_gate_sum(d, g.item, which, ir_i32(b, 0), share);
+      store_gate_sum(d, item, which, ir_i32(b, 0), share);
   }
 }

@@ -75,3 +75,14 @@ Val linear_multiply(Builder *b, Product *product, Halves left, Halves right, Val
     addend = product(b, left.low, right.high, addend);
   return right.low.ptr ? product(b, left.high, right.low, addend) : addend;
 }
+
+Scaled linear_right_factor(const Linear *d, Val tile) {
+  Scaled right = linear_is_scaled(d) ? linear_scaled(d, tile, linear_whole_scale(d, tile)) : (Scaled){tile};
+  right.factor = t_write(d->b, right.factor);
+  return right;
+}
+
+Val linear_scaled_product(Builder *b, Product *product, Scaled left, Scaled right) {
+  Val found = linear_multiply(b, product, (Halves){left.factor, left.low}, (Halves){right.factor}, NO_TILE);
+  return linear_over(b, linear_over(b, found, left.scales), right.scales);
+}

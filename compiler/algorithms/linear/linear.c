@@ -19,11 +19,13 @@ static void reserve_chunks(Linear *d) {
     d->factors = per_chunk(d, d->type, FACTORS * chunk, d->key_size);
   for (int half = 0; half < 2 && !linear_has_factors(d); half++)
     d->updates[half] = per_chunk(d, d->type, d->key_size, chunk);
-  d->outputs = per_chunk(d, d->type, (1 + d->is_backward) * chunk, chunk);
+  d->outputs = per_chunk(d, d->type, (d->is_backward ? SQUARES : 1) * chunk, chunk);
   d->gates = per_chunk(d, d->b->f32, !linear_is_scaled(d) ? OUTPUT_UNIT : d->is_backward ? BACK_GATES : GATES, chunk);
   if (d->has_channel_gates)
     d->fades = per_chunk(d, d->b->f32, 1, d->key_size);
   d->retention = t_temporary(d->b, d->module, d->b->f32, LIST(Formula, d->heads, d->chunks));
+  if (linear_refines(d))
+    d->alignment = t_temporary(d->b, d->module, d->b->f32, LIST(Formula, d->heads, d->chunks));
 }
 
 static void reserve_gradients(Linear *d) {
@@ -33,7 +35,7 @@ static void reserve_gradients(Linear *d) {
   d->snapshots = per_chunk(d, carried, 2 * d->value_size, d->key_size);
   d->news = per_chunk(d, carried, 2 * chunk, d->value_size);
   if (has(d->op, "l2norm") || int_attribute(d->op, "group") > 1)
-    d->key_gradients = per_chunk(d, carried, 2 * chunk, d->key_size);
+    d->key_gradients = linear_is_scaled(d) ? per_chunk(d, carried, LOW_HALVES * chunk, d->key_size) : d->factors;
   Formula sums[] = {d->heads, f_int(b, 2), d->chunks, f_int(b, d->has_channel_gates ? d->key_size : 1)};
   if (linear_has(d, ROLE_A_LOG) || linear_has(d, ROLE_DT_BIAS))
     d->gate_sums = t_temporary(b, d->module, b->f32, sums, COUNT(sums));
@@ -58,6 +60,17 @@ static void reserve_segments(Linear *d) {
   for (int half = 0; half < 2; half++)
     d->maps[half] = t_temporary(b, d->module, ir_type(b, "bf16"), LIST(Formula, entries, columns, columns));
   d->starts = state_list(d, entries);
+  if (linear_may_vanish(d))
+    d->peaks = t_temporary(b, d->module, b->f32,
+                           LIST(Formula, f_int(b, d->value_size / d->schedule.rows), entries, f_int(b, 2)));
+}
+
+static void reserve_verdicts(Linear *d) {
+  Builder *b = d->b;
+  Formula results =
+      linear_has(d, ROLE_CHECKPOINT_OFFSETS) ? FORMULA(b, "1 + _", linear_checkpoint_count(d)) : f_int(b, 1);
+  Formula sizes[] = {linear_sequence_items(d), results, d->heads, f_int(b, d->value_size / d->schedule.rows)};
+  d->verdicts = t_temporary(b, d->module, b->f32, sizes, COUNT(sizes));
 }
 
 /* ---- The kernels of an op ---- */
@@ -123,11 +136,17 @@ void build_linear(Builder *b, Op module, Op op) {
     reserve_gradients(&d);
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     d.marks = state_list(&d, FORMULA(b, "_ * _ * _", d.sequences, linear_checkpoint_count(&d), d.heads));
+  if (linear_may_vanish(&d))
+    reserve_verdicts(&d);
   linear_scan(&d);
+  if (linear_may_vanish(&d))
+    linear_retake_final_state(&d);
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     linear_reach_checkpoints(&d);
   if (d.is_backward) {
     linear_chunk_gradients(&d);
+    if (linear_refines(&d))
+      linear_refine_gradients(&d);
     linear_finish_gradients(&d);
   }
 }

@@ -37,9 +37,9 @@ typedef struct {
   /* For each chunk and head, what the first kernel leaves for the scan. */
   Temporary updates[2]; /* Z transposed, K x chunk, in halves; or else: */
   Temporary factors;    /* matrices of chunk x K as below, where the decay is part of q and k */
-  Temporary outputs;    /* Y, chunk x chunk; on the way back, M and then Y transposed */
+  Temporary outputs;    /* Y, chunk x chunk; on the way back, the squares below */
   Temporary gates;      /* rows as below */
-  Temporary fades;      /* with channel gates, a row in the place of the state's gate */
+  Temporary fades;      /* with channel gates, a row of the state's gates; STATE_GATE is their largest */
   Temporary retention;  /* [heads, chunks]: the log2 of the most that the chunk can multiply a state's size by */
 
   /* For each sequence, track and segment, if sequences may be split. A track is a head in one direction. */
@@ -48,17 +48,23 @@ typedef struct {
   Temporary offsets; /* where the segment takes a zero state */
   Temporary maps[2]; /* where it takes an identity if v is zero: transposed, in halves */
   Temporary starts;
+  Temporary peaks; /* [blocks, entries, 2]: the peak of the state that it writes, and its decay */
 
   Temporary marks; /* for each sequence, checkpoint and head: the state at the start of its chunk */
+  /* [sequences, 1 + checkpoints, heads, blocks]: whether the final state, or a checkpoint's, has vanished. The scan
+   * then leaves the final state unwritten, or the initial one as the mark. */
+  Temporary verdicts;
 
   /* On the way back, for each chunk and head. Each has two parts. */
   Temporary snapshots;     /* the state before the chunk, and the gradient of that after it */
   Temporary news;          /* U and dv */
   Temporary key_gradients; /* dq and dk of one value head, before any norm; no element if they are final */
+  Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */
   Temporary gate_sums;     /* [heads, 2, chunks, gates]: its shares of dA_log and ddt_bias */
 
   /* Of the kernel that is being built. */
   Map scalars;
+  bool is_refining; /* it takes an aligned chunk's gradients again, more precisely */
   Val sequence, head;
   Val batch, first_token, token_count;
   Val is_faulty;   /* its offsets or slots do not fit: it then changes no state, and its results are NaN */
@@ -84,6 +90,12 @@ static inline bool linear_is_scaled(const Linear *d) { return mlirTypeIsAF16(d->
 enum { DECAYED_KEYS, DECAYED_QUERIES, UPDATE_HIGH, UPDATE_LOW, FACTORS };
 static inline bool linear_has_factors(const Linear *d) { return d->has_channel_gates || d->is_backward; }
 
+/* The parts of Linear.key_gradients. In bf16 they take the place of the factors, which are no longer needed. */
+enum { DQ_PART, DK_PART, LOW_HALVES, KEY_GRADIENT_PARTS = 2 * LOW_HALVES };
+
+/* On the way back: M, and Y transposed in halves. Only an aligned chunk has the low one. */
+enum { SOLVE, OUTPUTS_HIGH, OUTPUTS_LOW, SQUARES };
+
 /* A decay of 2^-64 erases a state as well as any. */
 enum { ERASING_DECAY = -64 };
 
@@ -96,8 +108,10 @@ void linear_summarise(Linear *d);
 void linear_join(const Linear *whole);
 void linear_scan(Linear *d);
 void linear_decode(Linear *d);
+void linear_retake_final_state(const Linear *whole);
 void linear_reach_checkpoints(const Linear *whole);
 void linear_chunk_gradients(Linear *d);
+void linear_refine_gradients(const Linear *whole);
 void linear_finish_gradients(const Linear *whole);
 
 /* ---- sequences.c: kernels, sequences and tokens ---- */
@@ -116,6 +130,7 @@ typedef struct {
   Val exists;
 } ChunkItem;
 ChunkItem linear_begin_chunks(Linear *d, const char *name, const Schedule *schedule);
+ChunkItem linear_find_chunk(Linear *d, Val chunk);
 
 static inline bool linear_has(const Linear *d, Role role) { return has_input(d->op, role); }
 Val linear_input(const Linear *d, Role role);
@@ -161,6 +176,23 @@ Val linear_round(const Linear *d, Val tile, Val tensor);
 
 /* The transpose, laid out afresh for whoever uses it. */
 Val linear_transposed(Builder *b, Val tile);
+
+/* ---- vanishing.c: states that the delta term wears away ---- */
+
+/* Whether any result is a state that it can. */
+bool linear_may_vanish(const Linear *d);
+
+/* An entry of Linear.verdicts, for one of the scan's blocks of rows. */
+Val linear_has_vanished(const Linear *d, Val result, Val block);
+
+/* ---- aligned.c: chunks whose gradients cancel ---- */
+
+/* Whether any gradient gains from taking those again. */
+bool linear_refines(const Linear *d);
+Val linear_is_aligned(const Linear *d, Val chunk);
+
+/* Whether such a chunk's Linear.key_gradients have low halves. */
+bool linear_has_low_key_gradients(const Linear *d);
 
 /* ---- gates.c ---- */
 
@@ -215,6 +247,9 @@ Val linear_continues(const Linear *d, Val wanted);
 /* A block of rows of the state that a sweep starts from, which is zero unless `wanted`. */
 Val linear_initial_state(const Linear *d, Val block, Val wanted);
 
+/* Whether the caller takes the state that this sweep ends with. */
+Val linear_wants_final_state(const Linear *d);
+
 /* Each stores a state wherever the caller asked for it. The first gives whether that place lies outside the pool. */
 Val linear_store_token_state(const Linear *d, Val block, Val state, Val token);
 void linear_store_final_state(const Linear *d, Val block, Val state, Val live, Val wanted);
@@ -240,6 +275,7 @@ Val linear_over(Builder *b, Val tile, Val scales);
 /* A tile of f32 as a factor: it is rounded to Linear.type after its `scales`. */
 typedef struct {
   Val factor, scales;
+  Val low; /* null, or a left factor's second half */
 } Scaled;
 Scaled linear_scaled(const Linear *d, Val tile, Val scales);
 Scaled linear_scaled_rows(const Linear *d, Val tile);
@@ -263,5 +299,9 @@ Val linear_remainder(Builder *b, Val tile, Val high);
 Halves linear_split(Builder *b, Val tile, Type type);
 Halves linear_shared_halves(Builder *b, Val tile, Type type); /* in slots */
 Val linear_multiply(Builder *b, Product *product, Halves left, Halves right, Val addend);
+
+/* In a slot, from a tile as linear_carried gives it. */
+Scaled linear_right_factor(const Linear *d, Val tile);
+Val linear_scaled_product(Builder *b, Product *product, Scaled left, Scaled right);
 
 #endif

@@ -66,7 +66,9 @@ static Halves solve_chunk(const Linear *d, const Pairs *pairs, Val beta, Solved 
   Val k_factor = linear_times(b, beta, s->k_norm);
   Val row_factors = t_scaled(b, linear_times(b, k_factor, s->k_norm), ir_f32(b, d->has_delta ? -1 : 0));
   Val column_factors = t_write(b, t_transpose(b, made_finite(b, k_factor)));
-  Val changes = t_write(b, t_transpose(b, linear_times(b, row_factors, pairs->k_squares)));
+  Val own_changes = linear_times(b, row_factors, pairs->k_squares);
+  Val changes = t_write(b, t_transpose(b, own_changes));
+  s->votes = linear_refines(d) ? chunk_votes(d, pairs, own_changes) : NO_TILE;
 
   Val decay = d->has_channel_gates ? NO_TILE : pair_decays(b, &pairs->head);
   changes = t_read(b, changes); /* every wave has them all */
@@ -94,18 +96,32 @@ static void store_outputs(const Linear *d, ChunkItem item, Val square, int units
   store_units(d, item, units, scaled.scales);
 }
 
+static void store_alignment(const Linear *d, ChunkItem item, const Solved *s, Scaled y) {
+  Builder *b = d->b;
+  Val alignment = t_reduce(b, "sum", t_read(b, s->votes), 1, NO_TILE);
+  t_scatter(b, linear_open(d, d->alignment), LIST(Val, d->head, item.index), 1, alignment);
+  if (!d->has_delta)
+    return;
+  IR_IF(b, ir_compare(b, t_extract(b, alignment), CMP_GT, ir_f32(b, 0)), NULL, 0) {
+    Val low = linear_remainder(b, linear_times(b, s->y, y.scales), y.factor);
+    linear_store_rows(d, d->outputs, item.index, OUTPUTS_LOW * d->schedule.keys, linear_transposed(b, low));
+  }
+}
+
 /* The way forward needs U = M R and not the outputs, and the way back takes the outputs' gradient through Y. */
 static void store_for_gradients(const Linear *d, ChunkItem item, const Solved *s) {
   Builder *b = d->b;
   store_outputs(d, item, linear_over(b, s->solve, s->k_norm), SOLVE_UNITS);
   Val scales = column_scales(d, s->y);
   Scaled y = linear_scaled(d, s->y, scales.ptr ? linear_transposed(b, scales) : NO_TILE);
-  linear_store_rows(d, d->outputs, item.index, d->schedule.keys, linear_transposed(b, y.factor));
+  linear_store_rows(d, d->outputs, item.index, OUTPUTS_HIGH * d->schedule.keys, linear_transposed(b, y.factor));
   store_units(d, item, OUTPUT_UNITS, scales);
   if (has(d->op, "l2norm")) {
     store_gate(d, item, KEY_NORMS, s->k_norm);
     store_gate(d, item, QUERY_NORMS, s->q_norm);
   }
+  if (linear_refines(d))
+    store_alignment(d, item, s, y);
 }
 
 /* The solve's rows times their decays to the chunk's end, in slots. */
@@ -144,7 +160,7 @@ static void store_update(const Linear *d, ChunkItem item, const Pairs *pairs, co
 static void prepare_chunk(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
   Val beta = chunk_strengths(d, linear_strengths(d, chunk_patch(d, item, NO_TILE)));
-  bool needs_norms = has(d->op, "l2norm") || (d->is_backward && linear_is_scaled(d));
+  bool needs_norms = has(d->op, "l2norm") || d->is_backward;
   Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, needs_norms);
   Solved s = {0};
   Halves seen = solve_chunk(d, &pairs, beta, &s);
@@ -171,4 +187,9 @@ void linear_prepare(Linear *d) {
   ChunkItem item = linear_begin_chunks(d, "gated_delta_prepare", &schedule);
   IR_IF(d->b, item.exists, NULL, 0)
     prepare_chunk(d, item);
+  if (!linear_refines(d))
+    return;
+  Builder *b = d->b;
+  IR_IF(b, ir_and(b, item.has_room, ir_not(b, item.exists)), NULL, 0)
+    t_scatter(b, linear_open(d, d->alignment), LIST(Val, d->head, item.index), 1, t_fill(b, ir_f32(b, 0), 1, 1));
 }

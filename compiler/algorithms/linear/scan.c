@@ -12,6 +12,33 @@ static Val segment_count(const Linear *d) {
   return d->segments ? t_param(d->b, d->b->i32, d->segments) : ir_i32(d->b, 1);
 }
 
+static Val entry_of(const Linear *d, Val segment) {
+  Builder *b = d->b;
+  Val unit = ir_mul(b, d->sequence, t_param(b, b->i32, d->tracks));
+  unit = ir_add(b, unit, t_work(b, 0));
+  return ir_add(b, ir_mul(b, unit, segment_count(d)), segment);
+}
+
+/* A block of rows of a segment's entry in `offsets` or `starts`. */
+static Val block_view(const Linear *d, Temporary temporary, Val entry, Val block) {
+  Builder *b = d->b;
+  Val first_row = ir_times(b, block, d->schedule.rows);
+  return t_view(b, linear_open(d, temporary), LIST(Val, entry, first_row, ir_i32(b, 0)), 1,
+                ir_i32(b, d->schedule.rows));
+}
+
+static Val starting_state(const Linear *d, Val segment, Val block) {
+  Builder *b = d->b;
+  if (!d->segments)
+    return linear_initial_state(d, block, ir_bool(b, true));
+  Val is_split = ir_compare(b, segment_count(d), CMP_GT, ir_i32(b, 1));
+  Val state = linear_initial_state(d, block, ir_not(b, is_split));
+  Val joined = block_view(d, d->starts, entry_of(d, segment), block);
+  IR_IF(b, is_split, CHANGING(&state))
+    state = t_load(b, joined, ir_i32(b, 0), d->schedule.rows, d->key_size);
+  return state;
+}
+
 /* The last chunk from `first` on such that those from it to `end` erase what came before, or else `first`. */
 static Val first_remembered(const Scan *s, Val first, Val end) {
   enum { AT_ONCE = 16 }; /* so that the reads overlap */
@@ -30,32 +57,45 @@ static Val first_remembered(const Scan *s, Val first, Val end) {
   return ir_max(b, start, first);
 }
 
-static Val sweep_chunks(const Scan *s, Val first, Val end, Val state) {
-  SWEEP(s->d->b, first, end, &state)
-    state = scan_advance(s, sweep.index, state);
-  return state;
+static void sweep_chunks(const Scan *s, Val first, Val end, Sweep *carried) {
+  SWEEP(s->d->b, first, end, &carried->state, &carried->peaks, &carried->kept)
+    scan_advance(s, sweep.index, carried);
+}
+
+/* The initial state is still whole here: the final one is stored later, and a split sequence has a copy. */
+static void store_mark(const Scan *s, Val index, const Sweep *sweep) {
+  const Linear *d = s->d;
+  Builder *b = d->b;
+  Val zero = ir_i32(b, 0), view = linear_mark_view(d, index, s->block), is_sound = ir_bool(b, true);
+  if (sweep->peaks.ptr) {
+    Val has_vanished = scan_judge(s, sweep, ir_plus(b, index, 1), ir_bool(b, true));
+    IR_IF(b, has_vanished, NULL, 0)
+      t_store(b, view, zero, starting_state(d, zero, s->block));
+    is_sound = ir_not(b, has_vanished);
+  }
+  IR_IF(b, is_sound, NULL, 0)
+    t_store(b, view, zero, sweep->state);
 }
 
 /* The sweep stops at the chunk of each checkpoint, and leaves the state there. The last segment also has those at the
  * very end. */
-static Val sweep_past_checkpoints(const Scan *s, Val first, Val end, Val is_last, Val state) {
+static void sweep_past_checkpoints(const Scan *s, Val first, Val end, Val is_last, Sweep *sweep) {
   const Linear *d = s->d;
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), count = t_param(b, b->i32, linear_checkpoint_count(d)), begin = ir_min(b, first, end);
   first = begin;
-  IR_SCOPE(b, loop, ir_for_begin(b, zero, ir_plus(b, count, 1), CHANGING(&state, &first))) {
+  IR_SCOPE(b, loop, ir_for_begin(b, zero, ir_plus(b, count, 1), CHANGING(&sweep->state, &sweep->peaks, &first))) {
     Val offset = linear_checkpoint_offset(d, loop.index), is_named = ir_compare(b, offset, CMP_GE, zero);
     Val place = ir_div(b, ir_max(b, offset, zero), ir_i32(b, d->schedule.keys));
     Val is_ours = ir_and(b, is_named, ir_compare(b, place, CMP_GE, begin));
     is_ours = ir_and(b, is_ours, ir_or(b, is_last, ir_compare(b, place, CMP_LT, end)));
     Val stop = ir_select(b, is_ours, ir_clamp(b, place, first, end), first);
     stop = ir_select(b, ir_compare(b, loop.index, CMP_EQ, count), end, stop);
-    state = sweep_chunks(s, first, stop, state);
+    sweep_chunks(s, first, stop, sweep);
     IR_IF(b, is_ours, NULL, 0)
-      t_store(b, linear_mark_view(d, loop.index, s->block), zero, state);
+      store_mark(s, loop.index, sweep);
     first = stop;
   }
-  return state;
 }
 
 static Val is_last_segment(const Linear *d, Val segment) {
@@ -63,7 +103,7 @@ static Val is_last_segment(const Linear *d, Val segment) {
   return ir_compare(d->b, next, CMP_EQ, segment_count(d));
 }
 
-static Val sweep_segment(Scan *s, Val segment, Val state) {
+static void sweep_segment(Scan *s, Val segment, Sweep *sweep) {
   const Linear *d = s->d;
   Builder *b = d->b;
   s->keys = linear_key_view(d, ROLE_K);
@@ -77,8 +117,9 @@ static Val sweep_segment(Scan *s, Val segment, Val state) {
   if (!s->has_results && !d->is_scan_alone)
     first = first_remembered(s, first, end);
   if (s->has_results && linear_has(d, ROLE_CHECKPOINT_OFFSETS))
-    return sweep_past_checkpoints(s, first, end, is_last_segment(d, segment), state);
-  return sweep_chunks(s, first, end, state);
+    sweep_past_checkpoints(s, first, end, is_last_segment(d, segment), sweep);
+  else
+    sweep_chunks(s, first, end, sweep);
 }
 
 /* Tracks run along the grid's axis 0. */
@@ -92,21 +133,6 @@ static void begin_tracks(Linear *d, const char *name, Formula second, Formula th
     d->is_reversed = ir_resize(b, d->head, b->i1);
     d->head = ir_shift_right(b, d->head, 1);
   }
-}
-
-static Val entry_of(const Linear *d, Val segment) {
-  Builder *b = d->b;
-  Val unit = ir_mul(b, d->sequence, t_param(b, b->i32, d->tracks));
-  unit = ir_add(b, unit, t_work(b, 0));
-  return ir_add(b, ir_mul(b, unit, segment_count(d)), segment);
-}
-
-/* A block of rows of a segment's entry in `offsets` or `starts`. */
-static Val block_view(const Linear *d, Temporary temporary, Val entry, Val block) {
-  Builder *b = d->b;
-  Val first_row = ir_times(b, block, d->schedule.rows);
-  return t_view(b, linear_open(d, temporary), LIST(Val, entry, first_row, ir_i32(b, 0)), 1,
-                ir_i32(b, d->schedule.rows));
 }
 
 /* Gives the workgroup's segment. */
@@ -133,12 +159,15 @@ void linear_summarise(Linear *d) {
                   column, t_iota(b, rows, 1));
   s.block = ir_select(b, has_values, s.block, zero);
   s.has_values = has_values;
-  state = sweep_segment(&s, segment, state);
+  Sweep sweep = scan_start(&s, state);
+  sweep_segment(&s, segment, &sweep);
 
-  IR_IF(b, has_values, NULL, 0)
-    t_store(b, block_view(d, d->offsets, entry, s.block), zero, state);
+  IR_IF(b, has_values, NULL, 0) {
+    t_store(b, block_view(d, d->offsets, entry, s.block), zero, sweep.state);
+    scan_store_peak(&s, entry, &sweep);
+  }
   IR_IF(b, ir_not(b, has_values), NULL, 0) {
-    Halves map = linear_split(b, state, d->maps[0].element);
+    Halves map = linear_split(b, sweep.state, d->maps[0].element);
     for (int half = 0; half < 2; half++) {
       Val maps = t_split_columns(b, linear_open(d, d->maps[half]), rows);
       Val view = t_view(b, maps, LIST(Val, entry, zero, key_block, zero), 1, ir_i32(b, d->key_size));
@@ -181,16 +210,22 @@ void linear_join(const Linear *whole) {
 
 /* ---- The last sweep ---- */
 
-static Val starting_state(const Linear *d, Val segment, Val block) {
+/* Only a segment that gives a state as a result needs the peaks before it. */
+static Sweep start_segment(const Scan *s, Val segment) {
+  const Linear *d = s->d;
   Builder *b = d->b;
-  if (!d->segments)
-    return linear_initial_state(d, block, ir_bool(b, true));
-  Val is_split = ir_compare(b, segment_count(d), CMP_GT, ir_i32(b, 1));
-  Val state = linear_initial_state(d, block, ir_not(b, is_split));
-  Val joined = block_view(d, d->starts, entry_of(d, segment), block);
-  IR_IF(b, is_split, CHANGING(&state))
-    state = t_load(b, joined, ir_i32(b, 0), d->schedule.rows, d->key_size);
-  return state;
+  Sweep sweep = scan_start(s, starting_state(d, segment, s->block));
+  if (!d->peaks.rank)
+    return sweep;
+  Val zero = ir_i32(b, 0), inherits = ir_compare(b, segment, CMP_GT, zero);
+  if (!linear_has(d, ROLE_CHECKPOINT_OFFSETS))
+    inherits = ir_and(b, inherits, is_last_segment(d, segment));
+  IR_IF(b, inherits, CHANGING(&sweep.peaks)) {
+    Val first = entry_of(d, zero);
+    Val initial = t_load(b, block_view(d, d->starts, first, s->block), zero, d->schedule.rows, d->key_size);
+    scan_inherit_peaks(s, first, ir_add(b, first, segment), initial, &sweep);
+  }
+  return sweep;
 }
 
 /* Packed sequences' snapshots follow each other without gaps. */
@@ -244,6 +279,13 @@ void linear_scan(Linear *d) {
   s.has_results = true;
   s.out = d->is_backward ? NO_TILE : linear_value_view(d, linear_output(d, LINEAR_OUT), s.block);
   s.queries = d->is_scan_alone ? NO_TILE : linear_key_view(d, ROLE_Q);
-  Val state = sweep_segment(&s, segment, starting_state(d, segment, s.block));
-  linear_store_final_state(d, s.block, state, live, is_last_segment(d, segment));
+  Sweep sweep = start_segment(&s, segment);
+  sweep_segment(&s, segment, &sweep);
+  Val is_final = is_last_segment(d, segment);
+  is_final = d->is_backward ? ir_and(b, is_final, d->is_reversed) : is_final;
+  if (sweep.peaks.ptr) {
+    IR_IF(b, is_final, CHANGING(&is_final))
+      is_final = ir_not(b, scan_judge(&s, &sweep, zero, ir_and(b, live, linear_wants_final_state(d))));
+  }
+  linear_store_final_state(d, s.block, sweep.state, live, is_final);
 }

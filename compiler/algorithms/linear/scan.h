@@ -20,7 +20,27 @@ typedef struct {
 Val scan_chunk_at(const Scan *s, Val step);
 Val scan_retention(const Linear *d, Val chunk);
 
-/* The body of a sweep. It gives the state after that chunk. */
-Val scan_advance(const Scan *s, Val step, Val state);
+/* What a sweep carries. The last two are null unless the state may vanish. */
+typedef struct {
+  Val state;
+  Val peaks; /* for each lane of each row: the largest size so far, less the decay since */
+  Val kept;  /* while summarising: the decay so far */
+} Sweep;
+
+/* The body of a sweep, which takes it through one chunk. */
+void scan_advance(const Scan *s, Val step, Sweep *sweep);
+
+/* ---- vanishing.c ---- */
+
+Sweep scan_start(const Scan *s, Val state);
+/* Takes in the state after a chunk, whose slowest channel has decayed by `gate`. */
+void scan_watch(const Linear *d, Sweep *sweep, Val step, Val gate);
+
+/* A summary leaves its peak, and a later segment starts with those of the earlier entries and of the initial state. */
+void scan_store_peak(const Scan *s, Val entry, const Sweep *sweep);
+void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, Sweep *sweep);
+
+/* Records and gives whether the state is to be taken again, as one of the results in Linear.verdicts. */
+Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted);
 
 #endif

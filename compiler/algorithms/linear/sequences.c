@@ -105,13 +105,9 @@ static Val sequence_of(const Linear *d, Val chunk) {
   return low;
 }
 
-ChunkItem linear_begin_chunks(Linear *d, const char *name, const Schedule *schedule) {
-  enum { LONGEST_AXIS = 32768 }; /* CUDA's grids are short along all but axis 0 */
+ChunkItem linear_find_chunk(Linear *d, Val chunk) {
   Builder *b = d->b;
-  linear_begin(d, name, schedule, FORMULA(b, "min(_, _)", d->chunks, LONGEST_AXIS),
-               FORMULA(b, "ceil_div(_, _)", d->chunks, LONGEST_AXIS));
-  Val first = ir_times(b, t_work(b, 2), LONGEST_AXIS);
-  Val chunk = ir_add(b, first, t_work(b, 1)), sequence = sequence_of(d, chunk);
+  Val sequence = sequence_of(d, chunk);
   linear_find_tokens(d, sequence);
   Val place = ir_sub(b, chunk, linear_first_chunk(d, sequence));
   Val has_room = ir_compare(b, chunk, CMP_LT, t_param(b, b->i32, d->chunks));
@@ -119,6 +115,15 @@ ChunkItem linear_begin_chunks(Linear *d, const char *name, const Schedule *sched
   exists = ir_and(b, exists, ir_compare(b, place, CMP_LT, linear_chunk_count(d, d->token_count)));
   return (ChunkItem){
       .index = chunk, .first = ir_times(b, place, d->schedule.keys), .has_room = has_room, .exists = exists};
+}
+
+ChunkItem linear_begin_chunks(Linear *d, const char *name, const Schedule *schedule) {
+  enum { LONGEST_AXIS = 32768 }; /* CUDA's grids are short along all but axis 0 */
+  Builder *b = d->b;
+  linear_begin(d, name, schedule, FORMULA(b, "min(_, _)", d->chunks, LONGEST_AXIS),
+               FORMULA(b, "ceil_div(_, _)", d->chunks, LONGEST_AXIS));
+  Val first = ir_times(b, t_work(b, 2), LONGEST_AXIS);
+  return linear_find_chunk(d, ir_add(b, first, t_work(b, 1)));
 }
 
 /* ---- Views ---- */

@@ -160,8 +160,17 @@ static void store_state(const Linear *d, Val states, const Val *outer, int count
   t_store(d->b, view, ir_i32(d->b, 0), state);
 }
 
+static Val final_states(const Linear *d) {
+  return d->is_backward ? linear_gradient(d, ROLE_STATE) : linear_output(d, LINEAR_FINAL_STATE);
+}
+
+Val linear_wants_final_state(const Linear *d) {
+  Val exists = linear_find_slot(d, final_states(d), written_slots(d), NO_TILE).exists;
+  return d->is_backward ? linear_continues(d, exists) : exists;
+}
+
 static Slot store_in_slot(const Linear *d, Role list, Val column, Val block, Val state, Val wanted) {
-  Val states = d->is_backward ? linear_gradient(d, ROLE_STATE) : linear_output(d, LINEAR_FINAL_STATE);
+  Val states = final_states(d);
   Slot slot = linear_find_slot(d, states, list, column);
   IR_IF(d->b, ir_and(d->b, wanted, slot.exists), NULL, 0)
     store_state(d, states, LIST(Val, slot.index), block, state);
@@ -181,7 +190,6 @@ void linear_store_final_state(const Linear *d, Val block, Val state, Val live, V
   if (d->is_backward) {
     Val was_read = linear_continues(d, is_below(b, d->sequence, d->sequences));
     state = MAP(b, ir_keep_if(b, was_read, x[0]), state);
-    wanted = ir_and(b, wanted, d->is_reversed);
   }
   if (linear_has(d, ROLE_READ_SLOTS))
     wanted = ir_and(b, wanted, live);

@@ -1,0 +1,115 @@
+/* States that the delta term wears away.
+ *
+ * A chunk's rounding errors are small beside the state that it starts from. New values soon drown them, but a state
+ * that only shrinks gathers them all. So a sweep keeps the largest size that the state has had, less its decay since.
+ * A result that has fallen far below that peak is taken again by the recurrence, which errs only by f32's rounding. */
+#include "compiler/algorithms/linear/scan.h"
+
+#include "compiler/ir/functions.h"
+#include "compiler/targets/target.h"
+
+#include <math.h>
+
+enum { PEAK, KEPT };
+
+/* With fewer channels, what a token writes can vanish unseen within its own chunk, so every result is taken again. */
+enum { FEWEST_CHANNELS = 16 };
+
+bool linear_may_vanish(const Linear *d) {
+  return d->has_delta && !d->is_scan_alone && (!d->is_backward || linear_has(d, ROLE_STATE));
+}
+
+static int true_key_size(const Linear *d) { return columns_of(input_of(d->op, ROLE_K)); }
+
+/* How far a state may fall for an error of about 1% in bf16. With few channels, most of that comes within one chunk. */
+static double deepest_fall(const Linear *d) { return fmin(true_key_size(d) / 8.0, 16); }
+
+/* A peak also halves every 16 K tokens. A state that falls more slowly has betas too small to gather much error. */
+static double chunk_leak(const Linear *d) { return exp2(-d->schedule.keys / (16.0 * true_key_size(d))); }
+
+/* ---- Along a sweep ---- */
+
+static int lanes_of(const Linear *d) { return mma_row_lanes(d->b, target_of(d->b, d->module), &d->kernel); }
+
+static Val lane_peaks(const Linear *d, Val state, Val start) {
+  Builder *b = d->b;
+  return t_reduce(b, "max", MAP(b, ir_abs(b, x[0]), state), lanes_of(d), start);
+}
+
+static Val largest(Builder *b, Val tile) { return t_reduce_column(b, "max", t_reduce(b, "max", tile, 1, NO_TILE)); }
+
+Sweep scan_start(const Scan *s, Val state) {
+  const Linear *d = s->d;
+  Builder *b = d->b;
+  Sweep sweep = {.state = state};
+  if (linear_may_vanish(d)) {
+    sweep.peaks =
+        s->has_results ? lane_peaks(d, state, NO_TILE) : t_fill(b, ir_f32(b, 0), d->schedule.rows, lanes_of(d));
+    sweep.kept = s->has_results ? NO_TILE : t_fill(b, ir_f32(b, 1), 1, 1);
+  }
+  return sweep;
+}
+
+/* The delta term takes less than half of a state in K tokens, so it is measured only that often. */
+void scan_watch(const Linear *d, Sweep *sweep, Val step, Val gate) {
+  Builder *b = d->b;
+  gate = t_scaled(b, gate, ir_f32(b, chunk_leak(d)));
+  sweep->peaks = linear_times(b, sweep->peaks, gate);
+  sweep->kept = sweep->kept.ptr ? linear_times(b, sweep->kept, gate) : NO_TILE;
+  int period = 1;
+  while (2 * period * d->schedule.keys <= true_key_size(d))
+    period *= 2;
+  if (period == 1) {
+    sweep->peaks = lane_peaks(d, sweep->state, sweep->peaks);
+    return;
+  }
+  Val phase = ir_and(b, step, ir_i32(b, period - 1));
+  WHEN(b, ir_compare(b, phase, CMP_EQ, ir_i32(b, period - 1)), &sweep->peaks)
+    sweep->peaks = lane_peaks(d, sweep->state, sweep->peaks);
+}
+
+/* ---- Across segments ---- */
+
+void scan_store_peak(const Scan *s, Val entry, const Sweep *sweep) {
+  Builder *b = s->d->b;
+  if (!sweep->peaks.ptr)
+    return;
+  Val peaks = linear_open(s->d, s->d->peaks), peak = largest(b, lane_peaks(s->d, sweep->state, sweep->peaks));
+  t_scatter(b, peaks, LIST(Val, s->block, entry, ir_i32(b, PEAK)), 1, peak);
+  t_scatter(b, peaks, LIST(Val, s->block, entry, ir_i32(b, KEPT)), 1, sweep->kept);
+}
+
+void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, Sweep *sweep) {
+  const Linear *d = s->d;
+  Builder *b = d->b;
+  Val peaks = linear_open(d, d->peaks), peak = ir_f32(b, 0), kept = ir_f32(b, 1);
+  IR_SCOPE(b, loop, ir_for_begin(b, first_entry, entry, CHANGING(&peak, &kept))) {
+    Val own = t_element(b, peaks, LIST(Val, s->block, loop.index, ir_i32(b, PEAK)));
+    Val gate = t_element(b, peaks, LIST(Val, s->block, loop.index, ir_i32(b, KEPT)));
+    peak = ir_max(b, ir_mul(b, peak, gate), own);
+    kept = ir_mul(b, kept, gate);
+  }
+  sweep->peaks =
+      MAP(b, ir_max(b, ir_max(b, ir_mul(b, x[0], kept), peak), x[1]), lane_peaks(d, initial, NO_TILE), sweep->peaks);
+}
+
+/* ---- The verdict ---- */
+
+Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
+  const Linear *d = s->d;
+  Builder *b = d->b;
+  Val peak = largest(b, sweep->peaks), size = largest(b, lane_peaks(d, sweep->state, NO_TILE));
+  size = t_extract(b, t_scaled(b, size, ir_f32(b, deepest_fall(d))));
+  Val has_vanished = is_wanted;
+  if (true_key_size(d) >= FEWEST_CHANNELS)
+    has_vanished = ir_and(b, is_wanted, ir_compare(b, size, CMP_LT, t_extract(b, peak)));
+  Val verdict = t_fill(b, ir_keep_if(b, has_vanished, ir_f32(b, 1)), 1, 1);
+  t_scatter(b, linear_open(d, d->verdicts), LIST(Val, d->sequence, result, d->head, s->block), 1, verdict);
+  return has_vanished;
+}
+
+Val linear_has_vanished(const Linear *d, Val result, Val block) {
+  Builder *b = d->b;
+  Val verdict = t_element(b, linear_open(d, d->verdicts), LIST(Val, d->sequence, result, d->head, block));
+  return ir_compare(b, verdict, CMP_GT, ir_f32(b, 0));
+}
