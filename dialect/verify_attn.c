@@ -26,9 +26,11 @@ const char *verify_attn_read(Op op) {
   return verify_element(op);
 }
 
-static bool is_quantised(Val value) {
-  return op_is(definition(value), "attn.descale") || is_quantised_type(element_of(value));
+static Val before_descale(Val value) {
+  return op_is(definition(value), "attn.descale") ? operand(definition(value), 0) : value;
 }
+
+static bool is_quantised(Val value) { return is_quantised_type(element_of(before_descale(value))); }
 
 const char *verify_attn_descale(Op op) {
   Val stored = operand(op, 0), descale = operand(op, 1), real = result(op, 0);
@@ -81,6 +83,18 @@ static const char *verify_lists(Op op) {
   return NULL;
 }
 
+static const char *verify_factor_types(Val q, Val k, Val v) {
+  if (is_int8_type(element_of(before_descale(q)))) {
+    REQUIRE(is_int8_type(element_of(before_descale(k))) && mlirTypeIsAFloat(element_of(before_descale(v))),
+            "needs k of si8 and v of floats beside q of si8");
+    return NULL;
+  }
+  REQUIRE(mlirTypeIsAFloat(element_of(q)) && (same_element(q, k) || is_quantised(k)) &&
+              (same_element(q, v) || is_quantised(v)),
+          "needs q, k and v of one floating-point type, or else k and v quantised");
+  return NULL;
+}
+
 const char *verify_attn_attention(Op op) {
   Val q = operand(op, 0), k = operand(op, 1), v = operand(op, 2), out = result(op, 0), lse = result(op, 1);
   VERIFY(verify_roles(op));
@@ -93,9 +107,7 @@ const char *verify_attn_attention(Op op) {
   VERIFY(verify_block_descale(op, ROLE_Q_BLOCK_DESCALE, "q_descale_block", ROLE_Q_BLOCK_OFFSETS));
   VERIFY(verify_block_descale(op, ROLE_K_BLOCK_DESCALE, "kv_descale_block", ROLE_KV_BLOCK_OFFSETS));
   VERIFY(verify_block_descale(op, ROLE_V_BLOCK_DESCALE, "kv_descale_block", ROLE_KV_BLOCK_OFFSETS));
-  REQUIRE(mlirTypeIsAFloat(element_of(q)) && (same_element(q, k) || is_quantised(k)) &&
-              (same_element(q, v) || is_quantised(v)),
-          "needs q, k and v of one floating-point type, or else k and v quantised");
+  VERIFY(verify_factor_types(q, k, v));
   REQUIRE(rank_of(lse) == rank - 1 + has_two_terms(lse) && mlirTypeIsAF32(element_of(lse)),
           "needs the LSE as f32 [batch, heads, length], perhaps in two terms");
   REQUIRE_ROUNDING(op);

@@ -8,14 +8,16 @@ enum { PER_WORD = 4 };
 
 /* e5m2 is the upper byte of an fp16. An int8 plus 128 is the lower byte of that sum plus 1024. Both go by way of fp16,
  * which a cast to that type then undoes. */
-static void widen_through_fp16(Lowering *l, attnc_dtype dtype, Val word, Val values[PER_WORD]) {
+static void widen_through_fp16(Lowering *l, attnc_dtype dtype, Val word, const int places[PER_WORD],
+                               Val values[PER_WORD]) {
   enum { FP16_1024 = 0x6400, FP16_1152 = 0x6480, FILLER = 5 };
   Builder *b = l->b;
   Type half = mlirF16TypeGet(b->context), halves = ir_vector_type(half, 2);
   bool is_int8 = dtype == ATTNC_I8;
   word = is_int8 ? ir_xor(b, word, ir_i32(b, (int32_t)0x80808080)) : word;
   for (int i = 0; i < PER_WORD; i += 2) {
-    const int *order = is_int8 ? (int[]){i, FILLER, i + 1, FILLER} : (int[]){FILLER, i, FILLER, i + 1};
+    int even = places[i], odd = places[i + 1];
+    const int *order = is_int8 ? (int[]){even, FILLER, odd, FILLER} : (int[]){FILLER, even, FILLER, odd};
     Val pair = ll_bitcast(b, l->target->family->pick_bytes(l, word, ir_i32(b, is_int8 ? FP16_1024 : 0), order), halves);
     if (is_int8)
       pair = VAL(b, "llvm.fsub", halves, IN(pair, ll_bitcast(b, ir_i32(b, FP16_1152 * 0x10001), halves)));
@@ -26,16 +28,30 @@ static void widen_through_fp16(Lowering *l, attnc_dtype dtype, Val word, Val val
   }
 }
 
+/* The word that holds these registers, at `places`. Where one already has them in any order, none is made. */
+static Val word_with(Lowering *l, const Lanes *from, const int order[PER_WORD], int places[PER_WORD]) {
+  Element start = from->at[order[0]];
+  Val word = start.in_vector ? lanes_word(l, from, order[0]) : (Val){0};
+  for (int i = 0; i < PER_WORD; i++) {
+    Element element = from->at[order[i]];
+    if (!same(element.base, start.base) || element.index / PER_WORD != start.index / PER_WORD)
+      word.ptr = NULL;
+  }
+  for (int i = 0; i < PER_WORD; i++)
+    places[i] = word.ptr ? from->at[order[i]].index % PER_WORD : i;
+  return word.ptr ? word : lanes_pack(l, from, order, 0, PER_WORD);
+}
+
 static void widen(Lowering *l, attnc_dtype dtype, const Lanes *from, Lanes *to) {
   for (int first = 0; first < from->count; first += PER_WORD) {
-    int order[PER_WORD];
+    int order[PER_WORD], places[PER_WORD];
     for (int i = 0; i < PER_WORD; i++)
       order[i] = first + i < from->count ? first + i : first;
-    Val word = lanes_pack(l, from, order, 0, PER_WORD), values[PER_WORD];
+    Val values[PER_WORD];
     if (dtype == l->target->chip->fp8)
-      l->target->family->widen_fp8(l, word, values);
+      l->target->family->widen_fp8(l, lanes_pack(l, from, order, 0, PER_WORD), values);
     else
-      widen_through_fp16(l, dtype, word, values);
+      widen_through_fp16(l, dtype, word_with(l, from, order, places), places, values);
     for (int i = 0; i < PER_WORD && first + i < from->count; i++)
       lanes_set(to, first + i, values[i]);
   }

@@ -45,7 +45,7 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   enum { WEIGHT_OF_DROPOUT = 12 };
   Val q = operand(op, 0), k = operand(op, 1), v = operand(op, 2);
   bool has_span = has_region(op, SPAN_REGION), has_lists = has_region(op, MASK_REGION);
-  bool is_scored = has_region(op, SCORE_REGION), has_fp8_keys = is_quantised_type(element_of(k));
+  bool is_scored = has_region(op, SCORE_REGION), has_byte_keys = is_quantised_type(element_of(k));
   int64_t begin = 0;
   bool is_windowed = has_span && (!ir_known(operand(terminator(op, SPAN_REGION), 0), &begin) || begin);
   int head = columns_of(v) > columns_of(k) ? columns_of(v) : columns_of(k);
@@ -60,9 +60,9 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   add(b, facts, "compute", *compute != '\0');
   add(b, facts, "int8", !strcmp(compute, "int8"));
   add(b, facts, "mxfp4", !strcmp(compute, "mxfp4"));
-  add(b, facts, "fp8", has_fp8_weights || (has_fp8_keys && is_fp8_type(element_of(q))));
-  add(b, facts, "fp8_cache", has_fp8_keys && !is_fp8_type(element_of(q)));
-  add(b, facts, "int8_cache", is_int8_type(element_of(k)) && bits_of(element_of(q)) > 8);
+  add(b, facts, "fp8", has_fp8_weights || (is_quantised_type(element_of(q)) && is_fp8_type(element_of(v))));
+  add(b, facts, "fp8_cache", has_byte_keys && !is_quantised_type(element_of(q)));
+  add(b, facts, "int8_inputs", is_int8_type(element_of(q)));
   add(b, facts, "e5m2_cache", mlirTypeIsAFloat8E5M2(element_of(k)));
   add(b, facts, "key_descales", count_key_descales(op));
   add(b, facts, "cached", is_cached(b, op));
@@ -71,7 +71,7 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   add(b, facts, "formatted", has(op, "k_format"));
   add(b, facts, "gathered", has(op, "key_run"));
   add(b, facts, "paged", has_pages(op) || has(op, "key_run"));
-  add(b, facts, "uniform", !has_pages(op) && !has(op, "key_run") && !has_fp8_keys && columns_of(k) == columns_of(v));
+  add(b, facts, "uniform", !has_pages(op) && !has(op, "key_run") && !has_byte_keys && columns_of(k) == columns_of(v));
   add(b, facts, "span", has_span);
   add(b, facts, "lists", has_lists);
   add(b, facts, "masked", has_span || has_lists);
@@ -82,7 +82,7 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   add(b, facts, "biased",
       is_scored ? bytes_read_after(b, argument(body(op, SCORE_REGION), PAIR_KV_IDX), &(Map){0}) : 0);
   add(b, facts, "plain",
-      !*compute && !is_windowed && !is_scored && !has_lists && !has_fp8_keys && !role_count(op, "roles"));
+      !*compute && !is_windowed && !is_scored && !has_lists && !has_byte_keys && !role_count(op, "roles"));
   int score_weight = is_scored ? region_weight(b, body(op, SCORE_REGION), &(Map){0}) : 0;
   add(b, facts, "extra_work", score_weight + (has_dropout(op) ? WEIGHT_OF_DROPOUT : 0));
   add(b, facts, "sparse", is_sparse(op));
@@ -92,7 +92,7 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
   add(b, facts, "mask_bits", has(op, "mask_bits"));
   add(b, facts, "packed", is_packed(op));
   add(b, facts, "lean",
-      !*compute && !is_scored && !has_fp8_keys && !has_dropout(op) && (!has_lists || can_scan_mask(b, op)));
+      !*compute && !is_scored && !has_byte_keys && !has_dropout(op) && (!has_lists || can_scan_mask(b, op)));
   add(b, facts, "heavy", is_long(b, op, SCORE_REGION) || (is_long(b, op, MASK_REGION) && !has(op, "mask_bits")));
 }
 

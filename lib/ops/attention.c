@@ -14,6 +14,7 @@
 #include <string.h>
 
 #define ANY_FLOAT (HALF_TYPES | F32_TYPE | FP8_TYPES)
+#define ANY_QUERIES (ANY_FLOAT | DTYPE_BIT(ATTNC_I8))
 #define ANY_KEYS (ANY_FLOAT | QUANTISED_TYPES)
 #define BF16_TYPE DTYPE_BIT(ATTNC_BF16)
 #define BOOL_TYPE DTYPE_BIT(ATTNC_BOOL)
@@ -40,8 +41,8 @@ static bool lacks_seq_k(const Request *request) { return !has_seq_k(request); }
   }
 
 static const TensorRow tensor_rows[] = {
-    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", ANY_FLOAT, .applies = is_dense},
-    {"q", {"total_q", "heads", "head_dim"}, "total_q", ANY_FLOAT, .applies = is_packed},
+    {"q", {"batch", "seq_q", "heads", "head_dim"}, "seq_q", ANY_QUERIES, .applies = is_dense},
+    {"q", {"total_q", "heads", "head_dim"}, "total_q", ANY_QUERIES, .applies = is_packed},
     {.next = cache_rows},
 };
 
@@ -75,14 +76,31 @@ const TensorRow attention_rows[] = {
     {.next = block_sparse_rows},
 };
 
-static attnc_status check_types(const Problem *problem, attnc_error *error) {
+static attnc_status check_int8_queries(const Request *request, const Problem *problem, attnc_error *error) {
+  const char *conflict = is_cached(request)                 ? "a KV cache"
+                         : problem->v_in_k                  ? "v_in_k"
+                         : problem->key_run                 ? "gathered keys"
+                         : request->problem.batch_invariant ? "batch_invariant"
+                                                            : NULL;
+  if (conflict)
+    return fail(error, ATTNC_UNSUPPORTED, "the dtype of q is i8, which is not offered with %s", conflict);
+  attnc_dtype k = factor_dtype(problem, "k"), v = factor_dtype(problem, "v");
+  if (k != ATTNC_I8 || !(DTYPE_BIT(v) & (HALF_TYPES | FP8_TYPES)))
+    return fail(error, ATTNC_UNSUPPORTED, "q is i8, k is %s and v is %s, but k must then be i8, and v FP8 or 16 bits",
+                attnc_dtype_name(k), attnc_dtype_name(v));
+  return ATTNC_OK;
+}
+
+static attnc_status check_types(const Request *request, const Problem *problem, attnc_error *error) {
   attnc_dtype q = factor_dtype(problem, "q"), k = factor_dtype(problem, "k"),
               v = problem->v_in_k ? k : factor_dtype(problem, "v"), out = problem_tensor(problem, "out")->dtype;
-  if (v != k || (k != q && (!dtype_is_quantised(k) || dtype_is_quantised(q))))
+  if (q == ATTNC_I8)
+    TRY(check_int8_queries(request, problem, error));
+  else if (v != k || (k != q && (!dtype_is_quantised(k) || dtype_is_quantised(q))))
     return fail(error, ATTNC_UNSUPPORTED,
                 "q is %s, k is %s and v is %s, but they must have one dtype, or else q 16 bits and k and v 8",
                 attnc_dtype_name(q), attnc_dtype_name(k), attnc_dtype_name(v));
-  if (problem->rounding != ATTNC_ROUND_NEAREST_EVEN && q != ATTNC_BF16 && out != ATTNC_BF16)
+  if (problem->rounding != ATTNC_ROUND_NEAREST_EVEN && q != ATTNC_BF16 && v != ATTNC_BF16 && out != ATTNC_BF16)
     return fail(error, ATTNC_INVALID, "round is %s, but it applies to bf16 alone, and no tensor is bf16",
                 rounding_names[problem->rounding]);
   return ATTNC_OK;
@@ -107,7 +125,7 @@ static SizeClass size_class(const Problem *problem, const Chip *chip) {
     return SIZE_LONG;
   if (problem->v_in_k) /* its small tiles hold just one token */
     return problem->seq_q == 1 ? SIZE_DECODE : SIZE_LONG;
-  if (problem->compute) /* which pays only for long sequences */
+  if (problem->compute || problem_tensor(problem, "q")->dtype == ATTNC_I8) /* which pays only for long sequences */
     return SIZE_LONG;
   bool has_few_keys = !problem->has_cache && problem->seq_k && problem->seq_k <= TILE_ROWS;
   if (problem->seq_q == 1 || (problem->seq_q && problem->seq_q <= DECODE_TOKENS && !has_few_keys &&
@@ -182,7 +200,7 @@ static attnc_status resolve_forward(const Request *request, Problem *problem, at
   TRY(refuse_indexer_options(request, error));
   TRY(resolve_gather(request, problem, error));
   TRY(add_keys_and_steps(problem, request, tensor_rows, error));
-  TRY(check_types(problem, error));
+  TRY(check_types(request, problem, error));
   TRY(check_cache(request, problem, error));
   TRY(resolve_compute(request, problem, error));
   problem_add_ratio(problem, "heads", "kv_heads", problem->heads / problem->kv_heads);

@@ -4,7 +4,7 @@
 
 #include "lib/ops/op.h"
 
-/* A descale of v that differs from key to key counts as at least this, so that its inverse stays finite in a sum. */
+/* The least descale of v whose weights keep their precision. Its inverse must stay finite in a sum. */
 #define LEAST_DESCALE 0x1p-60
 
 /* What one descale covers. */

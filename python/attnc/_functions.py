@@ -161,7 +161,8 @@ def attention(
             named["dropout_state"] = torch.randint(2**62, (2,), device=q.device)
     if _casts:  # not for a drop-in whose peer ignores autocast
         autocast(named)
-    usual = torch.bfloat16 if named["q"].element_size() == 1 else named["q"].dtype
+    leader = named["v" if named["q"].dtype == torch.int8 and "v" in named else "q"]
+    usual = torch.bfloat16 if leader.element_size() == 1 else leader.dtype
     types = {"out": out_dtype, "lse": None} if return_lse else {"out": out_dtype}
     results = _results(named, options, numbers, types, usual)
     if is_nested:

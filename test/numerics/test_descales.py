@@ -64,6 +64,31 @@ def test_each_block_takes_the_descale_at_its_place(any_chip, tmp_path):
     assert np.linalg.norm(found - wanted) < 5e-2 * np.linalg.norm(wanted)
 
 
+# ---- int8 q and k ----
+
+INT8_QK = ["q:i8", "k:i8"]
+
+
+@pytest.mark.parametrize("v", ["fp16", "fp8"])
+def test_int8_queries_and_keys(device, v):
+    """The integer product is exact, so the result is held to the limits of v's type."""
+    operands = [*INT8_QK, *BLOCKS[:2], *([f"v:{fp8_of(device)}", "v_descale"] if v == "fp8" else [])]
+    sizes = {"q_descale_block": 128, "kv_descale_block": 64, "head_dim": 128, "seq_q": 140, "batch": 1}
+    check(device, **SHAPE | sizes, dtype="fp16", operand=operands, causal=True)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"operand": [*INT8_QK, *TOKENS[:2], *PACKED], "head_dim": 80, "softcap": 20, "layout": "offset"},
+        {"operand": [*INT8_QK, "q_descale", "k_descale", "key_mask"], "head_dim": 256, "seq_q": 1, "no_hints": False},
+    ],
+    ids=["packed", "one-query"],
+)
+def test_int8_queries_with_other_features(any_chip, options):
+    check(any_chip, **SHAPE | options)
+
+
 # ---- Caches under wider queries, which are held to those queries' limits ----
 
 
@@ -115,7 +140,7 @@ def test_zero_negative_and_unused_descales(device, tmp_path):
     of_k[2, 10:20] = of_v[2, 15:50] = of_v[0, 2] = of_v[3, 0] = 0
     tensors["k"][0][0, 0, 0] = tensors["v"][0][0, 1, 1] = -128
     outputs = check_tensors(device, tmp_path, tensors, no_hints=False)
-    assert np.isfinite(outputs["out"]).all() and np.abs(outputs["out"][[1, 3]]).max() < 1e-15
+    assert np.isfinite(outputs["out"]).all() and not outputs["out"][[1, 3]].any()
 
 
 @pytest.mark.parametrize("size", [1e-9, 1e6])
@@ -203,6 +228,10 @@ def test_attention_quantises_what_it_appends(any_chip, options):
         ({"operand": [*INT8, TOKENS[2]], "gather": 8}, "v_token_descale is not offered with gathered keys"),
         ({"operand": INT8, "backward": True}, "i8"),
         ({"operand": E5M2, "dtype": "fp8"}, "one dtype"),
+        ({"operand": "q:i8"}, "k must then be i8"),
+        ({"operand": ["q:i8", *INT8]}, "v FP8 or 16 bits"),
+        ({"operand": INT8_QK, "page_size": 16}, "not offered with a KV cache"),
+        ({"operand": TOKENS[0], "dtype": "fp8", "compute": "fp8"}, "q_token_descale is not offered with compute"),
         ({"dtype": "fp8-e5m2"}, "the dtype of q is fp8-e5m2"),
         ({"op": "append", "kv_descale_block": 16}, "kv-descale-block is set"),
     ],

@@ -20,7 +20,7 @@ def test_fp16_products_take_any_bf16_query(device, tmp_path):
 
 def test_to_fp16_needs_an_fp8_cache():
     done = attnc("compile", target="gfx942", head_dim=64, emit="tile", schedule="to_fp16=1", status=2)
-    assert "to_fp16 needs an FP8 cache" in done.stderr
+    assert "to_fp16 needs a cache of 8 bits" in done.stderr
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])

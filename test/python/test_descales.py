@@ -76,3 +76,15 @@ def test_a_packed_sequence_without_its_blocks_gives_nan():
         assert out.isnan().all(-1).all(-1).nonzero().flatten().tolist() == list(range(36 if short == "q" else 20, 40))
         real = descales.repeat_interleave(16, 0)[:20, :, None]
         assert error(out[:20], q[:20].float() * real, k[:20].float() * real, v[:20]) < 5e-2
+
+
+def test_int8_queries_and_keys_give_the_type_of_v():
+    """Quantised by blocks of [batch, heads, length, head size], as SageAttention does it."""
+    q, k, v = normal(3, 1, 2, 128, 64).half()
+    stored, more = [], {"q_descale_block": 128, "kv_descale_block": 64}
+    for name, rows, size in (("q", q, 128), ("k", k, 64)):
+        blocks = rows.float().unflatten(2, (-1, size))
+        more[f"{name}_block_descale"] = descales = blocks.abs().amax((3, 4)) / 127
+        stored.append((blocks / descales[..., None, None]).round().to(torch.int8).flatten(2, 3).transpose(1, 2))
+    out = ours.attention(*stored, v.transpose(1, 2), **more)
+    assert out.dtype == torch.float16 and error(out[0], *(rows[0].transpose(0, 1) for rows in (q, k, v))) < 2e-2

@@ -298,10 +298,10 @@ Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val in
   t_stage(b, "exp");
   Val weights = MAP(b, (softmax->roughness ? float_from_bits : ir_exp2)(b, x[0]), exponents);
   t_stage(b, "sum");
-  Val counted = inverses.ptr ? MAP(b, ir_mul(b, x[0], ir_abs(b, x[1])), weights, inverses) : weights;
+  Val counted = inverses.ptr ? MAP(b, ir_mul(b, x[0], x[1]), weights, inverses) : weights;
   partial->sum = t_reduce(b, "sum", counted, softmax->row_lanes, partial->sum);
   t_stage(b, "round"); /* a NaN reaches the result through the sum */
-  return inverses.ptr ? MAP(b, VAL(b, "math.copysign", b->f32, IN(x[0], x[1])), weights, inverses) : weights;
+  return weights;
 }
 
 void softmax_finish(const Softmax *softmax, Partial *partial) {

@@ -54,8 +54,8 @@ void softmax_expect_blocks(Softmax *softmax, Val first, Val last);
 
 /* The stages from `max` to the start of `round`: takes a block's scores into the sums, rescales `out` to match, and
  * gives their weights in f32, or rough. `inverses` is null, or a row of factors that turn the weights into those that
- * the sum counts; the weights then take their signs. Unless the block `has_earlier` ones, `out` is still zero. With a
- * `fade`, that receives the column of factors for `out`, which stays as it is. */
+ * the sum counts. Unless the block `has_earlier` ones, `out` is still zero. With a `fade`, that receives the
+ * column of factors for `out`, which stays as it is. */
 Val softmax_advance(const Softmax *softmax, Partial *partial, Val scores, Val inverses, Val has_earlier, Val *fade);
 
 /* Joins the lanes' sums into one column. */

@@ -5,6 +5,7 @@
 #include "compiler/ir/functions.h"
 #include "lib/ops/descales.h"
 
+#include <float.h>
 #include <math.h>
 
 static const struct {
@@ -25,9 +26,9 @@ static Role key_descale_role(Op op, int factor) {
   return ROLE_COUNT;
 }
 
-bool has_page_descales(Op op) { return key_descale_role(op, V) != ROLE_COUNT; }
+bool has_value_descales(Op op) { return key_descale_role(op, V) != ROLE_COUNT; }
 
-int count_key_descales(Op op) { return (key_descale_role(op, K) != ROLE_COUNT) + has_page_descales(op); }
+int count_key_descales(Op op) { return (key_descale_role(op, K) != ROLE_COUNT) + has_value_descales(op); }
 
 /* ---- Of a sequence ---- */
 
@@ -155,7 +156,7 @@ static Val view_of_descales(const Forward *f, int factor) {
 
 KeyDescales open_key_descales(const Forward *f) {
   KeyDescales views = {view_of_descales(f, K)};
-  views.of_v = is_latent(f->op) && has_page_descales(f->op) ? views.of_k : view_of_descales(f, V);
+  views.of_v = is_latent(f->op) && has_value_descales(f->op) ? views.of_k : view_of_descales(f, V);
   return views;
 }
 
@@ -184,24 +185,40 @@ Val scale_products(Builder *b, const KeyDescales *descales, Val products, Val sc
   return MAP(b, ir_mul(b, x[0], x[1]), products, t_scaled(b, descales->of_k, scale));
 }
 
+/* ---- Of v, in the weights ---- */
+
+bool descales_join_scores(const Forward *f) {
+  return has_value_descales(f->op) && !mlirTypeIsABF16(f->softmax.weights);
+}
+
 static Val kept_from_zero(Builder *b, Val descale) {
   Val size = ir_abs(b, descale), least = ir_f32(b, LEAST_DESCALE);
   return ir_select(b, ir_compare(b, size, CMP_LT, least), least, size);
 }
 
-Val add_value_descales(Builder *b, const KeyDescales *descales, Val scores) {
+/* Either way a NaN goes to the scores, where the mask can hide it. */
+Val add_value_descales(const Forward *f, const KeyDescales *descales, Val scores) {
+  Builder *b = f->b;
   if (!descales->of_v.ptr)
     return scores;
+  if (!descales_join_scores(f))
+    return MAP(b, ir_fma(b, x[1], ir_f32(b, 0), x[0]), scores, descales->of_v);
   Val logs = MAP(b, ir_log2(b, kept_from_zero(b, x[0])), descales->of_v);
   return MAP(b, ir_fma(b, x[1], ir_f32(b, M_LN2), x[0]), scores, logs);
 }
 
-/* Finite even for a NaN, which a hidden key's descale may be. */
-static Val signed_inverse(Builder *b, Val descale) {
-  Val inverse = ir_div(b, ir_f32(b, 1), ir_max(b, ir_abs(b, descale), ir_f32(b, LEAST_DESCALE)));
-  return VAL(b, "math.copysign", b->f32, IN(inverse, descale));
+/* What the logarithm leaves of a descale is its sign, or less if it is under the least. */
+ValueDescales value_descales(const Forward *f, const KeyDescales *descales) {
+  Builder *b = f->b;
+  Val of_v = descales->of_v, least = ir_f32(b, LEAST_DESCALE), one = ir_f32(b, 1);
+  if (!of_v.ptr)
+    return (ValueDescales){0};
+  if (!descales_join_scores(f))
+    return (ValueDescales){.factors = MAP(b, ir_limit(b, x[0], FLT_MAX), of_v)};
+  Val inverses = MAP(b, ir_div(b, one, ir_max(b, ir_abs(b, x[0]), least)), of_v);
+  return (ValueDescales){MAP(b, ir_limit(b, ir_mul(b, x[0], x[1]), 1), of_v, inverses), inverses};
 }
 
-Val value_descale_inverses(Builder *b, const KeyDescales *descales) {
-  return descales->of_v.ptr ? MAP(b, signed_inverse(b, x[0]), descales->of_v) : NO_TILE;
+Val descale_weights(Builder *b, const ValueDescales *descales, Val weights) {
+  return descales->factors.ptr ? MAP(b, ir_mul(b, x[0], x[1]), weights, descales->factors) : weights;
 }

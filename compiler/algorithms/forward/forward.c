@@ -48,9 +48,9 @@ static Partial sweep_blocks(const Scorer *scorer, Val first, Val last, bool cont
     Val scores = score_block(scorer, &block);
     Val has_earlier = ir_or(b, ir_bool(b, continues), ir_compare(b, sweep.index, CMP_NE, first));
     Val fade, *later = f->schedule.shared_weights ? &fade : NULL;
-    Val weights = softmax_advance(&block.softmax, &partial, scores, block.inverses, has_earlier, later);
+    Val weights = softmax_advance(&block.softmax, &partial, scores, block.of_values.inverses, has_earlier, later);
     if (!f->stored)
-      weights = round_weights(f, &block.keys, weights, &partial);
+      weights = round_weights(f, &block.keys, descale_weights(b, &block.of_values, weights), &partial);
     else if (f->schedule.rough != ROUGH_BYTES)
       weights = t_cast(b, weights, f->softmax.weights, text_attribute(f->op, "rounding"), true);
     if (later)
@@ -91,14 +91,13 @@ static bool sums_rounded_weights(Op op) {
 
 static void build_tiles(Forward *f) {
   Builder *b = f->b;
-  Type weights = f->stored             ? f->stored->weights
-                 : f->schedule.to_bf16 ? mlirBF16TypeGet(b->context)
-                                       : element_of(operand(f->op, Q));
+  Type of_q = element_of(operand(f->op, Q)), given = is_int8_type(of_q) ? element_of(operand(f->op, V)) : of_q;
+  Type weights = f->stored ? f->stored->weights : f->schedule.to_bf16 ? mlirBF16TypeGet(b->context) : given;
   f->softmax = (Softmax){b, f->schedule.to_fp16 ? mlirF16TypeGet(b->context) : weights, f->schedule.lazy,
                          mma_row_lanes(b, target_of(b, f->module), &f->kernel), has(f->op, "batch_invariant")};
   f->softmax.finds_largest = is_gathered(f->op) && has_two_terms(result(f->op, 1));
   Val scale = descaled_scale(f);
-  bool folds = !has_region(f->op, SCORE_REGION) && !has_page_descales(f->op);
+  bool folds = !has_region(f->op, SCORE_REGION) && !descales_join_scores(f);
   if (folds && !quantises(f))
     softmax_fold_scale(&f->softmax, scale);
   if (f->stored)
@@ -137,8 +136,8 @@ void build_forward(Builder *b, Op module, Op op) {
     Forward *f = &kernels[share];
     *f = (Forward){.b = b, .module = module, .op = op, .kernel = schedule_of(b, op, i), .pairs = {b, op}};
     f->schedule = OWN_KEYS(ForwardSchedule, f->kernel.algorithm);
-    if (f->schedule.to_fp16 && (!is_fp8_type(element_of(operand(op, K))) || is_fp8_type(element_of(operand(op, Q)))))
-      refuse_schedule(b, "to_fp16 needs an FP8 cache under queries of 16 bits");
+    if (f->schedule.to_fp16 && bits_of(element_of(operand(op, K))) >= bits_of(element_of(operand(op, Q))))
+      refuse_schedule(b, "to_fp16 needs a cache of 8 bits under queries of 16 bits");
     if (f->schedule.to_fp16 && is_latent(op))
       refuse_schedule(b, "to_fp16 does not go with v-in-k");
     if (f->schedule.to_bf16 && !is_fp8_type(element_of(operand(op, Q))))

@@ -106,16 +106,23 @@ KeyDescales open_key_descales(const Forward *f);
 KeyDescales fetch_key_descales(const Forward *f, KeyDescales views, const KeyBlock *block);
 KeyDescales read_key_descales(Builder *b, KeyDescales slots);
 
-/* Whether those of v differ from key to key. They then change the scores, so the softmax cannot fold their scale. */
-bool has_page_descales(Op op);
+bool has_value_descales(Op op); /* which differ from key to key */
 
 /* From q.k to scores. A null `scale` stands for 1. */
 Val scale_products(Builder *b, const KeyDescales *descales, Val products, Val scale);
 
-/* A descale of v has to be part of the weights, and they have to be in range with it. So its logarithm joins the
- * scores, and the softmax takes its signed inverse to divide it out of the sum again. */
-Val add_value_descales(Builder *b, const KeyDescales *descales, Val scores);
-Val value_descale_inverses(Builder *b, const KeyDescales *descales);
+/* Such a descale of v has to be part of the weights. Those of bf16 are simply multiplied by it. Others have to stay in
+ * range, so its logarithm joins the scores, and the softmax takes its inverse to divide it out of the sum again.
+ */
+bool descales_join_scores(const Forward *f);
+Val add_value_descales(const Forward *f, const KeyDescales *descales, Val scores);
+
+/* Rows for the weights and for their sum. Each is null, or finite even for a NaN. */
+typedef struct {
+  Val factors, inverses;
+} ValueDescales;
+ValueDescales value_descales(const Forward *f, const KeyDescales *descales);
+Val descale_weights(Builder *b, const ValueDescales *descales, Val weights);
 
 /* ---- widening.c ---- */
 
@@ -146,7 +153,7 @@ typedef struct {
   KeyBlock keys;
   KvParts slots;
   KeyDescales descales;
-  Val inverses;        /* as softmax_advance takes them */
+  ValueDescales of_values;
   Val stored_at, unit; /* of a stored block: its number, and for int8 its entry of the units */
   Softmax softmax;     /* the tile's, with the factor of this block's scores */
   Val seed;            /* the softmax's, or null */

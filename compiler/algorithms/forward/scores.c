@@ -85,14 +85,14 @@ KvBlock fetch_block(const Scorer *scorer, Val index) {
 }
 
 /* A quantised cache under wider queries is widened as it is read, which is exact. */
-static Val in_type_of(Builder *b, Val q, Val slot) {
-  if (same_type(element_of(q), element_of(slot)))
+static Val in_type(Builder *b, Type element, Val slot) {
+  if (same_type(element, element_of(slot)))
     return slot;
-  return t_cast(b, t_widen(b, t_read(b, slot)), element_of(q), "truncate", false);
+  return t_cast(b, t_widen(b, t_read(b, slot)), element, "truncate", false);
 }
 
 Val block_values(const Scorer *scorer, const KvBlock *block) {
-  return in_type_of(scorer->f->b, scorer->q.factor, block->slots.v);
+  return in_type(scorer->f->b, scorer->f->softmax.weights, block->slots.v);
 }
 
 /* A folded scale that is not positive shares the masking's branch, off the hot path. */
@@ -119,7 +119,8 @@ static Val add_products(const Forward *f, Val q, Val k, Val addend) {
     ir_set(definition(products), "once", attr_flag(f->b, true));
   /* A row op needs each query in one wave, and the order of a batch-invariant sum must not depend on the tile. */
   bool is_rows_work = is_tile(q) && (is_row_op(definition(operand(f->op, Q))) || f->schedule.to_fp16);
-  return addend.ptr || is_rows_work || has(f->op, "batch_invariant") ? products : t_shareable(f->b, products, 0);
+  bool is_whole = addend.ptr || is_rows_work || is_int8_type(element_of(q)) || has(f->op, "batch_invariant");
+  return is_whole ? products : t_shareable(f->b, products, 0);
 }
 
 static Val multiply_keys(const Scorer *scorer, KvBlock *block) {
@@ -130,7 +131,7 @@ static Val multiply_keys(const Scorer *scorer, KvBlock *block) {
   if (is_latent(f->op) || f->schedule.widen_once)
     block->slots = widen_block(f, block->slots, element_of(q.factor));
   if (!is_latent(f->op))
-    return add_products(f, q.factor, in_type_of(f->b, q.factor, block->slots.k), NO_TILE);
+    return add_products(f, q.factor, in_type(f->b, element_of(q.factor), block->slots.k), NO_TILE);
   Val products = add_products(f, q.factor, block->slots.v, NO_TILE);
   return q.rope.ptr ? add_products(f, q.rope, block->slots.k, products) : products;
 }
@@ -192,7 +193,9 @@ Val score_block(const Scorer *scorer, KvBlock *block) {
   t_stage(b, "mask");
   if (quantises(f))
     products = scale_stored(scorer, block, products);
-  else if (scorer->q.units.ptr)
+  else if (!mlirTypeIsAF32(element_of(products)))
+    products = MAP(b, VAL(b, "arith.sitofp", b->f32, IN(x[0])), products);
+  if (!quantises(f) && scorer->q.units.ptr)
     products = MAP(b, ir_mul(b, x[0], x[1]), products, scorer->q.units);
   if (marks_lost)
     products = mark_lost_keys(scorer, places, keys, products);
@@ -200,8 +203,8 @@ Val score_block(const Scorer *scorer, KvBlock *block) {
   Val scores = scale_products(b, &descales, products, f->softmax.factor.ptr || quantises(f) ? NO_TILE : scorer->scale);
   if (gathers)
     return hide_empty_places(scorer, key_words, change_gathered_scores(scorer, keys, scores));
-  scores = add_value_descales(b, &descales, change_scores(&scorer->blocks, &block->keys, scores));
+  scores = add_value_descales(f, &descales, change_scores(&scorer->blocks, &block->keys, scores));
   scores = mask_scores(scorer, block, scores);
-  block->inverses = value_descale_inverses(b, &descales);
+  block->of_values = value_descales(f, &descales);
   return scores;
 }

@@ -24,6 +24,8 @@ static Val stored_as(Builder *b, Val values, Type element) {
 KvParts widen_block(const Forward *f, KvParts slots, Type element) {
   Builder *b = f->b;
   const RowFormat *format = format_of(f->op);
+  if (is_int8_type(element))
+    refuse_schedule(b, "widen_once does not go with int8 queries");
   if (same_type(element_of(slots.v), element))
     return slots;
   Val values = t_widen(b, t_read(b, slots.v));

@@ -10,7 +10,7 @@ enum { DEPTH = 16, COLUMNS = 8 };
 static bool is_widened_fp8(Val factor) {
   while (op_is(definition(factor), "tile.cast"))
     factor = operand(definition(factor), 0);
-  return is_fp8_type(element_of(factor));
+  return is_quantised_type(element_of(factor));
 }
 
 static int depth_run(Op op) { return is_widened_fp8(operand(op, 1)) && has(op, "transposed") ? 4 : 2; }
@@ -55,7 +55,7 @@ bool read_fp8_squares(Lowering *l, Op op) {
   Builder *b = l->b;
   Val value = result(op, 0);
   int rows = rows_of(value), columns = columns_of(value);
-  if (!is_fp8_type(element_of(value)) || rows % WARP_ROWS || columns % (2 * CHUNK_BYTES))
+  if (!is_quantised_type(element_of(value)) || rows % WARP_ROWS || columns % (2 * CHUNK_BYTES))
     return false;
   bool transposes = same_type(type_of(value), with_layout(b, value, rows_in_squares(rows, columns)));
   if (!transposes && !same_type(type_of(value), with_layout(b, value, rows_in_runs(rows, columns, 4))))
