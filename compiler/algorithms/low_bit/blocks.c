@@ -48,11 +48,16 @@ static void store_unit(const Block *block, int side, Val unit, Val spoilt) {
 static Val clear_rows(const Block *block, int side, Val place, Val tokens, Val *rows) {
   Builder *b = block->stored->b;
   const KeyTile *tile = block->tile;
-  Val zero = ir_f32(b, 0), nans = nan_unless_finite(b, *rows);
-  Val spoilt = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_NE, zero), ir_f32(b, 1)), nans);
-  Val counts = MAP(b, ir_compare(b, x[0], CMP_GE, ir_i32(b, 0)), tokens);
-  counts = MAP(b, ir_and(b, x[0], ir_compare(b, x[1], CMP_EQ, zero)), counts, spoilt);
-  *rows = MAP(b, ir_keep_if(b, x[1], x[0]), *rows, counts);
+  Val zero = ir_f32(b, 0), spoilt = t_fill(b, zero, rows_of(*rows), 1);
+  Val nans = t_reduce(b, "sum", t_scaled(b, *rows, zero), columns_of(*rows) / PATCH, NO_TILE); /* of each lane */
+  ir_set(definition(nans), "fused", attr_flag(b, true));
+  Val is_hidden = MAP(b, ir_compare(b, x[0], CMP_LT, ir_i32(b, 0)), tokens);
+  WHEN(b, t_any(b, MAP(b, ir_or(b, ir_compare(b, x[0], CMP_NE, zero), x[1]), nans, is_hidden)), rows, &spoilt) {
+    Val is_spoilt = MAP(b, ir_compare(b, x[0], CMP_NE, zero), t_reduce(b, "sum", nans, 1, NO_TILE));
+    spoilt = MAP(b, ir_keep_if(b, x[0], ir_f32(b, 1)), is_spoilt);
+    Val is_cleared = MAP(b, ir_or(b, x[0], x[1]), is_spoilt, is_hidden);
+    *rows = MAP(b, ir_select(b, x[1], zero, x[0]), *rows, is_cleared);
+  }
   Val tensor = t_open(b, block->stored->spoilt);
   t_scatter(b, tensor, LIST(Val, tile->sample, tile->kv_head, tile->tile, ir_i32(b, side), place), 1, spoilt);
   return spoilt;

@@ -21,12 +21,6 @@ Val unit_for(Builder *b, Type element, Val peak) {
   return ir_max(b, unit, ir_f32(b, FLT_MIN));
 }
 
-Val nan_unless_finite(Builder *b, Val rows) {
-  Val sums = t_reduce(b, "sum", t_scaled(b, rows, ir_f32(b, 0)), 1, NO_TILE);
-  ir_set(definition(sums), "fused", attr_flag(b, true));
-  return sums;
-}
-
 static Val bits_of_float(Builder *b, Val x) { return VAL(b, "arith.bitcast", b->i32, IN(x)); }
 static Val shifted_left(Builder *b, Val x, Val count) { return VAL(b, "arith.shli", b->i32, IN(x, count)); }
 

@@ -69,9 +69,6 @@ Quantised quantise_rows(Builder *b, Type factor, Val rows, Val peaks);
 /* The unit that takes a peak to the type's largest value. */
 Val unit_for(Builder *b, Type element, Val peak);
 
-/* A column: 0 for each finite row, and NaN for any other. */
-Val nan_unless_finite(Builder *b, Val rows);
-
 /* ---- key_tiles.c ---- */
 
 /* A workgroup's share of the keys. */
