@@ -352,7 +352,7 @@ static void take_gradients(const Linear *d, ChunkItem item, int waves) {
 
 /* Each workgroup looks at several chunks, so that the kernel soon ends where none is aligned. */
 void linear_refine_gradients(const Linear *whole) {
-  enum { FOR_EACH_UNIT = 4 };
+  enum { FOR_EACH_UNIT = 2 };
   Linear refining = *whole, *d = &refining;
   Builder *b = d->b;
   Schedule schedule = chunk_schedule(d, 1);
