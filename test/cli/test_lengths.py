@@ -34,6 +34,12 @@ def test_each_query_sees_its_own_keys(cache, tmp_path):
     assert np.exp(load(path)["lse"][0]) == pytest.approx([33, 33, 18, 19, 20, 1, 2], rel=1e-3)
 
 
+@pytest.mark.parametrize("operand", ["bias", "mask"])
+def test_a_random_operand_covers_whole_listed_pages(operand):
+    found = check(**SMALL, seq_q=4, seq_k=20, page_size=64, operand=[operand, "kv_indptr"])
+    assert f"{operand} " in found["problem"]
+
+
 def test_the_gated_delta_rule_takes_a_list():
     assert "cu_seqlens i32 [4]" in check("sim:gfx942", op="gated-delta", head_dim=64, lengths="2x3,70")["problem"]
 
