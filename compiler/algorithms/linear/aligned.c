@@ -44,7 +44,8 @@ Val chunk_votes(const Linear *d, const Pairs *pairs, Val changes) {
     Val along = MAP(b, ir_abs(b, ir_mul(b, x[0], x[1])), pairs->overlaps, linear_transposed(b, k_factors));
     nearest = t_reduce(b, "max", triangle(b, along, CMP_LT), 1, nearest);
   }
-  Val votes = MAP(b, count_if_aligned(b, ir_mul(b, x[0], x[1]), ir_negate(b, x[2])), nearest, k_factors, changes);
+  Val cosines = MAP(b, ir_mul(b, x[0], x[1]), nearest, k_factors);
+  Val votes = MAP(b, count_if_aligned(b, x[0], ir_negate(b, x[1])), cosines, changes);
   /* Padding has no key, and no vote. */
   votes = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, ir_f32(b, 0)), x[0]), votes, pairs->k_squares);
   return t_write(b, t_transpose(b, votes));

@@ -52,7 +52,8 @@ static Val undo_token(const Linear *d, Val block, Val gradient, Val index) {
   Builder *b = d->b;
   Token token = load_token(d, block, index);
   if (linear_has(d, ROLE_DOUT)) {
-    Val dout = t_scaled(b, load_column(d, ROLE_DOUT, block, index), linear_scalar(d, ROLE_SCALE));
+    Val dout = load_column(d, ROLE_DOUT, block, index);
+    dout = t_scaled(b, dout, linear_scalar(d, ROLE_SCALE));
     gradient = MAP(b, ir_fma(b, x[1], x[2], x[0]), gradient, dout, load_normalised(d, ROLE_Q, index));
   }
   Val dv = linear_times(b, linear_dots(b, gradient, token.k, NO_TILE), token.beta);
@@ -123,8 +124,10 @@ void linear_reach_checkpoints(const Linear *whole) {
   IR_IF(b, is_reached, CHANGING(&state)) {
     state = t_load(b, linear_mark_view(d, index, block), zero, WAVE_ROWS, d->key_size);
     Val first = ir_and(b, offset, ir_i32(b, -d->schedule.keys));
-    if (linear_may_vanish(d))
-      first = ir_select(b, linear_has_vanished(d, ir_plus(b, index, 1), scan_block(whole, block)), zero, first);
+    if (linear_may_vanish(d)) {
+      Val next = ir_plus(b, index, 1);
+      first = ir_select(b, linear_has_vanished(d, next, scan_block(whole, block)), zero, first);
+    }
     IR_SCOPE(b, loop, ir_for_begin(b, first, offset, CHANGING(&state)))
     state = take_token(d, state, load_token(d, block, loop.index));
   }

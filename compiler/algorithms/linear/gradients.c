@@ -366,7 +366,8 @@ void linear_refine_gradients(const Linear *whole) {
   IR_IF(b, has_work, NULL, 0)
     IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, step, NULL, 0)) {
       ChunkItem item = linear_find_chunk(d, loop.index);
-      IR_IF(b, ir_and(b, linear_is_aligned(d, item.index), ir_not(b, d->is_faulty)), NULL, 0)
+      Val is_aligned = linear_is_aligned(d, item.index);
+      IR_IF(b, ir_and(b, is_aligned, ir_not(b, d->is_faulty)), NULL, 0)
         take_gradients(d, item, schedule.waves);
     }
 }

@@ -190,6 +190,8 @@ void linear_prepare(Linear *d) {
   if (!linear_refines(d))
     return;
   Builder *b = d->b;
-  IR_IF(b, ir_and(b, item.has_room, ir_not(b, item.exists)), NULL, 0)
-    t_scatter(b, linear_open(d, d->alignment), LIST(Val, d->head, item.index), 1, t_fill(b, ir_f32(b, 0), 1, 1));
+  IR_IF(b, ir_and(b, item.has_room, ir_not(b, item.exists)), NULL, 0) {
+    Val tensor = linear_open(d, d->alignment);
+    t_scatter(b, tensor, LIST(Val, d->head, item.index), 1, t_fill(b, ir_f32(b, 0), 1, 1));
+  }
 }

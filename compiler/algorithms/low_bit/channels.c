@@ -145,7 +145,7 @@ void measure_channels(StoredKeys *stored) {
   join_tiles(stored, tally_tiles(stored));
 }
 
-Val channel_fact(const StoredKeys *stored, const Pairs *pairs, Val kv_head, ChannelFact fact, int columns) {
+Val channel_fact(const StoredKeys *stored, const Pairs *pairs, Val kv_head, int fact, int columns) {
   Builder *b = stored->b;
   Val tensor = t_open(b, stored->channels), sequence = sequence_number(pairs), column = t_iota(b, 1, columns);
   return t_gather(b, tensor, LIST(Val, sequence, kv_head, ir_i32(b, fact), column), RUN);

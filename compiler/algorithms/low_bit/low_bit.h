@@ -89,8 +89,8 @@ RowSet seen_keys(const KeyTile *tile, Val index, int columns);
 /* Adds the kernels that fill `channels`. */
 void measure_channels(StoredKeys *stored);
 
-/* A row of that many columns. */
-Val channel_fact(const StoredKeys *stored, const Pairs *pairs, Val kv_head, ChannelFact fact, int columns);
+/* A row of that many columns. `fact` is a ChannelFact, or one of the rows from FIRST_KEYS on. */
+Val channel_fact(const StoredKeys *stored, const Pairs *pairs, Val kv_head, int fact, int columns);
 
 /* ---- blocks.c ---- */
 
