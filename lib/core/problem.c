@@ -98,7 +98,6 @@ static attnc_status read_operands(Request *request, attnc_error *error) {
 static attnc_status read_request(const attnc_problem *given, const char *target, Request *request, attnc_error *error) {
   attnc_problem *problem = &request->problem;
   TRY(SIZED_READ(attnc_problem, given, 0, problem, error));
-  TRY(reserved_check(problem->reserved | problem->spare, "attnc_problem", error));
   TRY(target_check(target, error));
   request->chip = chip_of_target(target);
   TRY(check_word("op", problem->op, op_names, error));

@@ -209,7 +209,7 @@ typedef struct attnc_problem {
   int32_t q_block_size, kv_block_size;
   /* The fused norm's mean spans all the heads of a token, and its weights are [heads, head_dim], as in Wan. */
   int32_t norm_across_heads;
-  int32_t reserved;
+  attnc_compute compute; /* trades accuracy for speed */
   /* The indexer's. A launch may replace the limit. */
   int32_t top_k;     /* how many keys each query gets */
   int32_t mask_bits; /* attention's: with "full_block_indices", it first stores the mask as a bit for each pair */
@@ -218,10 +218,8 @@ typedef struct attnc_problem {
   double gate_floor; /* if negative, g becomes gate_floor x sigmoid(exp(A_log) (g + dt_bias)) */
   attnc_update update;
   attnc_activation activation;
-  int32_t channels;      /* of the convolution */
-  int32_t conv_width;    /* default: 4 */
-  attnc_compute compute; /* trades accuracy for speed */
-  int32_t spare;         /* must be zero */
+  int32_t channels;   /* of the convolution */
+  int32_t conv_width; /* default: 4 */
   /* The tokens that share each element of "q_block_descale", and of "k_block_descale" and "v_block_descale". */
   int32_t q_descale_block, kv_descale_block;
 } attnc_problem;

@@ -157,6 +157,14 @@ def test_a_gradient_that_the_delta_term_wears_away(any_chip, tmp_path, channels)
     check_tensors(any_chip, tmp_path, inputs, **BACK, **({} if channels else SPLIT))
 
 
+def test_a_gradient_below_the_range_of_f32_is_zero(device, tmp_path):
+    inputs = with_dout(small(70), channels=False)
+    inputs |= {"initial_state": (states(1, 1, 64, 64), "f32"), "dfinal_state": (states(1, 1, 64, 64), "f32")}
+    inputs["g"][0][:] = -3
+    found = check_tensors(device, tmp_path, inputs | {"dout": 0 * inputs["dout"]}, **BACK)
+    assert not found["dinitial_state"].any()
+
+
 @BOTH_GATES
 def test_padding_by_a_zero_beta_or_a_zero_key(device, tmp_path, channels):
     inputs = with_dout(small(70), channels, size=1e-6)

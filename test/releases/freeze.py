@@ -24,7 +24,7 @@ def build_program(source, output):
 def check_coverage(release, problems):
     functions = re.findall(r"^ATTNC_API .*?(attnc_\w+)\(", HEADERS[0].read_text(), re.MULTILINE)
     unused = [name for name in functions if f"{name}(" not in (release / "program.c").read_text()]
-    keys = re.findall(r'^    \{"([a-z0-9-]+)", ', (ROOT / "lib" / "options.c").read_text(), re.MULTILINE)
+    keys = re.findall(r'^    \{"([a-z0-9-]+)", ', (ROOT / "lib" / "text" / "options.c").read_text(), re.MULTILINE)
     text = "".join(path.read_text() for path in problems)
     unused += [key for key in keys if not re.search(rf"^(--)?{key}\b", text, re.MULTILINE)]
     if unused:

@@ -3,6 +3,7 @@
 
 #include "lib/ops/training.h"
 
+#include <float.h>
 #include <math.h>
 #include <string.h>
 
@@ -75,7 +76,8 @@ static double row_distance(const Expected *expected, int64_t row, const HostTens
       tensor_load(result, (expected->rows[row].index * expected->width + i) * count, count, terms);
     double got = terms[0] + terms[1];
     bool kept_nan = isnan(got) && isnan(wanted) && result->before;
-    if (got != wanted && !kept_nan) /* equal infinities are no distance apart */
+    bool underflows = got == 0 && fabs(wanted) < FLT_TRUE_MIN; /* no type of ours comes nearer */
+    if (got != wanted && !kept_nan && !underflows)             /* equal infinities are no distance apart */
       squares += (got - wanted) * (got - wanted);
   }
   return sqrt(squares);
