@@ -120,12 +120,15 @@ static const TensorRow scan_rows[] = {
 /* ---- Checks ---- */
 
 attnc_status refuse_delta_options(const Request *request, attnc_error *error) {
+  const attnc_problem *given = &request->problem;
   size_t first = offsetof(attnc_problem, v_heads), end = offsetof(attnc_problem, pad_slot) + sizeof(int32_t);
-  Request plain = {.problem.op = request->problem.op};
-  attnc_problem rest = {0};
-  memcpy((char *)&rest + first, (const char *)&request->problem + first, end - first);
-  size_t later = offsetof(attnc_problem, gate_floor);
-  memcpy((char *)&rest + later, (const char *)&request->problem + later, offsetof(attnc_problem, compute) - later);
+  Request plain = {.problem.op = given->op};
+  attnc_problem rest = {.gate_floor = given->gate_floor,
+                        .update = given->update,
+                        .activation = given->activation,
+                        .channels = given->channels,
+                        .conv_width = given->conv_width};
+  memcpy((char *)&rest + first, (const char *)given + first, end - first);
   return refuse_other_options(&plain, rest, error);
 }
 
