@@ -24,6 +24,11 @@ BUILD = Path(os.environ.get("ATTNC_BUILD_DIR", ROOT / "build")).resolve()
 DEVICES = os.environ.get("ATTNC_TEST_DEVICES", "sim:gfx90a,sim:gfx942,sim:gfx950,gpu").split(",")
 WRAPPER = shlex.split(os.environ.get("ATTNC_TEST_WRAPPER", ""))
 
+# A build for Windows runs under Wine.
+FOR_WINDOWS = (BUILD / "bin" / "attnc.exe").exists()
+COMMAND = ["wine", str(BUILD / "bin" / "attnc.exe")] if FOR_WINDOWS else [str(BUILD / "bin" / "attnc")]
+linux_only = pytest.mark.skipif(FOR_WINDOWS, reason="it concerns Linux alone")
+
 # One cache for the whole run: a plan serves every length, so most launches need no compile.
 CACHE = tempfile.TemporaryDirectory(prefix="attnc-test-cache-")
 
@@ -44,7 +49,7 @@ def flags(**options):
 
 def attnc(*words, status=0, env=None, cwd=None, **options):
     """Runs the command and insists on its exit status."""
-    command = [*WRAPPER, str(BUILD / "bin" / "attnc"), *map(str, words), *flags(**options)]
+    command = [*WRAPPER, *COMMAND, *map(str, words), *flags(**options)]
     environment = os.environ | {"ATTNC_CACHE_DIR": CACHE.name} | {key: str(value) for key, value in (env or {}).items()}
     done = subprocess.run(command, capture_output=True, text=True, errors="replace", env=environment, cwd=cwd)
     if done.returncode != status:

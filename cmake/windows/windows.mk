@@ -7,8 +7,7 @@ WINDOWS_SOURCES = build-windows-sources/jansson build-windows-sources/cmocka
 CONFIGURE_WINDOWS = cmake -S . -G Ninja --log-level=WARNING --no-warn-unused-cli --toolchain cmake/windows/Toolchain.cmake \
                     -DATTNC_SOURCES=$(CURDIR)/build-windows-sources
 WITH_WINE = test/windows/with-wine.sh
-WINDOWS_PYTEST = ATTNC_TEST_WRAPPER=wine ATTNC_LINUX_BUILD_DIR=$(BUILD) ATTNC_SIM_STRICT=1 \
-                 $(WITH_WINE) .venv/bin/pytest -q -n auto
+WINDOWS_PYTEST = ATTNC_LINUX_BUILD_DIR=$(BUILD) ATTNC_SIM_STRICT=1 $(WITH_WINE) .venv/bin/pytest -q -n auto
 
 # pip builds the Python package alone, and CMake adds the rest.
 windows: windows-llvm $(WINDOWS_SOURCES) .venv/installed
@@ -30,10 +29,12 @@ $(WINDOWS_LLVM)/src: | windows-packages
 $(WINDOWS_SOURCES): | windows-packages
 	cmake/windows/get-source.sh $(@F) $@
 
+# The other files of test/cli are about the reference, the kernels, or Linux.
+WINDOWS_CLI_TESTS = bad_input bundles code_objects commands limits outputs saved_files tune
 test-windows: export ATTNC_BUILD_DIR = build-windows
 test-windows: windows build build-windows-python/installed
 	$(WITH_WINE) ctest --test-dir build-windows --parallel $$(nproc) --output-on-failure --no-tests=error
-	$(WINDOWS_PYTEST) test/windows test/cli
+	$(WINDOWS_PYTEST) test/windows $(WINDOWS_CLI_TESTS:%=test/cli/test_%.py)
 	ATTNC_TEST_DEVICES=sim:gfx1100,sim:gfx1201 ATTNC_TEST_SAMPLE=16 $(WINDOWS_PYTEST) test/numerics
 
 # Python 3.12 asks Windows for something that Wine lacks. pip would give PyTorch what it needs on Linux.

@@ -6,7 +6,7 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, EXAMPLES, ROOT, attnc, report
+from harness import BUILD, EXAMPLES, ROOT, attnc, linux_only, report
 
 LLAMA, FLUX = EXAMPLES / "llama.attn", EXAMPLES / "flux.attn"
 SMALL = {"head_dim": 64, "heads": 8, "device": "sim:gfx942", "seq_q": 20, "seq_k": 70, "check": True}
@@ -39,6 +39,7 @@ def test_a_problem_that_it_lacks_is_named(bundle, tmp_path):
     assert all(part in message for part in ("neither a bundle nor the cache", "q:fp16", "gfx942", "forbidden"))
 
 
+@linux_only
 def test_a_program_runs_from_it_with_no_compiler_and_nowhere_to_write(tmp_path):
     for name in ("libattnc.so.0", "libattnc-sim.so"):  # the simulator stands in for the GPU's driver
         shutil.copy(BUILD / "lib" / name, tmp_path)

@@ -7,10 +7,10 @@ import subprocess
 
 import pytest
 
-from harness import BUILD, EXAMPLES, attnc, normal_qkv, save
+from harness import COMMAND, EXAMPLES, attnc, linux_only, normal_qkv, save
 
 LLAMA = EXAMPLES / "llama.attn"
-GRAPH = [BUILD / "bin" / "attnc", "compile", LLAMA, "--target=gfx942", "--emit=attn"]
+GRAPH = [*COMMAND, "compile", LLAMA, "--target=gfx942", "--emit=attn"]
 
 
 def contents(folder):
@@ -52,7 +52,7 @@ def folder(tmp_path):
 def test_an_output_does_not_replace_an_input(folder, line):
     before = contents(folder)
     with open(folder / "problem") as problem:
-        done = subprocess.run([GRAPH[0], *line.split()], cwd=folder, stdin=problem, capture_output=True, text=True)
+        done = subprocess.run([*COMMAND, *line.split()], cwd=folder, stdin=problem, capture_output=True, text=True)
     assert done.returncode == 2 and "would replace" in done.stderr and contents(folder) == before
 
 
@@ -82,7 +82,8 @@ def test_a_write_protected_file_stays(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "status"), [(["-o", "/dev/fd/1"], 2), (["-o", "-"], 0), (["--emit=bundle", "-o", "-"], 0)]
+    ("words", "status"),
+    [pytest.param(["-o", "/dev/fd/1"], 2, marks=linux_only), (["-o", "-"], 0), (["--emit=bundle", "-o", "-"], 0)],
 )
 def test_a_file_that_standard_output_is_appended_to_keeps_its_start(tmp_path, words, status):
     log = tmp_path / "log"
@@ -92,6 +93,7 @@ def test_a_file_that_standard_output_is_appended_to_keeps_its_start(tmp_path, wo
     assert log.read_bytes().startswith(b"earlier") and (log.stat().st_size > 100) == (status == 0)
 
 
+@linux_only
 def test_an_open_file_without_a_name_is_written_through(tmp_path):
     with open(tmp_path / "gone", "w+") as file:
         os.unlink(file.name)
@@ -99,6 +101,7 @@ def test_an_open_file_without_a_name_is_written_through(tmp_path):
         assert "attn." in file.read() and not contents(tmp_path)
 
 
+@linux_only
 def test_output_is_written_whole_or_not_at_all(tmp_path):
     def fill_the_disk_early():
         signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
@@ -106,7 +109,7 @@ def test_output_is_written_whole_or_not_at_all(tmp_path):
 
     path = tmp_path / "kernel.mlir"
     path.write_text("an earlier result")
-    command = [BUILD / "bin" / "attnc", "compile", LLAMA, "--target=gfx942", "--emit=tile", "-o", path]
+    command = [*COMMAND, "compile", LLAMA, "--target=gfx942", "--emit=tile", "-o", path]
     done = subprocess.run(command, preexec_fn=fill_the_disk_early, capture_output=True, text=True)
     assert done.returncode == 1 and "cannot write" in done.stderr
     assert path.read_text() == "an earlier result" and list(tmp_path.iterdir()) == [path]
@@ -114,6 +117,7 @@ def test_output_is_written_whole_or_not_at_all(tmp_path):
         assert subprocess.run(command[:-2], stdout=full, stderr=subprocess.DEVNULL).returncode == 1
 
 
+@linux_only
 @pytest.mark.parametrize("exists", [True, False])
 def test_output_goes_through_a_link(tmp_path, exists):
     if exists:

@@ -10,7 +10,7 @@ import pytest
 import safetensors
 import safetensors.numpy
 
-from harness import BUILD, EXAMPLES, attnc, check, check_tensors, load, normal_qkv, report, save
+from harness import COMMAND, EXAMPLES, attnc, check, check_tensors, linux_only, load, normal_qkv, report, save
 
 SIM = "sim:gfx942"
 
@@ -45,7 +45,7 @@ def test_a_fill_spells_its_tensor_as_the_operand_does():
 
 def test_a_problem_through_a_pipe(tmp_path):
     def compile_piped(*flags):
-        command = [BUILD / "bin" / "attnc", "compile", "-", "--head-dim=8", "--target=gfx942", *flags]
+        command = [*COMMAND, "compile", "-", "--head-dim=8", "--target=gfx942", *flags]
         return subprocess.run(command, input="causal\n", capture_output=True, text=True, cwd=tmp_path)
 
     assert compile_piped("--emit=attn").stdout == graph(head_dim=8, causal=True)
@@ -145,6 +145,7 @@ def test_a_code_object_is_named_after_its_file(stem, tmp_path):
     assert sorted(os.listdir(tmp_path)) == [f"{stem}.attn", f"{stem}.gfx942.hsaco"]
 
 
+@linux_only
 def test_a_file_name_that_is_no_utf8_spoils_no_json(tmp_path):
     done = attnc("run", device=SIM, head_dim=8, seq_q=1, json=True, output=tmp_path / os.fsdecode(b'\xff"'))
     assert json.loads(done.stdout)["device"] == SIM and os.listdir(os.fsencode(tmp_path)) == [b'\xff"']

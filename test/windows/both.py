@@ -4,7 +4,7 @@ import os
 import subprocess
 from pathlib import Path
 
-from harness import BUILD, CACHE, ROOT, flags
+from harness import CACHE, COMMAND, ROOT, flags
 
 LINUX_BUILD = Path(os.environ.get("ATTNC_LINUX_BUILD_DIR", ROOT / "build")).resolve()
 
@@ -22,7 +22,7 @@ def linux(*words, status=0, env=None, cwd=None, stdin=None, **options):
 
 
 def windows(*words, status=0, env=None, cwd=None, stdin=None, **options):
-    return run("wine", BUILD / "bin/attnc.exe", *words, *flags(**options), status=status, env=env, cwd=cwd, input=stdin)
+    return run(*COMMAND, *words, *flags(**options), status=status, env=env, cwd=cwd, input=stdin)
 
 
 def on_drive(path):
