@@ -30,6 +30,7 @@ version=$(sed -n 's/^#define LLVM_VERSION_STRING "\(.*\)"/\1/p' configured/inclu
   { echo "The source is of LLVM $version, but LLVM $(llvm-config-22 --version) is installed." >&2; exit 2; }
 ninja -C configured "$@" AMDGPUCommonTableGen NVPTXCommonTableGen ELFOptionsTableGen MLIRArithCanonicalizationIncGen \
   llvm_vcsrevision_h
+touch -a configured/tools/lld/Common/VCSVersion.inc # which names no revision, and whose own rule builds all of LLVM
 
 # What attnc calls: the C functions that its source names, and these.
 {

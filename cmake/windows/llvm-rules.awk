@@ -26,7 +26,7 @@ function count_includes(file, group,    line, word) {
 function folders(path,    folder) {
   folder = path
   sub(/\/[^\/]*$/, "", folder)
-  if (match(folder, /^llvm\/lib\/Target\/[A-Z]+/)) folder = substr(folder, 1, RLENGTH)
+  if (match(folder, /^(llvm\/lib\/Target\/[A-Z]+|lld\/ELF)/)) folder = substr(folder, 1, RLENGTH)
   return "-I" source "/" folder " -Iconfigured/" (folder ~ /^llvm/ ? substr(folder, 6) : "tools/" folder)
 }
 
