@@ -44,6 +44,7 @@ touch -a configured/tools/lld/Common/VCSVersion.inc # which names no revision, a
     echo "--undefined-glob=_ZN4mlir*register${name}DialectTranslationE*"
   done
   echo '--undefined-glob=_ZN3lld7lldMainE* --undefined-glob=_ZN3lld3elf4linkE* --undefined-glob=_ZN4llvm7msgpack8Document*'
+  echo --undefined=_ZN4llvm3sys11MemoryFenceEv # which LLVM's call_once uses on Windows alone
 } | sort -u >roots.txt
 archives=$(ls "$debian"/lib/libLLVM*.a "$debian"/lib/libMLIR*.a "$debian"/lib/liblldELF.a "$debian"/lib/liblldCommon.a |
   grep -vE "libLLVM($(llvm-config-22 --targets-built | sed -E 's/(AMDGPU|NVPTX) //g; s/ /|/g'))[A-Z]")

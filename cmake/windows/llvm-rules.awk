@@ -59,7 +59,7 @@ FILENAME ~ /ninja/ && $1 == "build" && $2 ~ /\.obj:$/ && index($4, source "/") =
   sub(/(Blake3)?\.dir\/.*/, "", library)
   path = substr($4, length(source) + 2)
   name = library "/" part[split(path, part, "/")]
-  if (!(name in linked) && !(name in hot)) next
+  if (!(name in linked)) next
   object = "objects/" path ".obj"
   level = name in hot ? "-O2" : "-O0"
   objects[level] = objects[level] " " object
