@@ -12,6 +12,7 @@ import safetensors.numpy
 from harness import EXAMPLES, ROOT, attnc, gpus, load, normal_qkv, report
 
 COMMANDS = ["compile", "run", "check", "bench", "tune", "inspect", "cache", "devices", "selftest"]
+NAME_LIBRARIES = {"LD_DEBUG": "files", "WINEDEBUG": "-all,+loaddll"}
 TINY = {"device": "sim:gfx942", "head_dim": 64, "seq_q": 40}
 LLAMA = EXAMPLES / "llama.attn"
 
@@ -127,9 +128,9 @@ def test_auto_says_which_device_it_took():
 def test_cache_is_filled_used_listed_and_cleared(own_cache):
     assert attnc("cache", env=own_cache).stdout.startswith("0 entries")
     assert not report("run", **TINY, env=own_cache)["plan"]["from_cache"]
-    hit = attnc("run", **TINY, batch=2, env=own_cache | {"LD_DEBUG": "files"})
+    hit = attnc("run", **TINY, batch=2, env=own_cache | NAME_LIBRARIES)
     assert "from the cache" in hit.stdout
-    assert "libattnc-sim" in hit.stderr and "libattnc-compiler" not in hit.stderr
+    assert "attnc-sim." in hit.stderr and "attnc-compiler." not in hit.stderr
     listing = attnc("cache", "list", env=own_cache).stdout
     assert "head-dim=64" in listing and "gfx942" in listing and "\n1 entry" in listing
     assert attnc("cache", "clear", env=own_cache).stdout.startswith("removed 1 entry")
@@ -137,8 +138,8 @@ def test_cache_is_filled_used_listed_and_cleared(own_cache):
 
 
 def test_compile_does_not_open_the_simulator():
-    loaded = attnc("compile", LLAMA, target="gfx942", emit="attn", env={"LD_DEBUG": "files"}).stderr
-    assert "libattnc-compiler" in loaded and "libattnc-sim" not in loaded
+    loaded = attnc("compile", LLAMA, target="gfx942", emit="attn", env=NAME_LIBRARIES).stderr
+    assert "attnc-compiler." in loaded and "attnc-sim." not in loaded
 
 
 def test_devices():

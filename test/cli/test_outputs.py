@@ -42,7 +42,7 @@ def folder(tmp_path):
         "compile --target gfx942 -o a.attn b.attn",
         "compile --input in --target gfx942 -o in",
         "compile problem --input in --target gfx942",
-        "compile - --target gfx942 -o problem",
+        pytest.param("compile - --target gfx942 -o problem", marks=linux_only),  # Wine cannot tell what file that is
         "run --device sim:gfx942 --input in --output in",
         "run problem --device sim:gfx942 -o soft",
         "bench problem --device sim:gfx942 --trace problem",

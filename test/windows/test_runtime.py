@@ -79,6 +79,13 @@ def test_results_from_linux_pass_its_check(tmp_path):
     assert b"passed" in verdict and verdict == linux("check", causal=True, input=[given, results])
 
 
+def test_an_output_does_not_replace_the_file_on_standard_input(tmp_path):
+    (tmp_path / "problem").write_text("head-dim = 64\n")
+    line = f"{on_drive(BUILD / 'bin/attnc.exe')} compile - --target gfx942 -o problem < problem"
+    assert b"would replace" in run("wine", "cmd", "/c", line, cwd=tmp_path, status=2)
+    assert (tmp_path / "problem").read_text() == "head-dim = 64\n"
+
+
 def test_a_message_names_a_file_in_utf8():
     assert "C:\\nowhere\\模型 é.attn: No such file" in windows("inspect", "C:\\nowhere\\模型 é.attn", status=2).decode()
 

@@ -9,7 +9,7 @@ export KMP_AFFINITY=disabled # PyTorch's OpenMP asks for NUMA nodes, which Wine 
 mkdir -p "$WINEPREFIX"
 
 # Wine's services would otherwise start with a test's first program, and hold its pipes open.
-wineserver --persistent
+wineserver --persistent || true # an interrupted run may have left one
 trap 'wineserver --kill' EXIT
 wine wineboot </dev/null >/dev/null 2>&1
 "$@"

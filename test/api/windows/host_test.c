@@ -10,11 +10,14 @@ static bool job(int index) {
   return whole_job(variant(index, score));
 }
 
+/* It launches nothing, since the simulator needs a folder for temporary files. */
 static bool work_without_a_disk(int index) {
   capture_begin();
   setenv("TMP", "Q:\\missing", 1);
   setenv("ATTNC_CACHE_DIR", "Q:\\missing", 1);
-  return job(index) && !*capture_end();
+  attnc_plan *plan;
+  return !index && attnc_plan_create(open_context("sim:gfx942"), &base_problem, &plan, &error) == ATTNC_OK &&
+         !*capture_end();
 }
 
 TEST(compiling_needs_no_disk_and_prints_nothing) { in_processes(1, work_without_a_disk); }
