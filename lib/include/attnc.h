@@ -17,7 +17,7 @@ extern "C" {
 #endif
 
 /* Of this header, as 10000 x major + 100 x minor + patch. attnc_version gives the library's. */
-#define ATTNC_VERSION 100
+#define ATTNC_VERSION 200
 
 #ifdef _WIN32
 #define ATTNC_API
@@ -52,7 +52,7 @@ typedef struct attnc_error {
 /* Opens an initializer with the struct's size: `attnc_problem p = {ATTNC_SIZE(attnc_problem), .heads = 32};` */
 #define ATTNC_SIZE(type) .struct_size = sizeof(type)
 
-/* Such as "0.1.0". */
+/* Such as "0.2.0". */
 ATTNC_API const char *attnc_version(void);
 ATTNC_API const char *attnc_status_name(attnc_status status);
 
