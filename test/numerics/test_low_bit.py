@@ -72,6 +72,11 @@ def test_other_features(any_chip, some_mode, options):
     check(any_chip, compute=some_mode, **SHAPE | options)
 
 
+@pytest.mark.parametrize("target", ["gfx90a", "gfx1100", "gfx1201"])
+def test_the_widest_heads_fit(target, tmp_path):
+    attnc("compile", target=target, compute="int8", head_dim=256, causal=True, output=tmp_path / "plan")
+
+
 def test_fp8_inputs(device):
     if "fp8" not in modes_of(device):
         pytest.skip("the chip has no such type")
