@@ -174,7 +174,45 @@ def test_the_first_causal_queries_keep_their_lse(device, mode, tmp_path):
     tensors = {name: rounded(rows, "bf16") for name, rows in plain_qkv(32, 32, heads=8).items()}
     found = check_tensors(device, tmp_path, tensors, compute=mode, causal=True)
     scores = (tensors["q"][0, 0] * tensors["k"][0, 0]).sum(-1) / 128**0.5
-    np.testing.assert_allclose(found["lse"][0, :, 0], scores, atol=0.03 if mode == "int8" else 0.002)
+    np.testing.assert_allclose(found["lse"][0, :, 0], scores, atol=1e-4)
+
+
+def assert_exact_lse(found):
+    """Rounded scores miss the limit only once in thousands of rows, but use over a tenth of it in many."""
+    assert found["check"]["lse"]["error"] < 0.05
+
+
+def test_a_short_sequence_has_an_exact_lse(device, mode):
+    for found in check_each(device, [{"seq_k": 3}, {"seq_k": 127, "scale": -0.09}], compute=mode, **SHAPE):
+        assert_exact_lse(found)
+
+
+FEW_KEYS = {
+    "window": {"window": "1,0", "sink_tokens": 1, "operand": ["sinks", "lse:f32:4"]},
+    "documents": {"mask": "q_pos / 3 == kv_idx / 3", "dtype": "fp16", "head_dim": 72},
+    "bias": {"score": "score - 4.0 * abs(q_pos - kv_idx)", "head_dim": 64},
+    "lengths": {"operand": ["seqlens_q", "seqlens_k"], "fill": "seqlens_k: 2 + 3 * i0", "batch": 2},
+    "fused": {"qk_rmsnorm": True, "rotary": "halves", "operand": PACKED, "batch": 3, "seq_q": 300, "window": "2,0"},
+    "lists": {"q_block_size": 32, "kv_block_size": 16, "kept_blocks": 0.1, "head_dim": 64},
+    "small-head": {"head_dim": 16, "seq_k": 900},
+    "split": {"mask": "kv_idx % 400 == 7", "seq_q": 5, "seq_k": 2100, "schedule": "split=1 pack=1"},
+}
+
+
+@pytest.mark.parametrize("case", FEW_KEYS)
+def test_rows_that_are_left_few_keys_have_an_exact_lse(any_chip, some_mode, case):
+    assert_exact_lse(check(any_chip, compute=some_mode, **SHAPE | FEW_KEYS[case]))
+
+
+@pytest.mark.parametrize("hider", ["mask", "bias"])
+def test_one_row_with_one_key_among_full_rows(any_chip, some_mode, tmp_path, hider):
+    """Its key is in the last block, long after the other rows have enough."""
+    tensors = {name: rounded(rows, "bf16") for name, rows in plain_qkv(200, 300).items()}
+    seen = np.ones((1, 1, 200, 300), bool)
+    seen[..., 117, :299] = False
+    tensors[hider] = (seen, "bool") if hider == "mask" else np.where(seen, 0, -30.0)
+    found = check_tensors(any_chip, tmp_path, tensors, compute=some_mode)["lse"][0, 0]
+    assert found[117] == pytest.approx(tensors["q"][0, 117, 0] @ tensors["k"][0, 299, 0] / 128**0.5, abs=1e-4)
 
 
 @pytest.mark.parametrize(

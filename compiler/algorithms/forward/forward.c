@@ -157,4 +157,6 @@ void build_forward(Builder *b, Op module, Op op) {
   }
   if (work.partial_rows)
     build_split_merge(&work, partials);
+  if (quantises(&kernels[count - 1]))
+    build_lse_refinement(&kernels[count - 1]);
 }

@@ -59,7 +59,13 @@ Tiling forward_tiling(Forward *f);
 /* Starts the kernel, and sets what follows `softmax`. `work` is NULL for a plain grid. */
 void forward_begin(Forward *f, const char *name, const Work *work, int share);
 
+/* The same for a plain grid whose `lists` are set already. */
+void forward_begin_plain(Forward *f, const char *name);
+
 /* ---- rows.c ---- */
+
+/* The tile's rows among the sequence's first `count`. */
+RowSet tile_rows(const Forward *f, Val count, int columns);
 
 /* Of the tiles that hold that many columns of k or v. */
 int forward_width(const Forward *f, int factor, int columns);
@@ -78,6 +84,8 @@ Val side_view(const Forward *f, Val tensor, Side side, Val part, Val count);
 
 /* v or the output as a tile.tensor, which has an axis of parts if two workgroups share the columns. */
 Val own_columns(const Forward *f, Val tensor);
+
+Val sink_logits(const Forward *f); /* a column */
 
 /* `offsets` are those of the queries. */
 void forward_store(const Forward *f, Partial partial, Val offsets);
@@ -200,5 +208,10 @@ void add_stored_values(const Forward *f, const KvBlock *block, Val weights, Part
 
 /* Of the output, where the values have one: the sum of the rounded weights. */
 Val column_of_ones(const Forward *f, Val out);
+
+/* ---- refine.c ---- */
+
+/* Adds the kernel that finds the LSE again for the rows with few keys, once `first` has quantised and stored all. */
+void build_lse_refinement(const Forward *first);
 
 #endif

@@ -7,8 +7,7 @@
 
 #include <math.h>
 
-/* The tile's rows among the sequence's first `count`. */
-static RowSet tile_rows(const Forward *f, Val count, int columns) {
+RowSet tile_rows(const Forward *f, Val count, int columns) {
   Builder *b = f->b;
   Rows queries = f->pairs.sides[QUERIES];
   Val start_place = ir_sub(b, f->pairs.sides[KEYS].length, queries.length), none = ir_i32(b, -1);
@@ -99,7 +98,7 @@ Val own_columns(const Forward *f, Val tensor) {
 }
 
 /* Of split keys, the first share takes the sinks. */
-static Val sink_logits(const Forward *f) {
+Val sink_logits(const Forward *f) {
   Builder *b = f->b;
   Val sinks = tensor_of(b, input_of(f->op, ROLE_SINKS));
   Val counts = f->item.split.ptr ? ir_compare(b, f->item.split, CMP_EQ, ir_i32(b, 0)) : ir_bool(b, true);

@@ -79,6 +79,14 @@ static void find_rows(Forward *f) {
   f->pairs.head = MAP(b, ir_add(b, f->pairs.first_head, ir_rem(b, x[0], heads)), row);
 }
 
+static void take_item(Forward *f) {
+  Builder *b = f->b;
+  Val part = f->item.copy, in_group = ir_times(b, ir_take_digit(b, &part, ir_i32(b, head_chunks(f))), f->heads);
+  f->pairs.head = ir_add(b, ir_times(b, f->item.kv_head, int_attribute(f->op, "group")), in_group);
+  f->part = value_parts(f) > 1 ? part : NO_TILE;
+  find_rows(f);
+}
+
 void forward_begin(Forward *f, const char *name, const Work *work, int share) {
   Builder *b = f->b;
   Op last = t_last_kernel(f->module);
@@ -93,8 +101,10 @@ void forward_begin(Forward *f, const char *name, const Work *work, int share) {
     t_guard_kernels(b, f->module, last, work->shares[share].is_launched);
   f->item = work ? begin_work_item(work, share, &f->pairs, name, &f->kernel)
                  : (is_sparse(f->op) ? begin_sparse_item : begin_grid_item)(f, name);
-  Val part = f->item.copy, in_group = ir_times(b, ir_take_digit(b, &part, ir_i32(b, head_chunks(f))), f->heads);
-  f->pairs.head = ir_add(b, ir_times(b, f->item.kv_head, int_attribute(f->op, "group")), in_group);
-  f->part = value_parts(f) > 1 ? part : NO_TILE;
-  find_rows(f);
+  take_item(f);
+}
+
+void forward_begin_plain(Forward *f, const char *name) {
+  f->item = begin_grid_item(f, name);
+  take_item(f);
 }
