@@ -407,7 +407,10 @@ def Tile_FlushOp : Tile_OnRingOp<"flush", "Drops the copies that were not wanted
 
 def Tile_BarrierOp : Op<Tile_Dialect, "barrier"> {
   let summary = "Waits for all waves: what they have waited for becomes visible, and what they have released free";
-  let description = [{ With `half`, only that half of the waves takes part, and the other meets it at its next barrier. }];
-  let arguments = (ins OptionalAttr<ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<1>]>>:$half);
+  let description = [{
+    With `half`, only that half of the waves takes part, and the other meets it at its next barrier. With `stores`, a
+    `load` after it also sees what any of the waves stored in a tensor before it.
+  }];
+  let arguments = (ins OptionalAttr<ConfinedAttr<I32Attr, [IntMinValue<0>, IntMaxValue<1>]>>:$half, UnitAttr:$stores);
   let assemblyFormat = "attr-dict";
 }

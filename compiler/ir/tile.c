@@ -69,9 +69,15 @@ Val t_tensor(Builder *b, Op named, Val like) {
   return tensor(b, element_of(like), rank, shape, f_address(b, name), sizes, strides, has(named, "aligned"));
 }
 
+Formula t_workspace(Builder *b, Op module) {
+  Formula used = formula_attribute(b, module, ATTR_WORKSPACE);
+  return used ? f_define(b, module, used) : NULL;
+}
+
+void t_set_workspace(Builder *b, Op module, Formula bytes) { ir_set(module, ATTR_WORKSPACE, attr_formula(b, bytes)); }
+
 Temporary t_temporary_within(Builder *b, Op module, Type element, const Formula *sizes, int rank, Formula most) {
-  Formula used = formula_attribute(b, module, ATTR_WORKSPACE), bytes = f_int(b, bytes_of(element));
-  used = used ? f_define(b, module, used) : NULL;
+  Formula used = t_workspace(b, module), bytes = f_int(b, bytes_of(element));
   Temporary temporary = {.element = element, .rank = rank, .sizes = NEW(b, Formula, rank)};
   temporary.address = used ? FORMULA(b, "workspace.data + _", used) : f_address(b, "workspace");
   for (int axis = 0; axis < rank; axis++) {
@@ -79,7 +85,7 @@ Temporary t_temporary_within(Builder *b, Op module, Type element, const Formula 
     bytes = FORMULA(b, "_ * _", bytes, sizes[axis]);
   }
   bytes = FORMULA(b, "ceil_div(_, 256) * 256", most ? FORMULA(b, "_ * _", bytes_of(element), most) : bytes);
-  ir_set(module, ATTR_WORKSPACE, attr_formula(b, used ? FORMULA(b, "_ + _", used, bytes) : bytes));
+  t_set_workspace(b, module, used ? FORMULA(b, "_ + _", used, bytes) : bytes);
   return temporary;
 }
 
@@ -255,6 +261,8 @@ Val t_read(Builder *b, Val slot) {
 }
 
 void t_store(Builder *b, Val view, Val row, Val tile) { OP(b, "tile.store", IN(view, row, tile)); }
+
+void t_publish_stores(Builder *b) { OP(b, "tile.barrier", ATTRS({"stores", attr_flag(b, true)})); }
 
 void t_accumulate(Builder *b, Val view, Val row, Val tile) { OP(b, "tile.accumulate", IN(view, row, tile)); }
 

@@ -33,6 +33,9 @@ typedef struct {
 Temporary t_temporary(Builder *b, Op module, Type element, const Formula *sizes, int rank);
 /* The same with room for `most` elements, for when a size can fall as the launch grows. */
 Temporary t_temporary_within(Builder *b, Op module, Type element, const Formula *sizes, int rank, Formula most);
+/* The bytes that temporaries take so far, or NULL. Setting that back lets later ones lie over those that are dead. */
+Formula t_workspace(Builder *b, Op module);
+void t_set_workspace(Builder *b, Op module, Formula bytes);
 Val t_open(Builder *b, Temporary temporary);
 
 /* The same tensor with one more axis before its last: the first `width` columns, and the last. */
@@ -76,6 +79,8 @@ Val t_write(Builder *b, Val tile);
 Val t_read(Builder *b, Val slot);
 Val t_spread(Builder *b, Val slot, int repeats, int columns);
 void t_store(Builder *b, Val view, Val row, Val tile);
+/* Later loads see what the workgroup has stored. Elements and gathers need not. */
+void t_publish_stores(Builder *b);
 void t_accumulate(Builder *b, Val view, Val row, Val tile);
 /* `columns` and `transposed` describe the tiles that were added: whether each was the transpose of a product. */
 Val t_load_accumulated(Builder *b, Val view, Val row, int rows, int columns, bool transposed);

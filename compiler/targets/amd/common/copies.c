@@ -164,12 +164,22 @@ void amd_barrier(Lowering *l, Val takes_part) {
     OP(l->b, "rocdl.s.barrier");
 }
 
+enum { ACQUIRE = 4, RELEASE }; /* as LLVM numbers its orderings */
+
+static void fence_workgroup(Builder *b, int ordering) {
+  OP(b, "llvm.fence", ATTRS({"ordering", attr_i64(b, ordering)}, {"syncscope", attr_text(b, "workgroup")}));
+}
+
 void amd_lower_barrier(Lowering *l, Op op) {
   Builder *b = l->b;
   Val takes_part = ir_bool(b, true);
   if (has(op, "half"))
     takes_part = ir_compare(b, l->wave, int_attribute(op, "half") ? CMP_GE : CMP_LT, ir_i32(b, l->schedule.waves / 2));
+  if (has(op, "stores"))
+    fence_workgroup(b, RELEASE);
   amd_barrier(l, takes_part);
+  if (has(op, "stores"))
+    fence_workgroup(b, ACQUIRE);
 }
 
 /* ---- Rings ---- */
