@@ -1,6 +1,7 @@
 """Inputs for linear attention."""
 
 import numpy as np
+import pytest
 
 from harness import rounded
 
@@ -8,6 +9,8 @@ RULE = {"op": "gated-delta"}
 DECODE = {"no_hints": False}  # a hint of 1 to 8 tokens picks the decode kernel
 SPLIT = {"schedule": "segment=64"}  # splits sequences that are short enough to simulate
 FUSED = {"qk_l2norm": True, "beta_activation": "sigmoid"}
+BACK = {**RULE, "backward": True}
+BOTH_GATES = pytest.mark.parametrize("channels", [False, True], ids=["head", "channel"])
 LIMIT = 1.2e-2
 
 
@@ -30,6 +33,16 @@ def tokens(length, *, batch=1, heads=1, v_heads=None, key_size=128, value_size=1
 def part(inputs, rows):
     """Some of the tokens."""
     return {name: (x[0][:, rows], x[1]) if isinstance(x, tuple) else x[:, rows] for name, x in inputs.items()}
+
+
+def with_dout(inputs, channels=False, size=1):
+    g = inputs["g"][0]
+    if channels:
+        inputs["g"] = (
+            g[..., None] * np.random.default_rng(6).uniform(0.5, 1.5, (*g.shape, inputs["k"].shape[3])),
+            "f32",
+        )
+    return inputs | {"dout": size * np.random.default_rng(7).standard_normal(inputs["v"].shape)}
 
 
 def states(*shape):

@@ -17,6 +17,7 @@ from linear_data import (
     similar_keys,
     states,
     tokens,
+    wearing_tokens,
     with_decay,
 )
 
@@ -293,3 +294,12 @@ def test_a_split_packed_scan_ends_in_the_rules_state(device, tmp_path):
     rule = save(tmp_path / "rule.safetensors", inputs | packing)
     attnc("run", **RULE, input=rule, device=device, output=tmp_path / "rule-out.safetensors")
     assert error(scan["final_state"], load(tmp_path / "rule-out.safetensors")["final_state"]) < LIMIT
+
+
+@pytest.mark.parametrize(("key_size", "options"), [(4, {"state_v_first": True}), (17, {}), (17, SPLIT)])
+def test_a_scan_that_wears_its_state_away(any_chip, tmp_path, key_size, options):
+    offsets, inputs = [0, 10, 10, 200 if key_size == 4 else 620], wearing_tokens(622, key_size)
+    inputs["v"][:] = 0
+    state = states(3, 1, 64, key_size) if options.get("state_v_first") else states(3, 1, key_size, 64)
+    inputs = scan_inputs(inputs, offsets) | {"cu_seqlens": indices(*offsets), "initial_state": (state, "f32")}
+    check_tensors(any_chip, tmp_path, inputs, **SCAN, **options)

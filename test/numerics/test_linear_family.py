@@ -130,6 +130,13 @@ def test_a_state_that_the_delta_term_wears_away(any_chip, tmp_path, key_size, le
         check_tensors(any_chip, tmp_path, inputs | given, dtype, **RULE, **options, operand="out:f32")
 
 
+@pytest.mark.parametrize(("key_size", "length", "asking"), [(2, 70, 0), (17, 610, 570)])
+def test_outputs_that_read_a_worn_state(any_chip, tmp_path, key_size, length, asking):
+    inputs = wearing_tokens(length, key_size) | {"initial_state": (states(1, 1, key_size, 64), "f32")}
+    inputs["v"][:] = inputs["q"][:, :asking] = 0
+    check_tensors(any_chip, tmp_path, inputs, **RULE)
+
+
 @pytest.mark.parametrize("options", [{}, SPLIT], ids=["whole", "split"])
 def test_worn_states_and_checkpoints_in_a_pool(any_chip, tmp_path, options):
     """Each sequence overwrites the state that it starts from."""

@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 from linear_data import (
+    BACK,
+    BOTH_GATES,
     FUSED,
-    RULE,
     SPLIT,
     error,
     gate_patterns,
@@ -15,23 +16,12 @@ from linear_data import (
     unit,
     wearing_tokens,
     with_decay,
+    with_dout,
 )
 
 from harness import check, check_each, check_tensors, rounded
 
-BACK = {**RULE, "backward": True}
 KDA = "g:f32:4"
-BOTH_GATES = pytest.mark.parametrize("channels", [False, True], ids=["head", "channel"])
-
-
-def with_dout(inputs, channels=False, size=1):
-    g = inputs["g"][0]
-    if channels:
-        inputs["g"] = (
-            g[..., None] * np.random.default_rng(6).uniform(0.5, 1.5, (*g.shape, inputs["k"].shape[3])),
-            "f32",
-        )
-    return inputs | {"dout": size * np.random.default_rng(7).standard_normal(inputs["v"].shape)}
 
 
 def small(length, **sizes):
@@ -125,11 +115,6 @@ def test_similar_keys(device, tmp_path, channels, dtype):
         check_tensors(device, tmp_path, with_dout(inputs, channels), dtype, **BACK, qk_l2norm=True)
 
 
-def test_similar_keys_without_the_delta_term(any_chip, tmp_path):
-    inputs = with_dout(with_decay(similar_keys(70, [0.04], 64), -0.05))
-    check_tensors(any_chip, tmp_path, inputs, **BACK, qk_l2norm=True, update="add")
-
-
 def test_queries_along_their_own_keys(any_chip, tmp_path):
     """In packed sequences, and for only one head of a group."""
     inputs = with_decay(small(150, v_heads=2), -1) | {"cu_seqlens": indices(0, 3, 3, 100, 150)}
@@ -155,6 +140,14 @@ def test_a_gradient_that_the_delta_term_wears_away(any_chip, tmp_path, channels)
     inputs["dout"][:, :560] = inputs["dout"][:, 610:] = inputs["dfinal_state"][0][1] = 0
     check_tensors(any_chip, tmp_path, inputs | {"dout": 0 * inputs["dout"]}, **BACK)
     check_tensors(any_chip, tmp_path, inputs, **BACK, **({} if channels else SPLIT))
+
+
+@BOTH_GATES
+def test_a_first_gate_that_erases_the_initial_state(any_chip, tmp_path, channels):
+    inputs = small(40, v_heads=2) | {"initial_state": (states(1, 2, 64, 64), "f32")}
+    inputs["g"][0][0, 0] = -50, -np.inf
+    found = check_tensors(any_chip, tmp_path, with_dout(inputs, channels), **BACK)["dinitial_state"]
+    assert found[0, 0].any() and not found[0, 1].any()
 
 
 def test_a_gradient_below_the_range_of_f32_is_zero(device, tmp_path):

@@ -68,7 +68,7 @@ static Val shared_row(Builder *b, Val column) { return column.ptr ? t_write(b, t
 static Val gate_row(Builder *b, Val slot) { return slot.ptr && !is_tile(slot) ? t_read(b, slot) : slot; }
 
 static void load_state_gates(const Linear *d, Val chunk, Chunk *c) {
-  if (!d->has_channel_gates || linear_may_vanish(d))
+  if (!d->has_channel_gates || d->has_delta)
     c->state_gate = c->slowest_gate = load_column(d, d->gates, chunk, ir_i32(d->b, STATE_GATE), 1);
   if (d->has_channel_gates)
     c->state_gate = load_column(d, d->fades, chunk, ir_i32(d->b, 0), d->key_size);
@@ -123,7 +123,7 @@ static void read_given(const Scan *s, Val first, Chunk *c) {
   Val total = linear_per_token(d, ROLE_G, t_fill(b, last, 1, 1));
   t_stage(b, "share");
   Val to_base2 = ir_f32(b, has(d->op, "base2") ? 1 : M_LOG2E);
-  c->state_gate = MAP(b, ir_exp2(b, ir_mul(b, x[0], to_base2)), total);
+  c->state_gate = c->slowest_gate = MAP(b, ir_exp2(b, ir_mul(b, x[0], to_base2)), total);
   c->fade = shared_row(b, MAP(b, ir_exp2(b, ir_mul(b, ir_sub(b, x[1], x[0]), to_base2)), logs, total));
 }
 

@@ -23,7 +23,9 @@ Val linear_is_aligned(const Linear *d, Val chunk) {
   return ir_compare(b, alignment, CMP_GT, ir_f32(b, 0));
 }
 
-bool linear_has_low_key_gradients(const Linear *d) { return has(d->op, "l2norm") && !linear_is_scaled(d); }
+bool linear_has_low_key_gradients(const Linear *d) {
+  return has(d->op, "l2norm") && !linear_is_scaled(d) && !d->is_retaking;
+}
 
 static Val inverse_lengths(Builder *b, Val squares) {
   Val least = ir_f32(b, FLT_MIN);

@@ -1,63 +1,19 @@
-/* The recurrence itself, in f32: one workgroup takes a block of a state's rows through the tokens, one at a time. */
-#include "compiler/algorithms/linear/linear.h"
+/* The kernels in which a workgroup takes a block of a state's rows through the tokens, one at a time. */
+#include "compiler/algorithms/linear/tokens.h"
 
 #include <math.h>
 
 enum { WAVE_ROWS = 16 };
 
-static Val load_row(Builder *b, Val view, Val token, int columns) {
-  return t_widen(b, t_load(b, view, token, 1, columns));
-}
-
-static Val load_normalised(const Linear *d, Role role, Val token) {
+/* Takes the state past the token, and stores the token's results. */
+static void decode_token(const Linear *d, Val block, Val token, Val *state) {
   Builder *b = d->b;
-  Val row = load_row(b, linear_key_view(d, role), token, d->key_size);
-  if (!has(d->op, "l2norm"))
-    return row;
-  Val squares = linear_dots(b, row, row, NO_TILE);
-  return MAP(b, ir_mul(b, x[0], x[1]), row, linear_norm_factors(d, squares));
-}
-
-/* What a token brings to the state. */
-typedef struct {
-  Val k, v, beta, decay;
-} Token;
-
-static Val load_column(const Linear *d, Role role, Val block, Val token) {
-  Val view = linear_value_view(d, linear_input(d, role), block);
-  return t_transpose(d->b, load_row(d->b, view, token, d->schedule.rows));
-}
-
-static Token load_token(const Linear *d, Val block, Val index) {
-  Builder *b = d->b;
-  Patch patch = {.first = index, .count = 1, .block = ir_i32(b, 0), .columns = d->key_size};
-  Token token;
-  token.v = load_column(d, ROLE_V, block, index);
-  token.k = load_normalised(d, ROLE_K, index);
-  token.beta = linear_strengths(d, patch);
-  token.decay = MAP(b, ir_exp2(b, x[0]), linear_decays(d, patch));
-  return token;
-}
-
-static Val take_token(const Linear *d, Val state, Token token) {
-  Builder *b = d->b;
-  state = linear_times(b, state, token.decay);
-  Val residual =
-      d->has_delta ? MAP(b, ir_sub(b, x[1], x[0]), linear_dots(b, state, token.k, NO_TILE), token.v) : token.v;
-  return MAP(b, ir_fma(b, x[1], x[2], x[0]), state, linear_times(b, residual, token.beta), token.k);
-}
-
-/* The state's gradient before a token, from that after it. */
-static Val undo_token(const Linear *d, Val block, Val gradient, Val index) {
-  Builder *b = d->b;
-  Token token = load_token(d, block, index);
-  if (linear_has(d, ROLE_DOUT)) {
-    Val dout = load_column(d, ROLE_DOUT, block, index);
-    dout = t_scaled(b, dout, linear_scalar(d, ROLE_SCALE));
-    gradient = MAP(b, ir_fma(b, x[1], x[2], x[0]), gradient, dout, load_normalised(d, ROLE_Q, index));
-  }
-  Val dv = linear_times(b, linear_dots(b, gradient, token.k, NO_TILE), token.beta);
-  return linear_times(b, MAP(b, ir_fma(b, ir_negate(b, x[1]), x[2], x[0]), gradient, dv, token.k), token.decay);
+  Val q = token_key(d, ROLE_Q, token);
+  take_token(d, block, token, state);
+  Val seen = linear_dots(b, *state, q, NO_TILE), is_lost = linear_store_token_state(d, block, *state, token);
+  seen = t_scaled(b, seen, ir_select(b, is_lost, ir_f32(b, NAN), linear_scalar(d, ROLE_SCALE)));
+  Val out = linear_value_view(d, linear_output(d, LINEAR_OUT), block);
+  t_store(b, out, token, t_transpose(b, linear_round(d, seen, out)));
 }
 
 void linear_decode(Linear *d) {
@@ -67,15 +23,8 @@ void linear_decode(Linear *d) {
   linear_find_tokens(d, t_work(b, 2));
   Val zero = ir_i32(b, 0), block = t_work(b, 1), live = linear_check_slots(d);
   Val state = linear_initial_state(d, block, live);
-  Val out = linear_value_view(d, linear_output(d, LINEAR_OUT), block);
-  IR_SCOPE(b, loop, ir_for_begin(b, zero, ir_select(b, live, d->token_count, zero), CHANGING(&state))) {
-    Token token = load_token(d, block, loop.index);
-    Val q = load_normalised(d, ROLE_Q, loop.index);
-    state = take_token(d, state, token);
-    Val seen = linear_dots(b, state, q, NO_TILE), is_lost = linear_store_token_state(d, block, state, loop.index);
-    seen = t_scaled(b, seen, ir_select(b, is_lost, ir_f32(b, NAN), linear_scalar(d, ROLE_SCALE)));
-    t_store(b, out, loop.index, t_transpose(b, linear_round(d, seen, out)));
-  }
+  IR_SCOPE(b, loop, ir_for_begin(b, zero, ir_select(b, live, d->token_count, zero), CHANGING(&state)))
+  decode_token(d, block, loop.index, &state);
   linear_store_final_state(d, block, state, live, ir_bool(b, true));
   linear_clear_unused(d, block, live, linear_fill_output);
 }
@@ -84,6 +33,7 @@ void linear_decode(Linear *d) {
 static Val begin_waves(Linear *d, const char *name, Formula count, Val *block) {
   Builder *b = d->b;
   d->schedule.rows = WAVE_ROWS;
+  d->schedule.shared_snapshots = false;
   linear_begin(d, name, &(Schedule){.waves = 1}, FORMULA(b, "_ * _", count, d->value_size / WAVE_ROWS), d->sequences);
   linear_find_tokens(d, t_work(b, 2));
   Val index = t_work(b, 1);
@@ -95,8 +45,44 @@ static Val scan_block(const Linear *whole, Val block) {
   return ir_div(whole->b, block, ir_i32(whole->b, whole->schedule.rows / WAVE_ROWS));
 }
 
-/* For the blocks whose state vanished in the scan. On the way back, that is the state's gradient. */
-void linear_retake_final_state(const Linear *whole) {
+/* The scan alone is given solved chunks, in which each token reads the state that the chunk began with. */
+static Val retake_given_chunks(const Linear *d, Val block, Val state) {
+  Builder *b = d->b;
+  Val first_snapshot = linear_first_snapshot(d), to_base2 = ir_f32(b, has(d->op, "base2") ? 1 : M_LOG2E);
+  Val w = linear_token_view(d, linear_input(d, ROLE_W), d->head);
+  Val out = linear_value_view(d, linear_output(d, LINEAR_OUT), block);
+  IR_SCOPE(b, chunk, ir_for_begin(b, ir_i32(b, 0), linear_chunk_count(d, d->token_count), CHANGING(&state))) {
+    Val first = ir_times(b, chunk.index, d->schedule.keys), before = state;
+    Val end = ir_min(b, ir_plus(b, first, d->schedule.keys), d->token_count);
+    Val total = linear_per_token(d, ROLE_G, t_fill(b, ir_plus(b, end, -1), 1, 1));
+    linear_store_snapshot(d, block, state, ir_add(b, first_snapshot, chunk.index));
+    state = linear_times(b, state, MAP(b, ir_exp2(b, ir_mul(b, x[0], to_base2)), total));
+    IR_SCOPE(b, token, ir_for_begin(b, first, end, CHANGING(&state))) {
+      Val recalled = linear_dots(b, before, token_row(b, w, token.index, d->key_size), NO_TILE);
+      Val news = MAP(b, ir_sub(b, x[1], x[0]), recalled, token_values(d, ROLE_V, block, token.index));
+      t_store(b, out, token.index, t_transpose(b, linear_round(d, news, out)));
+      Val so_far = linear_per_token(d, ROLE_G, t_fill(b, token.index, 1, 1));
+      news = linear_times(b, news, MAP(b, ir_exp2(b, ir_mul(b, ir_sub(b, x[1], x[0]), to_base2)), so_far, total));
+      state = linear_add_product(b, state, news, token_key(d, ROLE_K, token.index));
+    }
+  }
+  return state;
+}
+
+static Val retake_tokens(const Linear *d, Val block, Val state) {
+  Builder *b = d->b;
+  Val last = ir_plus(b, d->token_count, -1);
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), d->token_count, CHANGING(&state))) {
+    if (d->is_backward)
+      undo_token(d, block, ir_sub(b, last, loop.index), &state);
+    else
+      decode_token(d, block, loop.index, &state);
+  }
+  return state;
+}
+
+/* Every result of the blocks whose state vanished in the scan. On the way back, that is dinitial_state alone. */
+void linear_retake_worn(const Linear *whole) {
   Linear recurrent = *whole, *d = &recurrent;
   Builder *b = d->b;
   Val block;
@@ -104,11 +90,8 @@ void linear_retake_final_state(const Linear *whole) {
   Val zero = ir_i32(b, 0), always = ir_bool(b, true);
   d->is_reversed = d->is_backward ? always : NO_TILE;
   IR_IF(b, linear_has_vanished(d, zero, scan_block(whole, block)), NULL, 0) {
-    Val state = linear_initial_state(d, block, always), last = ir_plus(b, d->token_count, -1);
-    IR_SCOPE(b, loop, ir_for_begin(b, zero, d->token_count, CHANGING(&state))) {
-      state = d->is_backward ? undo_token(d, block, state, ir_sub(b, last, loop.index))
-                             : take_token(d, state, load_token(d, block, loop.index));
-    }
+    Val state = linear_initial_state(d, block, always);
+    state = (d->is_scan_alone ? retake_given_chunks : retake_tokens)(d, block, state);
     linear_store_final_state(d, block, state, always, always);
   }
 }
@@ -124,12 +107,12 @@ void linear_reach_checkpoints(const Linear *whole) {
   IR_IF(b, is_reached, CHANGING(&state)) {
     state = t_load(b, linear_mark_view(d, index, block), zero, WAVE_ROWS, d->key_size);
     Val first = ir_and(b, offset, ir_i32(b, -d->schedule.keys));
-    if (linear_may_vanish(d)) {
+    if (d->has_delta) {
       Val next = ir_plus(b, index, 1);
       first = ir_select(b, linear_has_vanished(d, next, scan_block(whole, block)), zero, first);
     }
     IR_SCOPE(b, loop, ir_for_begin(b, first, offset, CHANGING(&state)))
-    state = take_token(d, state, load_token(d, block, loop.index));
+    take_token(d, block, loop.index, &state);
   }
   linear_store_checkpoint(d, block, state, index, is_reached);
 }

@@ -101,7 +101,7 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
   /* On the way back, what the queries read and what Y R recalls cancel on similar keys. They do so here, in f32. */
   bool recalls = d->is_backward && d->has_delta;
   Halves minus_y = recalls ? linear_split(b, MAP(b, ir_negate(b, x[0]), solved->y), bf16) : (Halves){0};
-  Val slowest = d->has_channel_gates && linear_may_vanish(d) ? t_fill(b, ir_f32(b, 0), d->schedule.keys, 1) : NO_TILE;
+  Val slowest = d->has_channel_gates && d->has_delta ? t_fill(b, ir_f32(b, 0), d->schedule.keys, 1) : NO_TILE;
   CHANNEL_BLOCKS(d, CHANGING(&slowest)) {
     Patch patch = chunk_patch(d, item, block.index);
     Val view = linear_chunk_block(d, d->factors, item.index, block.index, d->schedule.channels);

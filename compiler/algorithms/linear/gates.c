@@ -7,21 +7,33 @@
 
 /* ---- Tensors ---- */
 
-Val linear_per_token(const Linear *d, Role role, Val tokens) {
+static Val gather_tokens(const Linear *d, Val tensor, Val tokens) {
   Builder *b = d->b;
-  Val tensor = linear_input(d, role);
   Val rows = MAP(b, ir_add(b, d->first_token, x[0]), tokens);
   return t_widen(b, t_gather(b, tensor, LIST(Val, d->batch, rows, d->head), 1));
 }
 
+Val linear_per_token(const Linear *d, Role role, Val tokens) { return gather_tokens(d, linear_input(d, role), tokens); }
+
 static Val tokens_of(const Linear *d, Patch patch) { return indices_from(d->b, patch.first, patch.count, 1); }
 static bool is_by_channel(const Linear *d, Role role) { return role == ROLE_G && d->has_channel_gates; }
 
-static Val load_patch(const Linear *d, Role role, Patch patch) {
-  if (!is_by_channel(d, role))
-    return linear_per_token(d, role, tokens_of(d, patch));
-  Val view = linear_channel_view(d, linear_input(d, role), d->head, patch.block, patch.columns);
+static Val within_sequence(const Linear *d, Val values, Patch patch) {
+  Builder *b = d->b;
+  return MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_LT, d->token_count), x[0]), values, tokens_of(d, patch));
+}
+
+static Val load_from(const Linear *d, Val tensor, Patch patch) {
+  if (rank_of(tensor) == HEAD_AXIS + 1)
+    return gather_tokens(d, tensor, tokens_of(d, patch));
+  Val view = linear_channel_view(d, tensor, d->head, patch.block, patch.columns);
   return t_widen(d->b, t_load(d->b, view, patch.first, patch.count, patch.columns));
+}
+
+static Val load_patch(const Linear *d, Role role, Patch patch) { return load_from(d, linear_input(d, role), patch); }
+
+Val linear_load_per_token(const Linear *d, Role role, Patch patch) {
+  return within_sequence(d, load_from(d, linear_gradient(d, role), patch), patch);
 }
 
 void linear_store_per_token(const Linear *d, Role role, Patch patch, Val tile) {
@@ -45,11 +57,6 @@ static Val parameter(const Linear *d, Role role, Patch patch) {
     return t_widen(b, t_gather(b, tensor, LIST(Val, t_fill(b, d->head, 1, 1)), 1));
   Val channels = indices_from(b, ir_times(b, patch.block, patch.columns), 1, patch.columns);
   return t_widen(b, t_gather(b, tensor, LIST(Val, d->head, channels), LONGEST_RUN));
-}
-
-static Val within_sequence(const Linear *d, Val values, Patch patch) {
-  Builder *b = d->b;
-  return MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_LT, d->token_count), x[0]), values, tokens_of(d, patch));
 }
 
 /* ---- Decays ---- */
@@ -97,9 +104,23 @@ Val linear_decays(const Linear *d, Patch patch) {
   return within_sequence(d, g, patch);
 }
 
-GateTerms linear_differentiate_decays(const Linear *d, Patch patch, Val gradient) {
+Val linear_finish_decay(const Linear *d, Patch patch, Val tile) {
   Builder *b = d->b;
-  GateTerms terms = {.of_bias = within_sequence(d, gradient, patch)};
+  Val floor = ir_f32(b, ERASING_DECAY), zero = ir_f32(b, 0);
+  return linear_times(b, tile, MAP(b, ir_exp2(b, ir_min(b, ir_sub(b, x[0], floor), zero)), linear_decays(d, patch)));
+}
+
+void linear_store_gate_sum(const Linear *d, Val chunk, int which, Val first_gate, Val row) {
+  Builder *b = d->b;
+  Val place[] = {d->head, ir_i32(b, which), chunk, indices_from(b, first_gate, 1, columns_of(row))};
+  t_scatter(b, linear_open(d, d->gate_sums), place, COUNT(place), 1, row);
+}
+
+void linear_differentiate_decays(const Linear *d, Val chunk, Patch patch, Val gradient, int waves) {
+  Builder *b = d->b;
+  struct {
+    Val of_rate, of_bias;
+  } terms = {.of_bias = within_sequence(d, gradient, patch)};
   if (linear_has(d, ROLE_GATE_FLOOR)) {
     Val g = biased_gates(d, patch), rate = rate_of(d, patch);
     g = within_sequence(d, linear_times(b, g, rate), patch);
@@ -114,7 +135,11 @@ GateTerms linear_differentiate_decays(const Linear *d, Patch patch, Val gradient
     terms.of_bias = MAP(b, ir_mul(b, x[0], sigmoid(b, x[1])), gradient, g);
   }
   linear_store_per_token(d, ROLE_G, patch, terms.of_bias);
-  return terms;
+  Val first_gate = patch.block.ptr ? ir_times(b, patch.block, patch.columns) : ir_i32(b, 0);
+  if (linear_has(d, ROLE_A_LOG))
+    linear_store_gate_sum(d, chunk, 0, first_gate, t_sum_rows(b, terms.of_rate, waves));
+  if (linear_has(d, ROLE_DT_BIAS))
+    linear_store_gate_sum(d, chunk, 1, first_gate, t_sum_rows(b, terms.of_bias, waves));
 }
 
 /* ---- Strengths ---- */

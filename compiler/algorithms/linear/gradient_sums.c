@@ -5,78 +5,79 @@ enum { WAVES = 4 };
 
 /* ---- dq and dk ---- */
 
-static Val through_norm(const Linear *d, Val rows, Val gradient) {
+/* It removes the gradient's part along each row, which can be nearly all. */
+static Val through_norm(const Linear *d, Val rows, Val gradient, Val *terms) {
   Builder *b = d->b;
   Val factors = linear_norm_factors(d, linear_dots(b, rows, rows, NO_TILE));
   rows = linear_times(b, rows, factors);
+  *terms = d->is_retaking ? NO_TILE : linear_times(b, linear_magnitudes(b, gradient, NO_TILE), factors);
   Val along = MAP(b, ir_negate(b, x[0]), linear_dots(b, rows, gradient, NO_TILE));
   return MAP(b, ir_mul(b, ir_fma(b, x[1], x[2], x[0]), x[3]), gradient, rows, along, factors);
 }
 
-/* Here `d->head` is a key head. */
-static Linear member_of(const Linear *d, Val index) {
+static Val has_low_halves(const Linear *d, Val chunk) {
   Builder *b = d->b;
-  Linear member = *d;
-  member.head = has(d->op, "tiled") ? ir_add(b, d->head, ir_mul(b, index, t_param(b, b->i32, d->heads)))
-                                    : ir_add(b, ir_times(b, d->head, int_attribute(d->op, "group")), index);
-  return member;
-}
-
-/* Each member of the group has one term, and a second if any of them has low halves. */
-static Val term_count(const Linear *d, ChunkItem item) {
-  Builder *b = d->b;
-  Val group = ir_i32(b, int_attribute(d->op, "group")), has_low = ir_bool(b, false);
+  Val any = ir_bool(b, false);
   if (!linear_has_low_key_gradients(d))
-    return group;
-  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), group, CHANGING(&has_low))) {
-    Linear member = member_of(d, loop.index);
-    has_low = ir_or(b, has_low, linear_is_aligned(&member, item.index));
+    return any;
+  MEMBERS(d, CHANGING(&any)) {
+    Linear member = linear_member(d, members.index);
+    any = ir_or(b, any, linear_is_aligned(&member, chunk));
   }
-  return ir_select(b, has_low, ir_times(b, group, 2), group);
+  return any;
 }
 
 /* A low half that is not there is taken from the zeros beyond the chunk's rows. */
-static Val load_term(const Linear *d, ChunkItem item, int part, Val term) {
+static Val load_term(const Linear *d, Val chunk, int part, Val term) {
   Builder *b = d->b;
   int size = d->schedule.keys, parts = linear_has_low_key_gradients(d) ? KEY_GRADIENT_PARTS : LOW_HALVES;
   Val group = ir_i32(b, int_attribute(d->op, "group")), row = ir_i32(b, part * size);
-  Linear member = member_of(d, ir_rem(b, term, group));
+  Linear member = linear_member(d, ir_rem(b, term, group));
   if (linear_has_low_key_gradients(d)) {
     IR_IF(b, ir_compare(b, term, CMP_GE, group), CHANGING(&row)) {
-      Val is_there = linear_is_aligned(&member, item.index);
+      Val is_there = linear_is_aligned(&member, chunk);
       row = ir_select(b, is_there, ir_i32(b, (LOW_HALVES + part) * size), ir_i32(b, parts * size));
     }
   }
-  return t_load(b, linear_chunk_view(&member, d->key_gradients, item.index, 0, parts * size), row, size, d->key_size);
+  return t_load(b, linear_chunk_view(&member, d->key_gradients, chunk, 0, parts * size), row, size, d->key_size);
 }
 
-static void finish_rows(const Linear *d, ChunkItem item, Role role, Val terms) {
+/* Each member of the group has one term, and a second if any of them has low halves. */
+static Sizes finish_rows(const Linear *d, Val chunk, Val first, Role role, Val has_low) {
   Builder *b = d->b;
-  int size = d->schedule.keys;
+  int size = d->schedule.keys, group = int_attribute(d->op, "group");
   Val rows = has(d->op, "l2norm")
-                 ? t_load(b, linear_token_view(d, linear_input(d, role), d->head), item.first, size, d->key_size)
+                 ? t_load(b, linear_token_view(d, linear_input(d, role), d->head), first, size, d->key_size)
                  : NO_TILE;
-  Val sum = t_fill(b, ir_f32(b, 0), size, d->key_size);
-  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), terms, CHANGING(&sum)))
-  sum = linear_plus(b, sum, t_widen(b, load_term(d, item, role == ROLE_K ? DK_PART : DQ_PART, loop.index)));
+  Val sum = t_fill(b, ir_f32(b, 0), size, d->key_size), terms = NO_TILE;
+  Val count = ir_select(b, has_low, ir_i32(b, 2 * group), ir_i32(b, group));
+  IR_SCOPE(b, loop, ir_for_begin(b, ir_i32(b, 0), count, CHANGING(&sum)))
+  sum = linear_plus(b, sum, t_widen(b, load_term(d, chunk, role == ROLE_K ? DK_PART : DQ_PART, loop.index)));
   if (rows.ptr)
-    sum = through_norm(d, t_widen(b, rows), sum);
+    sum = through_norm(d, t_widen(b, rows), sum, &terms);
   Val tensor = linear_gradient(d, role), rounded = linear_round(d, sum, tensor);
-  t_store(b, linear_token_view(d, tensor, d->head), item.first, rounded);
+  t_store(b, linear_token_view(d, tensor, d->head), first, rounded);
+  return terms.ptr ? linear_share_sizes(b, (Sizes){sum, terms}) : (Sizes){0};
 }
 
-static void sum_key_gradients(Linear d) {
+void linear_finish_keys(const Linear *d, ChunkItem item) {
+  Val has_low = has_low_halves(d, item.index);
+  Sizes sizes[2] = {0};
+  for (int i = 0; d->key_gradients.rank && i < COUNT(sizes); i++)
+    sizes[i] = finish_rows(d, item.index, item.first, i ? ROLE_K : ROLE_Q, has_low);
+  if (linear_may_cancel(d) && !d->is_retaking)
+    linear_measure_chunk(d, item, sizes, has_low);
+}
+
+void linear_finish_chunks(const Linear *whole) {
   enum { WAVE_ELEMENTS = 1024, MOST_WAVES = 8 };
+  Linear d = linear_by_key_heads(whole);
   Builder *b = d.b;
   int waves = d.schedule.keys * d.key_size / WAVE_ELEMENTS;
-  d.heads = f_size(b, tensor_name(b, input_of(d.op, ROLE_K)), HEAD_AXIS);
   waves = waves < WAVES ? WAVES : waves < MOST_WAVES ? waves : MOST_WAVES;
   ChunkItem item = linear_begin_chunks(&d, "gated_delta_key_sums", &(Schedule){.waves = waves});
-  IR_IF(b, ir_and(b, item.exists, ir_not(b, d.is_faulty)), NULL, 0) {
-    Val terms = term_count(&d, item);
-    finish_rows(&d, item, ROLE_Q, terms);
-    finish_rows(&d, item, ROLE_K, terms);
-  }
+  IR_IF(b, ir_and(b, item.exists, ir_not(b, d.is_faulty)), NULL, 0)
+    linear_finish_keys(&d, item);
 }
 
 /* ---- dA_log and ddt_bias ---- */
@@ -136,8 +137,6 @@ static void clear_gradients(Linear d) {
 }
 
 void linear_finish_gradients(const Linear *whole) {
-  if (whole->key_gradients.rank)
-    sum_key_gradients(*whole);
   if (whole->gate_sums.rank)
     sum_gate_gradients(*whole);
   if (whole->is_packed)

@@ -29,11 +29,6 @@ typedef struct {
   Val throughout; /* of all the gates, before the chunk's whole decay: a row for channels, else a column to sum */
 } Block;
 
-static Val add_product(Builder *b, Val sum, Val left, Val right) {
-  return MAP(b, ir_fma(b, x[1], x[2], x[0]), sum, left, right);
-}
-static Val negated(Builder *b, Val tile) { return MAP(b, ir_negate(b, x[0]), tile); }
-
 /* In slots. Decayed factors need bf16's range, so they get any more precision from a second half. */
 static Halves shared_factor(const Linear *d, Val tile) {
   Builder *b = d->b;
@@ -115,7 +110,7 @@ static PairGradients begin_gradients(Gradients *g) {
   g->own = diagonal(b, dscores);
   if (recalls.ptr)
     linear_differentiate_strengths(d, patch, linear_over(b, linear_over(b, diagonal(b, recalls), g->beta), g->beta));
-  return (PairGradients){.scores = dscores, .overlaps = d->has_delta ? negated(b, recalls) : NO_TILE};
+  return (PairGradients){.scores = dscores, .overlaps = d->has_delta ? linear_negated(b, recalls) : NO_TILE};
 }
 
 /* Gives those of two different tokens, times their `decay` if there is one, and leaves them in slots. */
@@ -147,6 +142,9 @@ static Loaded load_block(const Gradients *g, Patch patch) {
   return in;
 }
 
+/* dg cancels only in aligned chunks. Its terms come from dq, which then gets each token's own term last. */
+static bool measures_dg(const Linear *d) { return d->is_refining && d->has_delta; }
+
 static Block state_gradients(const Gradients *g, Loaded in, Decays decays) {
   const Linear *d = g->d;
   Builder *b = d->b;
@@ -160,12 +158,12 @@ static Block state_gradients(const Gradients *g, Loaded in, Decays decays) {
   Scaled state = linear_right_factor(d, in.state);
   block.dq = linear_times(b, linear_scaled_product(b, t_mma, g->dout, state), decays.kept);
   block.from_start = linear_times(b, block.q, block.dq);
-  block.dq = add_product(b, block.dq, g->own, block.k);
+  block.dq = measures_dg(d) ? block.dq : linear_add_product(b, block.dq, g->own, block.k);
   block.dk = linear_times(b, block.q, g->own);
   if (d->has_delta) {
     Val recalling = linear_scaled_product(b, t_mma, g->dv, state);
-    recalling = linear_times(b, recalling, negated(b, decays.kept));
-    block.from_start = add_product(b, block.from_start, block.k, recalling);
+    recalling = linear_times(b, recalling, linear_negated(b, decays.kept));
+    block.from_start = linear_add_product(b, block.from_start, block.k, recalling);
     block.dk = linear_plus(b, block.dk, recalling);
   }
   Scaled dstate = linear_right_factor(d, in.dstate);
@@ -194,7 +192,7 @@ static Val pair_gate_terms(const Gradients *g, const Pairs *pairs, PairGradients
   Builder *b = g->d->b;
   Val terms = linear_times(b, linear_times(b, decayed.scores, pairs->scores), g->q_factor);
   if (decayed.overlaps.ptr)
-    terms = add_product(b, terms, linear_times(b, decayed.overlaps, pairs->overlaps), g->k_norm);
+    terms = linear_add_product(b, terms, linear_times(b, decayed.overlaps, pairs->overlaps), g->k_norm);
   terms = triangle(b, linear_times(b, terms, t_transpose(b, load_norms(g, KEY_NORMS))), CMP_LT);
   Val as_later = t_reduce(b, "sum", terms, 1, NO_TILE),
       as_earlier = t_write(b, t_transpose(b, t_sum_rows(b, terms, g->waves)));
@@ -228,20 +226,31 @@ static Val add_level_gradients(const Gradients *g, const Level *level, Block *bl
 
   Val found = linear_multiply(b, t_transposed_mma, dscores, asking, NO_TILE);
   found = d->has_delta ? linear_multiply(b, t_transposed_mma, doverlaps, recalling, found) : found;
-  block->dk = add_product(b, block->dk, found, level->down);
-  Val exponents = negated(b, linear_times(b, found, reread(b, earlier)));
+  block->dk = linear_add_product(b, block->dk, found, level->down);
+  Val exponents = linear_negated(b, linear_times(b, found, reread(b, earlier)));
   found = linear_multiply(b, t_mma, dscores, earlier, NO_TILE);
-  exponents = add_product(b, exponents, found, reread(b, asking));
-  block->dq = add_product(b, block->dq, found, level->up);
+  exponents = linear_add_product(b, exponents, found, reread(b, asking));
+  block->dq = linear_add_product(b, block->dq, found, level->up);
   if (d->has_delta) {
     found = linear_multiply(b, t_mma, doverlaps, earlier, NO_TILE);
-    exponents = add_product(b, exponents, found, reread(b, recalling));
-    block->dk = add_product(b, block->dk, found, level->up);
+    exponents = linear_add_product(b, exponents, found, reread(b, recalling));
+    block->dk = linear_add_product(b, block->dk, found, level->up);
   }
   return exponents;
 }
 
 /* ---- Results ---- */
+
+static Val add_dg_terms(const Gradients *g, Block *block, Val terms) {
+  Builder *b = g->d->b;
+  if (!measures_dg(g->d))
+    return terms;
+  Val parts[] = {linear_times(b, block->q, block->dq), block->to_end};
+  for (int i = 0; i < COUNT(parts); i++)
+    terms = linear_magnitudes(b, g->d->has_channel_gates ? parts[i] : t_reduce(b, "sum", parts[i], 1, NO_TILE), terms);
+  block->dq = linear_add_product(b, block->dq, g->own, block->k);
+  return terms;
+}
 
 static void store_key_gradients(const Gradients *g, Patch patch, const Block *block) {
   const Linear *d = g->d;
@@ -262,29 +271,15 @@ static void store_key_gradients(const Gradients *g, Patch patch, const Block *bl
   }
 }
 
-static void store_gate_sum(const Linear *d, ChunkItem item, int which, Val first_gate, Val row) {
-  Builder *b = d->b;
-  Val place[] = {d->head, ir_i32(b, which), item.index, indices_from(b, first_gate, 1, columns_of(row))};
-  t_scatter(b, linear_open(d, d->gate_sums), place, COUNT(place), 1, row);
-}
-
-/* A gate's gradient is a multiple of its decay, so one that counted as ERASING_DECAY gets the rest of that here. */
-static void store_gate_gradients(const Gradients *g, Patch patch, Val gradient) {
+static void store_gate_gradients(const Gradients *g, Patch patch, Val gradient, Sizes *sizes) {
   const Linear *d = g->d;
-  Builder *b = d->b;
-  Val rest = MAP(b, ir_min(b, ir_sub(b, x[0], ir_f32(b, ERASING_DECAY)), ir_f32(b, 0)), linear_decays(d, patch));
-  gradient = MAP(b, ir_mul(b, x[0], ir_exp2(b, x[1])), gradient, rest);
-  GateTerms terms = linear_differentiate_decays(d, patch, gradient);
-  Val first_gate = patch.block.ptr ? ir_times(b, patch.block, patch.columns) : ir_i32(b, 0);
-  if (linear_has(d, ROLE_A_LOG))
-    store_gate_sum(d, g->item, 0, first_gate, t_sum_rows(b, terms.of_rate, g->waves));
-  if (linear_has(d, ROLE_DT_BIAS))
-    store_gate_sum(d, g->item, 1, first_gate, t_sum_rows(b, terms.of_bias, g->waves));
+  sizes->result = sizes->result.ptr ? linear_magnitudes(d->b, gradient, sizes->result) : NO_TILE;
+  linear_differentiate_decays(d, g->item.index, patch, linear_finish_decay(d, patch, gradient), g->waves);
 }
 
 /* ---- The two kinds of gates ---- */
 
-static void head_gate_gradients(Gradients *g, PairGradients pair_gradients) {
+static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Sizes *sizes) {
   const Linear *d = g->d;
   Builder *b = d->b;
   int size = d->schedule.keys;
@@ -294,13 +289,14 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients) {
   pair_gradients.overlaps = share_pairs(g, pair_gradients.overlaps, decay, &g->doverlaps);
   Val from_start = pair_gate_terms(g, &pairs, pair_gradients), zero = ir_f32(b, 0);
   Val to_end = t_fill(b, zero, size, 1), throughout = t_fill(b, zero, d->value_size, 1);
-  CHANNEL_BLOCKS(d, CHANGING(&from_start, &to_end, &throughout)) {
+  CHANNEL_BLOCKS(d, CHANGING(&from_start, &to_end, &throughout, &sizes->terms)) {
     Patch patch = chunk_patch(d, g->item, block.index);
     Block found = state_gradients(g, load_block(g, patch), pairs.head.decays);
     throughout = linear_plus(b, throughout, found.throughout);
     from_start = t_reduce(b, "sum", found.from_start, 1, from_start);
     to_end = t_reduce(b, "sum", found.to_end, 1, to_end);
     add_pair_gradients(g, &found);
+    sizes->terms = add_dg_terms(g, &found, sizes->terms);
     store_key_gradients(g, patch, &found);
   }
   from_start = t_write(b, t_transpose(b, from_start));
@@ -310,11 +306,11 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients) {
   Val terms =
       MAP(b, ir_select(b, ir_compare(b, x[2], CMP_GE, x[3]), x[0], x[1]), later, earlier, tokens, t_iota(b, size, 1));
   Val gradient = t_reduce(b, "sum", terms, 1, NO_TILE);
-  gradient = add_product(b, gradient, throughout, MAP(b, ir_exp2(b, x[0]), pairs.total));
-  store_gate_gradients(g, chunk_patch(d, g->item, NO_TILE), gradient);
+  gradient = linear_add_product(b, gradient, throughout, MAP(b, ir_exp2(b, x[0]), pairs.total));
+  store_gate_gradients(g, chunk_patch(d, g->item, NO_TILE), gradient, sizes);
 }
 
-static void block_gradients(const Gradients *g, Patch patch) {
+static void block_gradients(const Gradients *g, Patch patch, Sizes *sizes) {
   const Linear *d = g->d;
   Builder *b = d->b;
   Val logs = linear_decays(d, patch);
@@ -333,21 +329,28 @@ static void block_gradients(const Gradients *g, Patch patch) {
     gradient = level_gate_gradients(b, &level, add_level_gradients(g, &level, &found), gradient);
     is_done = level.is_last;
   }
+  sizes->terms = add_dg_terms(g, &found, sizes->terms);
   store_key_gradients(g, patch, &found);
-  store_gate_gradients(g, patch, gradient);
+  store_gate_gradients(g, patch, gradient, sizes);
 }
 
-static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients) {
+static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients, Sizes *sizes) {
   share_pairs(g, pair_gradients.scores, NO_TILE, &g->dscores);
   share_pairs(g, pair_gradients.overlaps, NO_TILE, &g->doverlaps);
-  CHANNEL_BLOCKS(g->d, NULL, 0)
-  block_gradients(g, chunk_patch(g->d, g->item, block.index));
+  CHANNEL_BLOCKS(g->d, CHANGING(&sizes->result, &sizes->terms))
+  block_gradients(g, chunk_patch(g->d, g->item, block.index), sizes);
 }
 
 static void take_gradients(const Linear *d, ChunkItem item, int waves) {
+  Builder *b = d->b;
   Gradients g = {.d = d, .item = item, .waves = waves};
   PairGradients pair_gradients = begin_gradients(&g);
-  (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients);
+  Sizes dg = {0};
+  if (measures_dg(d))
+    dg.result = dg.terms = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
+  (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients, &dg);
+  if (measures_dg(d))
+    linear_record_fall(d, item.index, DG_MEASURE, linear_fall(b, linear_share_sizes(b, dg)));
 }
 
 /* Each workgroup looks at several chunks, so that the kernel soon ends where none is aligned. */
@@ -384,6 +387,6 @@ void linear_chunk_gradients(Linear *d) {
   IR_IF(b, ir_and(b, item.has_room, ir_not(b, is_sound)), NULL, 0) {
     Val share = t_fill(b, ir_keep_if(b, d->is_faulty, ir_f32(b, NAN)), 1, d->has_channel_gates ? d->key_size : 1);
     for (int which = 0; which < 2; which++)
-      store_gate_sum(d, item, which, ir_i32(b, 0), share);
+      linear_store_gate_sum(d, item.index, which, ir_i32(b, 0), share);
   }
 }

@@ -45,6 +45,12 @@ Val linear_times(Builder *b, Val tile, Val scales) {
 
 Val linear_plus(Builder *b, Val left, Val right) { return MAP(b, ir_add(b, x[0], x[1]), left, right); }
 
+Val linear_negated(Builder *b, Val tile) { return MAP(b, ir_negate(b, x[0]), tile); }
+
+Val linear_add_product(Builder *b, Val sum, Val left, Val right) {
+  return MAP(b, ir_fma(b, x[1], x[2], x[0]), sum, left, right);
+}
+
 Val linear_dots(Builder *b, Val left, Val right, Val addend) {
   return t_reduce(b, "sum", linear_times(b, left, right), 1, addend);
 }

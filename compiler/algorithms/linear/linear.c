@@ -36,6 +36,14 @@ static void reserve_gradients(Linear *d) {
   d->news = per_chunk(d, carried, 2 * chunk, d->value_size);
   if (has(d->op, "l2norm") || int_attribute(d->op, "group") > 1)
     d->key_gradients = linear_is_scaled(d) ? per_chunk(d, carried, LOW_HALVES * chunk, d->key_size) : d->factors;
+}
+
+/* What outlasts the chunks' kernels on the way back. */
+static void reserve_sums(Linear *d) {
+  Builder *b = d->b;
+  Formula entries = FORMULA(b, "_ * _", d->heads, d->chunks);
+  if (linear_may_cancel(d))
+    d->measures = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, 2), f_int(b, MEASURES), entries));
   Formula sums[] = {d->heads, f_int(b, 2), d->chunks, f_int(b, d->has_channel_gates ? d->key_size : 1)};
   if (linear_has(d, ROLE_A_LOG) || linear_has(d, ROLE_DT_BIAS))
     d->gate_sums = t_temporary(b, d->module, b->f32, sums, COUNT(sums));
@@ -60,20 +68,31 @@ static void reserve_segments(Linear *d) {
   for (int half = 0; half < 2; half++)
     d->maps[half] = t_temporary(b, d->module, ir_type(b, "bf16"), LIST(Formula, entries, columns, columns));
   d->starts = state_list(d, entries);
-  if (linear_may_vanish(d))
+  if (d->has_delta)
     d->peaks = t_temporary(b, d->module, b->f32,
                            LIST(Formula, f_int(b, d->value_size / d->schedule.rows), entries, f_int(b, 2)));
 }
 
 static void reserve_verdicts(Linear *d) {
   Builder *b = d->b;
-  Formula results =
-      linear_has(d, ROLE_CHECKPOINT_OFFSETS) ? FORMULA(b, "1 + _", linear_checkpoint_count(d)) : f_int(b, 1);
+  Formula results = linear_has(d, ROLE_CHECKPOINT_OFFSETS) ? FORMULA(b, "1 + _", linear_checkpoint_count(d))
+                                                           : f_int(b, d->is_backward ? BACK_RESULTS : 1);
   Formula sizes[] = {linear_sequence_items(d), results, d->heads, f_int(b, d->value_size / d->schedule.rows)};
   d->verdicts = t_temporary(b, d->module, b->f32, sizes, COUNT(sizes));
 }
 
 /* ---- The kernels of an op ---- */
+
+/* Its temporaries lie over all that were reserved after `lasting` bytes, which always gives them room. */
+static void retake_gradients(Linear d, Formula lasting) {
+  Builder *b = d.b;
+  Formula before = t_workspace(b, d.module);
+  t_set_workspace(b, d.module, lasting);
+  d.news = per_chunk(&d, b->f32, 2 * d.schedule.keys, d.value_size);
+  d.key_gradients = per_chunk(&d, b->f32, 3 * d.schedule.keys, d.key_size);
+  t_set_workspace(b, d.module, FORMULA(b, "max(_, _)", before, t_workspace(b, d.module)));
+  linear_retake_gradients(&d);
+}
 
 static int round_up(int size, int step) { return (size + step - 1) / step * step; }
 
@@ -109,6 +128,7 @@ static Linear describe(Builder *b, Op module, Op op) {
   d.is_backward = op_is(op, "attn.gated_delta_grad");
   d.has_delta = !has(op, "no_delta");
   d.has_channel_gates = has_channel_gates(op);
+  d.is_stored_by_rows = has(op, "v_first");
   d.type = element_of(v);
   d.heads = f_size(b, tensor_name(b, v), HEAD_AXIS);
   d.tracks = d.is_backward ? FORMULA(b, "2 * _", d.heads) : d.heads;
@@ -123,6 +143,11 @@ void build_linear(Builder *b, Op module, Op op) {
     linear_decode(&d);
     return;
   }
+  if (d.is_backward)
+    reserve_sums(&d);
+  if (d.has_delta)
+    reserve_verdicts(&d);
+  Formula lasting = t_workspace(b, module);
   if (!d.is_scan_alone) {
     reserve_chunks(&d);
     linear_prepare(&d);
@@ -136,17 +161,19 @@ void build_linear(Builder *b, Op module, Op op) {
     reserve_gradients(&d);
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     d.marks = state_list(&d, FORMULA(b, "_ * _ * _", d.sequences, linear_checkpoint_count(&d), d.heads));
-  if (linear_may_vanish(&d))
-    reserve_verdicts(&d);
   linear_scan(&d);
-  if (linear_may_vanish(&d))
-    linear_retake_final_state(&d);
+  if (d.has_delta && (!d.is_backward || linear_has(&d, ROLE_STATE)))
+    linear_retake_worn(&d);
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     linear_reach_checkpoints(&d);
   if (d.is_backward) {
     linear_chunk_gradients(&d);
     if (linear_refines(&d))
       linear_refine_gradients(&d);
+    if (d.key_gradients.rank || linear_may_cancel(&d))
+      linear_finish_chunks(&d);
+    if (linear_may_cancel(&d))
+      retake_gradients(d, lasting);
     linear_finish_gradients(&d);
   }
 }

@@ -31,6 +31,7 @@ typedef struct {
   int key_size, value_size; /* with the zeros that pad them to whole tiles */
   bool is_packed, is_scan_alone, is_backward;
   bool has_delta, has_channel_gates;
+  bool is_stored_by_rows;                   /* the caller's states lie as they are held */
   Formula sequences, length, tokens, heads; /* formulas: `length` is the token axis, and `heads` are v's */
   Formula chunks;                           /* with room for any packing */
 
@@ -61,10 +62,12 @@ typedef struct {
   Temporary key_gradients; /* dq and dk of one value head, before any norm; no element if they are final */
   Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */
   Temporary gate_sums;     /* [heads, 2, chunks, gates]: its shares of dA_log and ddt_bias */
+  Temporary measures;      /* [2, measures, heads x chunks]: each one's fall, and its size */
 
   /* Of the kernel that is being built. */
   Map scalars;
   bool is_refining; /* it takes an aligned chunk's gradients again, more precisely */
+  bool is_retaking; /* it takes a whole sequence's again by the recurrence, with news and key_gradients of its own */
   Val sequence, head;
   Val batch, first_token, token_count;
   Val is_faulty;   /* its offsets or slots do not fit: it then changes no state, and its results are NaN */
@@ -108,10 +111,12 @@ void linear_summarise(Linear *d);
 void linear_join(const Linear *whole);
 void linear_scan(Linear *d);
 void linear_decode(Linear *d);
-void linear_retake_final_state(const Linear *whole);
+void linear_retake_worn(const Linear *whole);
 void linear_reach_checkpoints(const Linear *whole);
 void linear_chunk_gradients(Linear *d);
 void linear_refine_gradients(const Linear *whole);
+void linear_finish_chunks(const Linear *whole);
+void linear_retake_gradients(const Linear *whole);
 void linear_finish_gradients(const Linear *whole);
 
 /* ---- sequences.c: kernels, sequences and tokens ---- */
@@ -151,7 +156,16 @@ Val linear_chunk_count(const Linear *d, Val tokens);
 /* Where a sequence's chunks start in the workspace. Packed ones leave gaps, so that no sum of lengths is needed. */
 Val linear_first_chunk(const Linear *d, Val sequence);
 
+/* The same for the snapshots of the scan alone, which follow each other without gaps. */
+Val linear_first_snapshot(const Linear *d);
+
 Val linear_key_head(const Linear *d);
+
+/* The same for a kernel whose heads are those of k, and one of the value heads in such a head's group. */
+Linear linear_by_key_heads(const Linear *whole);
+Linear linear_member(const Linear *d, Val index);
+Scope linear_members_begin(const Linear *d, Val **variables, int count);
+#define MEMBERS(d, ...) IR_SCOPE((d)->b, members, linear_members_begin(d, __VA_ARGS__))
 
 /* The sequence's rows of one head of a tensor: whole, or a block of its key channels. */
 Val linear_token_view(const Linear *d, Val tensor, Val head);
@@ -179,10 +193,11 @@ Val linear_transposed(Builder *b, Val tile);
 
 /* ---- vanishing.c: states that the delta term wears away ---- */
 
-/* Whether any result is a state that it can. */
-bool linear_may_vanish(const Linear *d);
+/* Whether a state can vanish within one chunk, so that every result is taken again. */
+bool linear_has_few_channels(const Linear *d);
 
-/* An entry of Linear.verdicts, for one of the scan's blocks of rows. */
+/* An entry of Linear.verdicts, for one of the scan's blocks of rows. On the way back the results are these. */
+enum { LAST_GRADIENT, LAST_STATE, BACK_RESULTS };
 Val linear_has_vanished(const Linear *d, Val result, Val block);
 
 /* ---- aligned.c: chunks whose gradients cancel ---- */
@@ -193,6 +208,39 @@ Val linear_is_aligned(const Linear *d, Val chunk);
 
 /* Whether such a chunk's Linear.key_gradients have low halves. */
 bool linear_has_low_key_gradients(const Linear *d);
+
+/* ---- cancelling.c: gradients that cancel too much for 16-bit products ---- */
+
+bool linear_may_cancel(const Linear *d);
+
+typedef enum { DQ_MEASURE, DK_MEASURE, DBETA_MEASURE, DG_MEASURE, MEASURES } Measure;
+void linear_clear_measures(const Linear *d, Val chunk);
+
+/* A column of the sums of each row's magnitudes. `addend` may be null. */
+Val linear_magnitudes(Builder *b, Val tile, Val addend);
+
+/* A chunk's result, and the terms that it is the sum of. Sharing takes each from a tile to a slot of its rows'
+ * magnitudes, and one barrier then serves all that were shared. */
+typedef struct {
+  Val result, terms;
+} Sizes;
+Sizes linear_share_sizes(Builder *b, Sizes tiles);
+
+/* How many times larger the terms are. */
+Val linear_fall(Builder *b, Sizes slots);
+void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall);
+
+/* Records all else for a key head's chunk, once its gradients are stored. `keys` are the slots of dq and dk, if they
+ * have a norm. */
+void linear_measure_chunk(const Linear *d, ChunkItem item, const Sizes keys[2], Val has_low_halves);
+
+/* The verdict on the sequence, for a key head. */
+Val linear_has_cancelled(const Linear *d);
+
+/* ---- gradient_sums.c ---- */
+
+/* Stores a chunk's dq and dk from Linear.key_gradients, in a kernel over the key heads. */
+void linear_finish_keys(const Linear *d, ChunkItem item);
 
 /* ---- gates.c ---- */
 
@@ -211,16 +259,18 @@ Val linear_per_token(const Linear *d, Role role, Val tokens);
 Val linear_decays(const Linear *d, Patch patch);
 Val linear_strengths(const Linear *d, Patch patch);
 
-/* Stores a tile of f32 as the gradient of g or of beta. */
+/* For a multiple of those decays: one that counted as ERASING_DECAY gets the rest of itself. */
+Val linear_finish_decay(const Linear *d, Patch patch, Val tile);
+
+/* The gradient of g or of beta, in f32. Past the sequence's end it loads as zero. */
+Val linear_load_per_token(const Linear *d, Role role, Patch patch);
 void linear_store_per_token(const Linear *d, Role role, Patch patch, Val tile);
 
 /* Each takes a gradient back through those activations, and stores it. The first is that of the natural log, and also
- * gives the terms of dA_log and ddt_bias. */
-typedef struct {
-  Val of_rate, of_bias;
-} GateTerms;
-GateTerms linear_differentiate_decays(const Linear *d, Patch patch, Val gradient);
+ * stores the chunk's shares of dA_log and ddt_bias. */
+void linear_differentiate_decays(const Linear *d, Val chunk, Patch patch, Val gradient, int waves);
 void linear_differentiate_strengths(const Linear *d, Patch patch, Val gradient);
+void linear_store_gate_sum(const Linear *d, Val chunk, int which, Val first_gate, Val row);
 
 /* What the fused L2 norm multiplies each row of q or k by, from a column of their sums of squares. */
 Val linear_norm_factors(const Linear *d, Val squares);
@@ -247,8 +297,11 @@ Val linear_continues(const Linear *d, Val wanted);
 /* A block of rows of the state that a sweep starts from, which is zero unless `wanted`. */
 Val linear_initial_state(const Linear *d, Val block, Val wanted);
 
-/* Whether the caller takes the state that this sweep ends with. */
-Val linear_wants_final_state(const Linear *d);
+/* A block of the rows of a state's transpose, which are its key channels: initial_state or dfinal_state. */
+Val linear_state_channels(const Linear *d, Role role, Val block);
+
+/* Whether the caller takes anything from the state that this sweep ends with. */
+Val linear_wants_last_state(const Linear *d);
 
 /* Each stores a state wherever the caller asked for it. The first gives whether that place lies outside the pool. */
 Val linear_store_token_state(const Linear *d, Val block, Val state, Val token);
@@ -284,6 +337,8 @@ Scaled linear_scaled_rows(const Linear *d, Val tile);
 Val linear_carried(const Linear *d, Val tile);
 
 Val linear_plus(Builder *b, Val left, Val right);
+Val linear_negated(Builder *b, Val tile);
+Val linear_add_product(Builder *b, Val sum, Val left, Val right); /* element by element */
 /* A column of the rows' dot products. `addend` may be null. */
 Val linear_dots(Builder *b, Val left, Val right, Val addend);
 

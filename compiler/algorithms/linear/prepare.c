@@ -187,9 +187,12 @@ void linear_prepare(Linear *d) {
   ChunkItem item = linear_begin_chunks(d, "gated_delta_prepare", &schedule);
   IR_IF(d->b, item.exists, NULL, 0)
     prepare_chunk(d, item);
+  Builder *b = d->b;
+  if (linear_may_cancel(d))
+    IR_IF(b, item.has_room, NULL, 0)
+      linear_clear_measures(d, item.index);
   if (!linear_refines(d))
     return;
-  Builder *b = d->b;
   IR_IF(b, ir_and(b, item.has_room, ir_not(b, item.exists)), NULL, 0) {
     Val tensor = linear_open(d, d->alignment);
     t_scatter(b, tensor, LIST(Val, d->head, item.index), 1, t_fill(b, ir_f32(b, 0), 1, 1));

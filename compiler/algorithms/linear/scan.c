@@ -228,20 +228,6 @@ static Sweep start_segment(const Scan *s, Val segment) {
   return sweep;
 }
 
-/* Packed sequences' snapshots follow each other without gaps. */
-static Val snapshots_before(const Linear *d) {
-  Builder *b = d->b;
-  Val count = ir_i32(b, 0);
-  if (!d->is_packed)
-    return count;
-  IR_SCOPE(b, loop, ir_for_begin(b, count, d->sequence, CHANGING(&count))) {
-    Linear earlier = *d;
-    linear_find_tokens(&earlier, loop.index);
-    count = ir_add(b, count, linear_chunk_count(d, earlier.token_count));
-  }
-  return count;
-}
-
 static Val snapshot_count(const Linear *d) {
   return t_param(d->b, d->b->i32, t_size_formula(d->b, linear_output(d, LINEAR_SNAPSHOTS), 1));
 }
@@ -262,7 +248,7 @@ void linear_scan(Linear *d) {
   Val segment =
       begin_sweep(d, "gated_delta_scan", d->segments ? d->segments : f_int(b, 1), d->value_size / d->schedule.rows, &s);
   Val zero = ir_i32(b, 0);
-  s.first_snapshot = d->is_scan_alone ? snapshots_before(d) : zero;
+  s.first_snapshot = d->is_scan_alone ? linear_first_snapshot(d) : zero;
   if (d->is_scan_alone && d->is_packed) {
     Val end = ir_add(b, s.first_snapshot, linear_chunk_count(d, d->token_count));
     d->is_faulty = ir_or(b, d->is_faulty, ir_compare(b, end, CMP_GT, snapshot_count(d)));
@@ -282,10 +268,13 @@ void linear_scan(Linear *d) {
   Sweep sweep = start_segment(&s, segment);
   sweep_segment(&s, segment, &sweep);
   Val is_final = is_last_segment(d, segment);
-  is_final = d->is_backward ? ir_and(b, is_final, d->is_reversed) : is_final;
   if (sweep.peaks.ptr) {
+    Val result = d->is_backward ? ir_select(b, d->is_reversed, ir_i32(b, LAST_GRADIENT), ir_i32(b, LAST_STATE)) : zero;
     IR_IF(b, is_final, CHANGING(&is_final))
-      is_final = ir_not(b, scan_judge(&s, &sweep, zero, ir_and(b, live, linear_wants_final_state(d))));
+      is_final = ir_not(b, scan_judge(&s, &sweep, result, ir_and(b, live, linear_wants_last_state(d))));
   }
+  is_final = d->is_backward ? ir_and(b, is_final, d->is_reversed) : is_final;
+  if (d->is_backward && linear_has(d, ROLE_STATE))
+    sweep.state = linear_finish_decay(d, (Patch){zero, 1, zero, d->key_size}, sweep.state);
   linear_store_final_state(d, s.block, sweep.state, live, is_final);
 }

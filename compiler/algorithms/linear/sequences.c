@@ -89,6 +89,19 @@ Val linear_first_chunk(const Linear *d, Val sequence) {
   return ir_mul(b, sequence, linear_chunk_count(d, t_param(b, b->i32, d->length)));
 }
 
+Val linear_first_snapshot(const Linear *d) {
+  Builder *b = d->b;
+  Val count = ir_i32(b, 0);
+  if (!d->is_packed)
+    return count;
+  IR_SCOPE(b, loop, ir_for_begin(b, count, d->sequence, CHANGING(&count))) {
+    Linear earlier = *d;
+    linear_find_tokens(&earlier, loop.index);
+    count = ir_add(b, count, linear_chunk_count(d, earlier.token_count));
+  }
+  return count;
+}
+
 /* The last sequence whose chunks start at or before `chunk`, by bisection. */
 static Val sequence_of(const Linear *d, Val chunk) {
   Builder *b = d->b;
@@ -133,6 +146,24 @@ Val linear_key_head(const Linear *d) {
   Formula key_heads = f_size(b, tensor_name(b, input_of(d->op, ROLE_K)), HEAD_AXIS);
   return has(d->op, "tiled") ? ir_rem(b, d->head, t_param(b, b->i32, key_heads))
                              : ir_div(b, d->head, ir_i32(b, int_attribute(d->op, "group")));
+}
+
+Linear linear_by_key_heads(const Linear *whole) {
+  Linear d = *whole;
+  d.heads = f_size(d.b, tensor_name(d.b, input_of(d.op, ROLE_K)), HEAD_AXIS);
+  return d;
+}
+
+Linear linear_member(const Linear *d, Val index) {
+  Builder *b = d->b;
+  Linear member = *d;
+  member.head = has(d->op, "tiled") ? ir_add(b, d->head, ir_mul(b, index, t_param(b, b->i32, d->heads)))
+                                    : ir_add(b, ir_times(b, d->head, int_attribute(d->op, "group")), index);
+  return member;
+}
+
+Scope linear_members_begin(const Linear *d, Val **variables, int count) {
+  return ir_for_begin(d->b, ir_i32(d->b, 0), ir_i32(d->b, int_attribute(d->op, "group")), variables, count);
 }
 
 Val linear_token_view(const Linear *d, Val tensor, Val head) {

@@ -99,7 +99,7 @@ static Val state_view(const Linear *d, Val tensor, const Val *outer, int count, 
   int rows = d->schedule.rows, stored = rows_of(tensor);
   for (int axis = 0; axis < MOST_AXES; axis++)
     origin[axis] = axis < count ? outer[axis] : axis == count ? d->head : zero;
-  if (!has(d->op, "v_first"))
+  if (!d->is_stored_by_rows)
     return t_block_view(b, tensor, origin, count + 2, count + 1, ir_i32(b, stored),
                         (ColumnBlock){block, rows, d->value_size});
   Val first = origin[count + 1] = ir_times(b, block, rows), size = ir_i32(b, rows);
@@ -111,7 +111,7 @@ static Val state_view(const Linear *d, Val tensor, const Val *outer, int count, 
 /* Between a state and its stored form. Going through shared memory makes the accesses wide, which pays where moving
  * states is most of the work. */
 static Val reorient(const Linear *d, Val tile, bool is_frequent) {
-  if (has(d->op, "v_first"))
+  if (d->is_stored_by_rows)
     return tile;
   return is_frequent ? linear_transposed(d->b, tile) : t_transpose(d->b, tile);
 }
@@ -129,9 +129,11 @@ Val linear_continues(const Linear *d, Val wanted) {
 
 static Val load_state(const Linear *d, Role role, Val block, Val wanted) {
   Builder *b = d->b;
-  bool v_first = has(d->op, "v_first");
+  bool v_first = d->is_stored_by_rows;
   int rows = v_first ? d->schedule.rows : d->key_size, columns = v_first ? d->key_size : d->schedule.rows;
-  Val stored = t_fill(b, ir_f32(b, 0), rows, columns);
+  /* The first tile of its size decides the layout, which must then keep each row in one wave. */
+  Val stored = d->is_retaking && !v_first ? t_transpose(b, t_fill(b, ir_f32(b, 0), columns, rows))
+                                          : t_fill(b, ir_f32(b, 0), rows, columns);
   if (!linear_has(d, role))
     return reorient(d, stored, needs_wide_accesses(d));
   Val states = linear_input(d, role);
@@ -154,6 +156,14 @@ Val linear_initial_state(const Linear *d, Val block, Val wanted) {
   return MAP(b, ir_add(b, x[0], x[1]), state, gradient);
 }
 
+Val linear_state_channels(const Linear *d, Role role, Val block) {
+  Linear transposed = *d;
+  transposed.key_size = d->value_size;
+  transposed.value_size = d->key_size;
+  transposed.is_stored_by_rows = !d->is_stored_by_rows;
+  return load_state(&transposed, role, block, ir_bool(d->b, true));
+}
+
 static void store_state(const Linear *d, Val states, const Val *outer, int count, Val block, Val state) {
   Val view = state_view(d, states, outer, count, block);
   state = reorient(d, linear_round(d, state, states), needs_wide_accesses(d));
@@ -164,9 +174,14 @@ static Val final_states(const Linear *d) {
   return d->is_backward ? linear_gradient(d, ROLE_STATE) : linear_output(d, LINEAR_FINAL_STATE);
 }
 
-Val linear_wants_final_state(const Linear *d) {
-  Val exists = linear_find_slot(d, final_states(d), written_slots(d), NO_TILE).exists;
-  return d->is_backward ? linear_continues(d, exists) : exists;
+/* The last outputs and gradients read the state, but nothing reads its gradient. */
+Val linear_wants_last_state(const Linear *d) {
+  Builder *b = d->b;
+  Val exists = d->is_packed ? is_below(b, d->sequence, d->sequences) : ir_bool(b, true);
+  if (!d->is_backward || !linear_has(d, ROLE_STATE))
+    return exists;
+  Val is_stored = linear_continues(d, linear_find_slot(d, final_states(d), ROLE_READ_SLOTS, NO_TILE).exists);
+  return ir_select(b, d->is_reversed, is_stored, exists);
 }
 
 static Slot store_in_slot(const Linear *d, Role list, Val column, Val block, Val state, Val wanted) {

@@ -12,17 +12,15 @@
 
 enum { PEAK, KEPT };
 
-/* With fewer channels, what a token writes can vanish unseen within its own chunk, so every result is taken again. */
-enum { FEWEST_CHANNELS = 16 };
-
-bool linear_may_vanish(const Linear *d) {
-  return d->has_delta && !d->is_scan_alone && (!d->is_backward || linear_has(d, ROLE_STATE));
-}
-
 static int true_key_size(const Linear *d) { return columns_of(input_of(d->op, ROLE_K)); }
+
+bool linear_has_few_channels(const Linear *d) { return d->has_delta && true_key_size(d) < 16; }
 
 /* How far a state may fall for an error of about 1% in bf16. With few channels, most of that comes within one chunk. */
 static double deepest_fall(const Linear *d) { return fmin(true_key_size(d) / 8.0, 16); }
+
+/* The gradients that read a state have twice its limit, and cost far more to take again. */
+enum { FURTHER_FOR_GRADIENTS = 8 };
 
 /* A peak also halves every 16 K tokens. A state that falls more slowly has betas too small to gather much error. */
 static double chunk_leak(const Linear *d) { return exp2(-d->schedule.keys / (16.0 * true_key_size(d))); }
@@ -42,7 +40,7 @@ Sweep scan_start(const Scan *s, Val state) {
   const Linear *d = s->d;
   Builder *b = d->b;
   Sweep sweep = {.state = state};
-  if (linear_may_vanish(d)) {
+  if (d->has_delta) {
     sweep.peaks =
         s->has_results ? lane_peaks(d, state, NO_TILE) : t_fill(b, ir_f32(b, 0), d->schedule.rows, lanes_of(d));
     sweep.kept = s->has_results ? NO_TILE : t_fill(b, ir_f32(b, 1), 1, 1);
@@ -99,9 +97,12 @@ Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
   const Linear *d = s->d;
   Builder *b = d->b;
   Val peak = largest(b, sweep->peaks), size = largest(b, lane_peaks(d, sweep->state, NO_TILE));
-  size = t_extract(b, t_scaled(b, size, ir_f32(b, deepest_fall(d))));
+  Val fall = ir_f32(b, deepest_fall(d));
+  if (d->is_backward)
+    fall = ir_select(b, d->is_reversed, fall, ir_f32(b, FURTHER_FOR_GRADIENTS * deepest_fall(d)));
+  size = t_extract(b, t_scaled(b, size, fall));
   Val has_vanished = is_wanted;
-  if (true_key_size(d) >= FEWEST_CHANNELS)
+  if (!linear_has_few_channels(d))
     has_vanished = ir_and(b, is_wanted, ir_compare(b, size, CMP_LT, t_extract(b, peak)));
   Val verdict = t_fill(b, ir_keep_if(b, has_vanished, ir_f32(b, 1)), 1, 1);
   t_scatter(b, linear_open(d, d->verdicts), LIST(Val, d->sequence, result, d->head, s->block), 1, verdict);

@@ -1,0 +1,214 @@
+/* A sequence's gradients by the recurrence, in f32, for when those of its chunks have cancelled.
+ *
+ * The state's rows never mix, and a pass each way over them gives every token's residual and dv. Once those are known
+ * its channels never mix either, and a pass each way over them gives dq, dk and dg. So each sum stays within a wave.
+ * Here q and k are normalised, dout is scaled, and F is the state after a token's decay. */
+#include "compiler/algorithms/linear/tokens.h"
+
+#include "compiler/ir/functions.h"
+
+enum { WAVES = 8, NARROWEST = 64, MOST_ELEMENTS = 128 * 128 };
+enum { RESIDUAL_PART, DV_PART }; /* of Linear.news; both still lack their factor of beta */
+enum { DG_PART = DK_PART + 1 };  /* of Linear.key_gradients */
+
+/* ---- Between the passes ---- */
+
+typedef struct {
+  Val view, row;
+} Line;
+
+static Line line_of(const Linear *d, Temporary temporary, int part, Patch patch) {
+  Builder *b = d->b;
+  Val chunk = patch.first, place = ir_take_digit(b, &chunk, ir_i32(b, d->schedule.keys));
+  chunk = ir_add(b, chunk, linear_first_chunk(d, d->sequence));
+  Line line = {linear_chunk_block(d, temporary, chunk, patch.block, patch.columns)};
+  line.row = ir_plus(b, place, part * d->schedule.keys);
+  return line;
+}
+
+static Val load_part(const Linear *d, Temporary temporary, int part, Patch patch) {
+  Line line = line_of(d, temporary, part, patch);
+  return t_load(d->b, line.view, line.row, patch.count, patch.columns);
+}
+
+static void store_column(const Linear *d, Temporary temporary, int part, Patch patch, Val column) {
+  Line line = line_of(d, temporary, part, patch);
+  t_store(d->b, line.view, line.row, t_transpose(d->b, column));
+}
+
+/* The same with as many of `size` rows at a time as the registers hold. */
+static Linear in_blocks(const Linear *whole, int size, int columns) {
+  Linear d = *whole;
+  bool is_wide = size % (2 * NARROWEST) == 0 && 2 * NARROWEST * columns <= MOST_ELEMENTS;
+  d.schedule.rows = is_wide ? 2 * NARROWEST : NARROWEST;
+  return d;
+}
+
+static Scope counting_begin(Builder *b, Val count, Val **variables, int changing) {
+  return ir_for_begin(b, ir_i32(b, 0), count, variables, changing);
+}
+
+static Patch token_block(const Linear *d, Val token, Val block) {
+  return (Patch){.first = token, .count = 1, .block = block, .columns = d->schedule.rows};
+}
+
+static Val from_end(const Linear *d, Val step) { return ir_sub(d->b, ir_plus(d->b, d->token_count, -1), step); }
+
+/* ---- Over the rows ---- */
+
+static void pass_over_rows(Linear d, Val block) {
+  Builder *b = d.b;
+  d.is_reversed = NO_TILE;
+  Val always = ir_bool(b, true), state = linear_initial_state(&d, block, always);
+  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&state)))
+  store_column(&d, d.news, RESIDUAL_PART, token_block(&d, loop.index, block),
+               take_token(&d, block, loop.index, &state));
+  d.is_reversed = always;
+  Val gradient = linear_initial_state(&d, block, always);
+  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&gradient))) {
+    Val token = from_end(&d, loop.index), found = undo_token(&d, block, token, &gradient);
+    store_column(&d, d.news, DV_PART, token_block(&d, token, block), found);
+  }
+  linear_store_final_state(&d, block, gradient, always, always);
+}
+
+/* ---- Over the channels ---- */
+
+typedef struct {
+  Val q, k, decay;           /* columns */
+  Val news, dout, drecalled; /* rows; the last is -dv, and null without the delta term */
+} Token;
+
+static Token load_token(const Linear *d, Patch patch) {
+  Builder *b = d->b;
+  Patch values = {.first = patch.first, .count = 1, .block = ir_i32(b, 0), .columns = d->value_size};
+  Val beta = linear_strengths(d, patch);
+  Token t = {.q = token_channels(d, ROLE_Q, patch)};
+  t.k = token_channels(d, ROLE_K, patch);
+  t.decay = t_transpose(b, MAP(b, ir_exp2(b, x[0]), linear_decays(d, patch)));
+  t.news = linear_times(b, load_part(d, d->news, RESIDUAL_PART, values), beta);
+  if (d->has_delta)
+    t.drecalled = linear_negated(b, linear_times(b, load_part(d, d->news, DV_PART, values), beta));
+  t.dout = linear_has(d, ROLE_DOUT)
+               ? token_row(b, linear_token_view(d, linear_input(d, ROLE_DOUT), d->head), patch.first, d->value_size)
+               : t_fill(b, ir_f32(b, 0), 1, d->value_size);
+  t.dout = t_scaled(b, t.dout, linear_scalar(d, ROLE_SCALE));
+  return t;
+}
+
+static Val is_last(const Linear *d, Patch patch) {
+  return ir_compare(d->b, ir_plus(d->b, patch.first, 1), CMP_EQ, d->token_count);
+}
+
+/* Stores dq, and the terms of dk and dg that read F. Gives the next state, or for the last token F. */
+static Val read_channels(const Linear *d, Patch patch, Val state) {
+  Builder *b = d->b;
+  Token t = load_token(d, patch);
+  state = linear_times(b, state, t.decay);
+  Val dq = linear_dots(b, state, t.dout, NO_TILE), dg = linear_times(b, dq, t.q);
+  if (d->has_delta) {
+    Val dk = linear_dots(b, state, t.drecalled, NO_TILE);
+    store_column(d, d->key_gradients, DK_PART, patch, dk);
+    dg = linear_add_product(b, dg, dk, t.k);
+  }
+  store_column(d, d->key_gradients, DG_PART, patch, dg);
+  Val own = linear_dots(b, t.news, t.dout, NO_TILE), writes = ir_not(b, is_last(d, patch));
+  store_column(d, d->key_gradients, DQ_PART, patch, linear_add_product(b, dq, t.k, own));
+  return linear_add_product(b, state, MAP(b, ir_keep_if(b, writes, x[0]), t.k), t.news);
+}
+
+static Val load_column(const Linear *d, int part, Patch patch) {
+  return t_transpose(d->b, load_part(d, d->key_gradients, part, patch));
+}
+
+/* The paths that cross a gate are those that cross the next, less those that start at its token, plus those that end
+ * there. Behind a steep gate, nothing but rounding is left of that difference. */
+static void unwrite_channels(const Linear *d, Patch patch, Val *gradient, Val *dg) {
+  Builder *b = d->b;
+  Token t = load_token(d, patch);
+  Val found = linear_dots(b, *gradient, t.news, NO_TILE);
+  Val crossing = linear_add_product(b, *dg, linear_negated(b, found), t.k);
+  crossing = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, ir_f32(b, 0x1p-24)), x[0]), crossing, t.decay);
+  Val is_given = is_last(d, patch);
+  crossing = MAP(b, ir_select(b, is_given, x[1], x[0]), crossing, *dg);
+  *dg = linear_plus(b, crossing, load_column(d, DG_PART, patch));
+  *gradient = linear_add_product(b, *gradient, t.q, t.dout);
+  Val dk = linear_add_product(b, found, t.q, linear_dots(b, t.news, t.dout, NO_TILE));
+  dk = d->has_delta ? linear_plus(b, dk, load_column(d, DK_PART, patch)) : dk;
+  store_column(d, d->key_gradients, DK_PART, patch, dk);
+  store_column(d, d->key_gradients, DG_PART, patch, *dg);
+  if (d->has_delta)
+    *gradient = linear_add_product(b, *gradient, t.k, t.drecalled);
+  *gradient = linear_times(b, *gradient, t.decay);
+}
+
+static void pass_over_channels(Linear d, Val block) {
+  Builder *b = d.b;
+  Val state = linear_state_channels(&d, ROLE_STATE, block);
+  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&state)))
+  state = read_channels(&d, token_block(&d, loop.index, block), state);
+  t_publish_stores(b);
+  Val gradient = linear_state_channels(&d, ROLE_DFINAL_STATE, block), dg = linear_dots(b, gradient, state, NO_TILE);
+  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&gradient, &dg)))
+  unwrite_channels(&d, token_block(&d, from_end(&d, loop.index), block), &gradient, &dg);
+}
+
+/* ---- Results ---- */
+
+static void finish_values(const Linear *d, Val first) {
+  Builder *b = d->b;
+  Patch patch = {.first = first, .count = d->schedule.keys, .block = ir_i32(b, 0), .columns = d->value_size};
+  Val found = load_part(d, d->news, DV_PART, patch), tensor = linear_gradient(d, ROLE_V);
+  Val dv = linear_round(d, linear_times(b, found, linear_strengths(d, patch)), tensor);
+  t_store(b, linear_token_view(d, tensor, d->head), first, dv);
+  if (linear_has(d, ROLE_BETA))
+    linear_differentiate_strengths(d, patch,
+                                   linear_dots(b, found, load_part(d, d->news, RESIDUAL_PART, patch), NO_TILE));
+}
+
+static void finish_gates(const Linear *d, Val chunk, Val first) {
+  Builder *b = d->b;
+  int width = d->has_channel_gates ? NARROWEST : d->key_size;
+  IR_SCOPE(b, block, counting_begin(b, ir_i32(b, d->key_size / width), NULL, 0)) {
+    Patch patch = {.first = first, .count = d->schedule.keys, .block = block.index, .columns = width};
+    Val dg = load_part(d, d->key_gradients, DG_PART, patch);
+    linear_differentiate_decays(d, chunk, patch, d->has_channel_gates ? dg : t_reduce(b, "sum", dg, 1, NO_TILE), WAVES);
+  }
+}
+
+static void take_head(const Linear *d) {
+  Builder *b = d->b;
+  Linear rows = in_blocks(d, d->value_size, d->key_size), channels = in_blocks(d, d->key_size, d->value_size);
+  IR_SCOPE(b, block, counting_begin(b, ir_i32(b, d->value_size / rows.schedule.rows), NULL, 0))
+  pass_over_rows(rows, block.index);
+  t_publish_stores(b);
+  IR_SCOPE(b, block, counting_begin(b, ir_i32(b, d->key_size / channels.schedule.rows), NULL, 0))
+  pass_over_channels(channels, block.index);
+  t_publish_stores(b);
+}
+
+/* A workgroup takes a key head's whole group, since dq and dk are sums over that. */
+void linear_retake_gradients(const Linear *whole) {
+  Linear by_keys = linear_by_key_heads(whole), *d = &by_keys;
+  Builder *b = d->b;
+  d->is_retaking = true;
+  linear_begin(d, "gated_delta_exact", &(Schedule){.waves = WAVES}, f_int(b, 1), d->sequences);
+  linear_find_tokens(d, t_work(b, 2));
+  Val has_cancelled = linear_has_cancelled(d);
+  IR_IF(b, ir_and(b, has_cancelled, ir_not(b, d->is_faulty)), NULL, 0) {
+    MEMBERS(d, NULL, 0) {
+      Linear member = linear_member(d, members.index);
+      take_head(&member);
+    }
+    IR_SCOPE(b, loop, counting_begin(b, linear_chunk_count(d, d->token_count), NULL, 0)) {
+      Val chunk = ir_add(b, linear_first_chunk(d, d->sequence), loop.index),
+          first = ir_times(b, loop.index, d->schedule.keys);
+      MEMBERS(d, NULL, 0) {
+        Linear member = linear_member(d, members.index);
+        finish_values(&member, first);
+        finish_gates(&member, chunk, first);
+      }
+      linear_finish_keys(d, (ChunkItem){.index = chunk, .first = first});
+    }
+  }
+}

@@ -1,0 +1,65 @@
+/* One token of the recurrence, forward and back. */
+#include "compiler/algorithms/linear/tokens.h"
+
+Val token_row(Builder *b, Val view, Val token, int columns) { return t_widen(b, t_load(b, view, token, 1, columns)); }
+
+static Val normalised(const Linear *d, Val tile, Val row) {
+  return has(d->op, "l2norm") ? linear_times(d->b, tile, linear_norm_factors(d, linear_dots(d->b, row, row, NO_TILE)))
+                              : tile;
+}
+
+Val token_key(const Linear *d, Role role, Val token) {
+  Val row = token_row(d->b, linear_key_view(d, role), token, d->key_size);
+  return normalised(d, row, row);
+}
+
+Val token_channels(const Linear *d, Role role, Patch patch) {
+  Builder *b = d->b;
+  Val tensor = linear_input(d, role), whole = token_row(b, linear_key_view(d, role), patch.first, d->key_size);
+  Val view = linear_channel_view(d, tensor, linear_key_head(d), patch.block, patch.columns);
+  return normalised(d, t_transpose(b, token_row(b, view, patch.first, patch.columns)), whole);
+}
+
+Val token_values(const Linear *d, Role role, Val block, Val token) {
+  Val view = linear_value_view(d, linear_input(d, role), block);
+  return t_transpose(d->b, token_row(d->b, view, token, d->schedule.rows));
+}
+
+typedef struct {
+  Val k, beta, decay;
+} Token;
+
+static Token load_token(const Linear *d, Val index) {
+  Patch patch = {.first = index, .count = 1, .block = ir_i32(d->b, 0), .columns = d->key_size};
+  Token token;
+  token.k = token_key(d, ROLE_K, index);
+  token.beta = linear_strengths(d, patch);
+  token.decay = MAP(d->b, ir_exp2(d->b, x[0]), linear_decays(d, patch));
+  return token;
+}
+
+Val take_token(const Linear *d, Val block, Val token, Val *state) {
+  Builder *b = d->b;
+  Val residual = token_values(d, ROLE_V, block, token);
+  Token t = load_token(d, token);
+  *state = linear_times(b, *state, t.decay);
+  if (d->has_delta)
+    residual = MAP(b, ir_sub(b, x[1], x[0]), linear_dots(b, *state, t.k, NO_TILE), residual);
+  *state = linear_add_product(b, *state, linear_times(b, residual, t.beta), t.k);
+  return residual;
+}
+
+Val undo_token(const Linear *d, Val block, Val token, Val *gradient) {
+  Builder *b = d->b;
+  Token t = load_token(d, token);
+  if (linear_has(d, ROLE_DOUT)) {
+    Val dout = token_values(d, ROLE_DOUT, block, token);
+    dout = t_scaled(b, dout, linear_scalar(d, ROLE_SCALE));
+    *gradient = linear_add_product(b, *gradient, dout, token_key(d, ROLE_Q, token));
+  }
+  Val found = linear_dots(b, *gradient, t.k, NO_TILE);
+  if (d->has_delta)
+    *gradient = linear_add_product(b, *gradient, linear_negated(b, linear_times(b, found, t.beta)), t.k);
+  *gradient = linear_times(b, *gradient, t.decay);
+  return found;
+}
