@@ -124,10 +124,8 @@ Sizes sizes_with_defaults(Sizes sizes, const Problem *problem) {
 
 /* A size for an axis that may have any, from the expression that indexes it. */
 static int64_t guess_size(const Problem *problem, const TensorSpec *spec, int axis, Sizes sizes) {
-  if (built_in_tensor(problem, "kv_indptr")) { /* a sequence may fill its last page */
-    int64_t page = cache_extent(&sizes, problem, "page_size");
-    sizes.seq_k = (sizes.seq_k + page - 1) / page * page;
-  }
+  if (built_in_tensor(problem, "kv_indptr")) /* a sequence may fill its last page */
+    sizes.seq_k = cache_extent(&sizes, problem, "max_pages") * cache_extent(&sizes, problem, "page_size");
   int64_t spread = problem_extent(problem, "total_q") < 0 || sizes.lengths ? 1 : 2,
           size = 0; /* random lengths differ */
   int64_t unknown = 2 * (sizes.seq_q > sizes.seq_k ? sizes.seq_q : sizes.seq_k) + 1;
