@@ -1,29 +1,14 @@
 """The wheel that `make windows` left, installed by a Windows Python."""
 
 import shutil
-import zipfile
 
 import pytest
 from both import on_drive, run
 
 from harness import BUILD, ROOT
+from wheels import MEAN_OF_ONE_AND_THREE, check_small_and_whole
 
 PYTHON = ROOT / "build-windows-python/python.exe"
-
-# Equal keys make the output the mean of the values 1 and 3.
-WITHOUT_TORCH = """
-import array, struct, sys, attnc
-assert attnc.__file__.startswith(sys.prefix) and sys.platform == "win32"
-context = attnc.Context("sim:gfx1201", cache_dir=sys.prefix + "/kernels")
-plan = attnc.Plan(context, attnc.Problem(dtype="fp16", head_dim=64, unaligned=True))
-rows = {"q": [0], "k": [0, 0], "v": [1, 3], "out": [9]}
-data = {name: array.array("H", b"".join(struct.pack("e", x) * 64 for x in row)) for name, row in rows.items()}
-start = {name: values.buffer_info()[0] for name, values in data.items()}
-tensors = [attnc.Tensor(name, "fp16", (1, len(row), 1, 64), None, start[name]) for name, row in rows.items()]
-with context.registered([range(start[name], start[name] + 128 * len(row)) for name, row in rows.items()]):
-    plan.launch(attnc.Arguments(tensors))
-print(set(struct.unpack("64e", data["out"])))
-"""
 
 # A training step on a padded batch.
 WITH_TORCH = """
@@ -71,13 +56,8 @@ def python(program, *words, **settings):
 
 
 def test_the_wheel_is_small_and_whole(wheel):
-    assert wheel.name.endswith("-py3-none-win_amd64.whl") and wheel.stat().st_size < 60e6
-    archive = zipfile.ZipFile(wheel)
-    programs = {name for name in archive.namelist() if archive.open(name).read(2) == b"MZ"}
-    assert programs == {"attnc/bin/attnc.exe", *(f"attnc/lib/attnc{rest}.dll" for rest in ("", "-compiler", "-sim"))}
-    notices = b"".join(archive.read(name) for name in archive.namelist() if ".dist-info/licenses/" in name).lower()
-    for word in (b"llvm exceptions", b"jansson", b"xxhash", b"winpthreads", b"gcc runtime library exception"):
-        assert word in notices
+    programs = {"attnc/bin/attnc.exe", *(f"attnc/lib/attnc{rest}.dll" for rest in ("", "-compiler", "-sim"))}
+    check_small_and_whole(wheel, "win_amd64", b"MZ", programs, [b"winpthreads"])
 
 
 def test_the_command_runs_and_gives_its_exit_status(scripts):
@@ -87,7 +67,9 @@ def test_the_command_runs_and_gives_its_exit_status(scripts):
 
 
 def test_the_package_compiles_and_runs(scripts):
-    assert python(scripts / "python.exe", "-c", WITHOUT_TORCH).strip() == "{2.0}"
+    program = MEAN_OF_ONE_AND_THREE + 'assert sys.platform == "win32"'
+    printed = python(scripts / "python.exe", "-c", program, "sim:gfx1201", on_drive(scripts.parent / "kernels"))
+    assert printed.strip() == "{2.0}"
     assert len(list(scripts.parent.glob("kernels/*.kernel"))) == 1
 
 
