@@ -38,6 +38,9 @@ def _parallel_forward(
 ) -> Any:
     """One rank's heads, between the exchanges that diffusers makes for Ulysses."""
     trains = _save_ctx and any(ctx.needs_input_grad)
+    if not (trains or return_lse):
+        out = top_left_attention(query, key, value, mask_tensors(attn_mask), False, scale, compute=compute)
+        return out.to(query.dtype)
     more = {"return_lse": True, "out_dtype": torch.float32 if trains else None}  # dq and dk rest on its last bits
     out, lse = top_left_attention(query, key, value, mask_tensors(attn_mask), False, scale, compute=compute, **more)
     if trains:
