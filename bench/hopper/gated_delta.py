@@ -22,12 +22,16 @@ CASES = {
     "gdr-tp8-lasting": (1, 32768, 2, 8, 0),
     "gdr-many": (8, 1024, 16, 32, 1 / 8),
     "gdr-train": (1, 8192, 16, 32, 1 / 8),
+    "gdr-aligned-train": (1, 8192, 16, 32, 1 / 8),
+    "gdr-cancelling-train": (1, 8192, 16, 32, 1 / 8),
     "gdr-decode": (128, 1, 16, 32, 1 / 8),
     "kda": (1, 8192, 32, 32, 1 / 8),
     "kda-steep": (1, 8192, 32, 32, 4),
     "kda-train": (1, 8192, 32, 32, 1 / 8),
     "kda-decode": (128, 1, 32, 32, 1 / 8),
 }
+# In these, all queries and keys are one vector plus this much noise, which makes their gradients cancel.
+KEY_NOISE = {"gdr-aligned-train": 0.2, "gdr-cancelling-train": 0.01}
 HEAD_SIZE = 128
 ERROR_LIMIT = 1.2e-2
 
@@ -44,6 +48,9 @@ def inputs(case: str) -> Tensors:
         "g": torch.nn.functional.logsigmoid(normal(*gates, *[HEAD_SIZE] * case.startswith("kda")).float()) * decay,
         "beta": normal(*gates).sigmoid(),
     }
+    if case in KEY_NOISE:
+        common = normal(1, 1, heads, HEAD_SIZE)
+        tensors |= {name: common + KEY_NOISE[case] * tensors[name] for name in ("q", "k")}
     if length == 1:
         tensors["initial_state"] = normal(batch, v_heads, HEAD_SIZE, HEAD_SIZE).float()
     return {name: tensor.requires_grad_(case.endswith("train")) for name, tensor in tensors.items()}
@@ -114,7 +121,7 @@ def measure(case: str, names: list[str], rounds: int) -> None:
         runs["copy"], notes["copy"] = replayed(lambda: copy.copy_(tensors["initial_state"])), "of the states alone"
     times = time_in_turns(runs, rounds)
     for name, ms in times.items():
-        print(f"{case:16}{name:6}{ms:7.3f} ms,{ms / times['attnc']:6.2f} x attnc's; {notes[name]}", flush=True)
+        print(f"{case:22}{name:6}{ms:7.3f} ms,{ms / times['attnc']:6.2f} x attnc's; {notes[name]}", flush=True)
 
 
 def main() -> None:
