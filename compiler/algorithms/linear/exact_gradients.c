@@ -7,7 +7,7 @@
 
 #include "compiler/ir/functions.h"
 
-enum { WAVES = 8, NARROWEST = 64, MOST_ELEMENTS = 128 * 128 };
+enum { WAVES = 8, BLOCK = 64 };  /* of a state's rows or channels */
 enum { RESIDUAL_PART, DV_PART }; /* of Linear.news; both still lack their factor of beta */
 enum { DG_PART = DK_PART + 1 };  /* of Linear.key_gradients */
 
@@ -36,40 +36,45 @@ static void store_column(const Linear *d, Temporary temporary, int part, Patch p
   t_store(d->b, line.view, line.row, t_transpose(d->b, column));
 }
 
-/* The same with as many of `size` rows at a time as the registers hold. */
-static Linear in_blocks(const Linear *whole, int size, int columns) {
-  Linear d = *whole;
-  bool is_wide = size % (2 * NARROWEST) == 0 && 2 * NARROWEST * columns <= MOST_ELEMENTS;
-  d.schedule.rows = is_wide ? 2 * NARROWEST : NARROWEST;
-  return d;
-}
-
 static Scope counting_begin(Builder *b, Val count, Val **variables, int changing) {
   return ir_for_begin(b, ir_i32(b, 0), count, variables, changing);
 }
 
-static Patch token_block(const Linear *d, Val token, Val block) {
-  return (Patch){.first = token, .count = 1, .block = block, .columns = d->schedule.rows};
+static Patch token_block(Val token, Val block) {
+  return (Patch){.first = token, .count = 1, .block = block, .columns = BLOCK};
 }
 
 static Val from_end(const Linear *d, Val step) { return ir_sub(d->b, ir_plus(d->b, d->token_count, -1), step); }
 
 /* ---- Over the rows ---- */
 
-static void pass_over_rows(Linear d, Val block) {
+static void find_residuals(const Linear *d, Val block) {
+  Builder *b = d->b;
+  Val state = linear_initial_state(d, block, ir_bool(b, true));
+  IR_SCOPE(b, loop, counting_begin(b, d->token_count, CHANGING(&state))) {
+    Val residual = take_token(d, block, loop.index, &state);
+    store_column(d, d->news, RESIDUAL_PART, token_block(loop.index, block), residual);
+  }
+}
+
+static void find_dv(Linear d, Val block) {
   Builder *b = d.b;
-  d.is_reversed = NO_TILE;
-  Val always = ir_bool(b, true), state = linear_initial_state(&d, block, always);
-  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&state)))
-  store_column(&d, d.news, RESIDUAL_PART, token_block(&d, loop.index, block),
-               take_token(&d, block, loop.index, &state));
-  d.is_reversed = always;
-  Val gradient = linear_initial_state(&d, block, always);
+  Val always = d.is_reversed = ir_bool(b, true), gradient = linear_initial_state(&d, block, always);
   IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&gradient))) {
     Val token = from_end(&d, loop.index), found = undo_token(&d, block, token, &gradient);
-    store_column(&d, d.news, DV_PART, token_block(&d, token, block), found);
+    store_column(&d, d.news, DV_PART, token_block(token, block), found);
   }
   linear_store_final_state(&d, block, gradient, always, always);
+}
+
+/* Each block is two tasks, one for each direction. */
+static void pass_over_rows(const Linear *d, Val task) {
+  Builder *b = d->b;
+  Val block = ir_shift_right(b, task, 1), is_reversed = ir_resize(b, task, b->i1);
+  IR_IF(b, ir_not(b, is_reversed), NULL, 0)
+    find_residuals(d, block);
+  IR_IF(b, is_reversed, NULL, 0)
+    find_dv(*d, block);
 }
 
 /* ---- Over the channels ---- */
@@ -142,15 +147,15 @@ static void unwrite_channels(const Linear *d, Patch patch, Val *gradient, Val *d
   *gradient = linear_times(b, *gradient, t.decay);
 }
 
-static void pass_over_channels(Linear d, Val block) {
-  Builder *b = d.b;
-  Val state = linear_state_channels(&d, ROLE_STATE, block);
-  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&state)))
-  state = read_channels(&d, token_block(&d, loop.index, block), state);
+static void pass_over_channels(const Linear *d, Val block) {
+  Builder *b = d->b;
+  Val state = linear_state_channels(d, ROLE_STATE, block);
+  IR_SCOPE(b, loop, counting_begin(b, d->token_count, CHANGING(&state)))
+  state = read_channels(d, token_block(loop.index, block), state);
   t_publish_stores(b);
-  Val gradient = linear_state_channels(&d, ROLE_DFINAL_STATE, block), dg = linear_dots(b, gradient, state, NO_TILE);
-  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&gradient, &dg)))
-  unwrite_channels(&d, token_block(&d, from_end(&d, loop.index), block), &gradient, &dg);
+  Val gradient = linear_state_channels(d, ROLE_DFINAL_STATE, block), dg = linear_dots(b, gradient, state, NO_TILE);
+  IR_SCOPE(b, loop, counting_begin(b, d->token_count, CHANGING(&gradient, &dg)))
+  unwrite_channels(d, token_block(from_end(d, loop.index), block), &gradient, &dg);
 }
 
 /* ---- Results ---- */
@@ -168,7 +173,7 @@ static void finish_values(const Linear *d, Val first) {
 
 static void finish_gates(const Linear *d, Val chunk, Val first) {
   Builder *b = d->b;
-  int width = d->has_channel_gates ? NARROWEST : d->key_size;
+  int width = d->has_channel_gates ? BLOCK : d->key_size;
   IR_SCOPE(b, block, counting_begin(b, ir_i32(b, d->key_size / width), NULL, 0)) {
     Patch patch = {.first = first, .count = d->schedule.keys, .block = block.index, .columns = width};
     Val dg = load_part(d, d->key_gradients, DG_PART, patch);
@@ -176,39 +181,76 @@ static void finish_gates(const Linear *d, Val chunk, Val first) {
   }
 }
 
-static void take_head(const Linear *d) {
-  Builder *b = d->b;
-  Linear rows = in_blocks(d, d->value_size, d->key_size), channels = in_blocks(d, d->key_size, d->value_size);
-  IR_SCOPE(b, block, counting_begin(b, ir_i32(b, d->value_size / rows.schedule.rows), NULL, 0))
-  pass_over_rows(rows, block.index);
-  t_publish_stores(b);
-  IR_SCOPE(b, block, counting_begin(b, ir_i32(b, d->key_size / channels.schedule.rows), NULL, 0))
-  pass_over_channels(channels, block.index);
-  t_publish_stores(b);
+/* ---- The kernels ---- */
+
+/* A key head's tasks in a sequence are spread over as many workgroups as fill the chip. */
+static Formula sharers(const Linear *d, int tasks) {
+  int all = tasks * int_attribute(d->op, "group");
+  return FORMULA(d->b, "min(_, max(device.units / max(_ * _, 1), 1))", all, d->heads, d->sequences);
 }
 
-/* A workgroup takes a key head's whole group, since dq and dk are sums over that. */
-void linear_retake_gradients(const Linear *whole) {
-  Linear by_keys = linear_by_key_heads(whole), *d = &by_keys;
+static Linear begin_sharing(const Linear *whole, const char *name, int tasks) {
+  Linear d = linear_by_key_heads(whole);
+  d.is_retaking = true;
+  d.is_reversed = NO_TILE;
+  linear_begin(&d, name, &(Schedule){.waves = WAVES}, tasks ? sharers(&d, tasks) : f_int(d.b, 1), d.sequences);
+  linear_find_tokens(&d, t_work(d.b, 2));
+  return d;
+}
+
+static void take_tasks(const Linear *d, Val is_wanted, int tasks, void (*take)(const Linear *, Val task)) {
   Builder *b = d->b;
-  d->is_retaking = true;
-  linear_begin(d, "gated_delta_exact", &(Schedule){.waves = WAVES}, f_int(b, 1), d->sequences);
-  linear_find_tokens(d, t_work(b, 2));
-  Val has_cancelled = linear_has_cancelled(d);
-  IR_IF(b, ir_and(b, has_cancelled, ir_not(b, d->is_faulty)), NULL, 0) {
-    MEMBERS(d, NULL, 0) {
-      Linear member = linear_member(d, members.index);
-      take_head(&member);
+  Val end = ir_i32(b, tasks * int_attribute(d->op, "group")), step = t_param(b, b->i32, sharers(d, tasks));
+  IR_IF(b, is_wanted, NULL, 0)
+    IR_SCOPE(b, loop, ir_strided_for_begin(b, t_work(b, 1), end, step, NULL, 0)) {
+      Val index = loop.index, task = ir_take_digit(b, &index, ir_i32(b, tasks));
+      Linear member = linear_member(d, index);
+      member.schedule.rows = BLOCK;
+      take(&member, task);
     }
-    IR_SCOPE(b, loop, counting_begin(b, linear_chunk_count(d, d->token_count), NULL, 0)) {
-      Val chunk = ir_add(b, linear_first_chunk(d, d->sequence), loop.index),
-          first = ir_times(b, loop.index, d->schedule.keys);
-      MEMBERS(d, NULL, 0) {
-        Linear member = linear_member(d, members.index);
-        finish_values(&member, first);
-        finish_gates(&member, chunk, first);
+}
+
+static Val is_retaken(const Linear *d) {
+  Val verdict = t_element(d->b, linear_open(d, d->retaken), LIST(Val, d->sequence, d->head));
+  return ir_compare(d->b, verdict, CMP_GT, ir_f32(d->b, 0));
+}
+
+/* Each of its workgroups comes to the verdict itself, which saves a kernel. */
+static void judge_and_take_rows(const Linear *whole) {
+  int tasks = 2 * whole->value_size / BLOCK;
+  Linear d = begin_sharing(whole, "gated_delta_exact_rows", tasks);
+  Builder *b = d.b;
+  Val verdict = linear_has_cancelled(&d);
+  verdict = ir_and(b, verdict, ir_not(b, d.is_faulty));
+  Val stored = t_fill(b, ir_keep_if(b, verdict, ir_f32(b, 1)), 1, 1);
+  t_scatter(b, linear_open(&d, d.retaken), LIST(Val, d.sequence, d.head), 1, stored);
+  take_tasks(&d, verdict, tasks, pass_over_rows);
+}
+
+static void take_channels(const Linear *whole) {
+  int tasks = whole->key_size / BLOCK;
+  Linear d = begin_sharing(whole, "gated_delta_exact_channels", tasks);
+  take_tasks(&d, is_retaken(&d), tasks, pass_over_channels);
+}
+
+static void finish(const Linear *whole) {
+  Linear d = begin_sharing(whole, "gated_delta_exact_sums", 0);
+  Builder *b = d.b;
+  IR_IF(b, is_retaken(&d), NULL, 0)
+    IR_SCOPE(b, loop, counting_begin(b, linear_chunk_count(&d, d.token_count), NULL, 0)) {
+      ChunkItem item = {.index = ir_add(b, linear_first_chunk(&d, d.sequence), loop.index)};
+      item.first = ir_times(b, loop.index, d.schedule.keys);
+      MEMBERS(&d, NULL, 0) {
+        Linear member = linear_member(&d, members.index);
+        finish_values(&member, item.first);
+        finish_gates(&member, item.index, item.first);
       }
-      linear_finish_keys(d, (ChunkItem){.index = chunk, .first = first});
+      linear_finish_keys(&d, item);
     }
-  }
+}
+
+void linear_retake_gradients(const Linear *whole) {
+  judge_and_take_rows(whole);
+  take_channels(whole);
+  finish(whole);
 }

@@ -42,8 +42,10 @@ static void reserve_gradients(Linear *d) {
 static void reserve_sums(Linear *d) {
   Builder *b = d->b;
   Formula entries = FORMULA(b, "_ * _", d->heads, d->chunks);
-  if (linear_may_cancel(d))
+  if (linear_may_cancel(d)) {
     d->measures = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, 2), f_int(b, MEASURES), entries));
+    d->retaken = t_temporary(b, d->module, b->f32, LIST(Formula, d->sequences, d->heads));
+  }
   Formula sums[] = {d->heads, f_int(b, 2), d->chunks, f_int(b, d->has_channel_gates ? d->key_size : 1)};
   if (linear_has(d, ROLE_A_LOG) || linear_has(d, ROLE_DT_BIAS))
     d->gate_sums = t_temporary(b, d->module, b->f32, sums, COUNT(sums));

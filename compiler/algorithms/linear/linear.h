@@ -63,6 +63,7 @@ typedef struct {
   Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */
   Temporary gate_sums;     /* [heads, 2, chunks, gates]: its shares of dA_log and ddt_bias */
   Temporary measures;      /* [2, measures, heads x chunks]: each one's fall, and its size */
+  Temporary retaken;       /* [sequences, key heads]: the verdict on those */
 
   /* Of the kernel that is being built. */
   Map scalars;
