@@ -31,7 +31,7 @@ typedef struct Node {
   int need_count;
   int due;  /* the first matrix instruction that needs it */
   int slot; /* the matrix instruction that it follows */
-  bool placed, is_vector, feeds_transfer;
+  bool placed, is_load, is_vector, feeds_transfer;
   bool is_late; /* it needs the result of a matrix instruction or a lookup, so placing it early would stall */
 } Node;
 
@@ -274,9 +274,32 @@ static void place_batches(Stretch *s, int due) {
   }
 }
 
+static bool reads_device_memory(const Stretch *s, const Node *node) {
+  Ops inner = ir_find(s->b, node->op, NULL);
+  bool reads = is_plain_load(node->op) || is_lookup(node->op);
+  for (int i = 0; i < inner.count; i++)
+    reads |= is_plain_load(inner.at[i]) || is_lookup(inner.at[i]);
+  return reads;
+}
+
+/* Without a pipeline, a load is awaited soon after it. So all that have no store or fence before them go together. */
+static void place_loads(Stretch *s) {
+  for (Node *node = s->nodes; !s->schedule->stage_count && node < s->nodes + s->count; node++) {
+    if (node->placed || node->kind == MATRIX || node->kind == READ)
+      continue;
+    if (node->is_load && !node->is_late) {
+      place(s, node);
+      hold_order(s->b);
+    } else if (node->kind != WORK) {
+      return;
+    }
+  }
+}
+
 /* Fills the gap after a matrix instruction. While a transcendental runs, the wave is free to issue reads and scalar
  * work. */
 static void fill_gap(Stretch *s, int budget) {
+  place_loads(s);
   if (!s->hides_work) {
     while (place_read(s)) {
     }
@@ -424,6 +447,7 @@ static void order_ops(const Stretch *blank, Op first, Op end) {
   for (int i = 0, matrix = 0; i < s.count; i++, op = op_after(op)) {
     Kind kind = kind_of(&s, op);
     s.nodes[i] = (Node){.op = op, .kind = kind, .due = kind == MATRIX ? matrix++ : s.matrix_count};
+    s.nodes[i].is_load = reads_device_memory(&s, &s.nodes[i]);
     map_put(s.b, &s.node_of, op.ptr, &s.nodes[i]);
   }
   order_stretch(&s);
