@@ -285,6 +285,13 @@ def Tile_ReshapeOp : VerifiedOp<Tile_Dialect, "reshape", [Pure]> {
   let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
 }
 
+def Tile_DealOp : VerifiedOp<Tile_Dialect, "deal", [Pure]> {
+  let summary = "Deals the rows out to so many `hands` in turn, which then follow each other";
+  let arguments = (ins Tile_Tile:$tile, ConfinedAttr<I32Attr, [IntMinValue<1>]>:$hands);
+  let results = (outs Tile_Tile:$result);
+  let assemblyFormat = "$tile attr-dict `:` type($tile) `->` type($result)";
+}
+
 def Tile_SwapOp : VerifiedOp<Tile_Dialect, "swap", [Pure]> {
   let summary = "Exchanges each even column with the next";
   let arguments = (ins Tile_Tile:$tile);

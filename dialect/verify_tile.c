@@ -145,6 +145,15 @@ const char *verify_tile_reshape(Op op) {
   return NULL;
 }
 
+const char *verify_tile_deal(Op op) {
+  Val from = operand(op, 0), to = result(op, 0);
+  REQUIRE(rows_of(from) == rows_of(to) && columns_of(from) == columns_of(to) && same_element(from, to),
+          "must keep the tile's shape and elements");
+  REQUIRE(__builtin_popcount((unsigned)rows_of(from)) == 1 && rows_of(from) % int_attribute(op, "hands") == 0,
+          "needs a power of two of rows, and as many for each hand");
+  return NULL;
+}
+
 static const char *verify_scales(Op op) {
   REQUIRE(operand_count(op) <= 5 && is_stored_bool(element_of(operand(op, 0))) && has(op, "transposed") &&
               !has(op, "left_transposed"),

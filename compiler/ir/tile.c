@@ -322,6 +322,12 @@ Val t_reshape(Builder *b, Val tile, int columns) {
   return VAL(b, "tile.reshape", t_tile_type(element_of(tile), rows, columns), IN(tile));
 }
 
+Val t_blocks(Builder *b, Val tile, int columns) {
+  Val pieces = t_reshape(b, tile, columns);
+  pieces = VAL(b, "tile.deal", type_of(pieces), IN(pieces), ATTRS({"hands", attr_i32(b, columns_of(tile) / columns)}));
+  return t_reshape(b, pieces, rows_of(tile) * columns);
+}
+
 Val t_swap(Builder *b, Val tile) { return VAL(b, "tile.swap", type_of(tile), IN(tile)); }
 Val t_widen(Builder *b, Val tile) { return t_cast(b, tile, b->f32, "nearest-even", false); }
 Val t_iota(Builder *b, int rows, int columns) { return VAL(b, "tile.iota", t_tile_type(b->i32, rows, columns)); }

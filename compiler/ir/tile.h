@@ -99,6 +99,8 @@ Val t_scaled_mma(Builder *b, Val left, Val left_scales, Val right, Val right_sca
 Val t_shareable(Builder *b, Val product, int exchange);
 Val t_transpose(Builder *b, Val tile);
 Val t_reshape(Builder *b, Val tile, int columns);
+/* A row for each block of `columns`, which holds that block's rows one after another. */
+Val t_blocks(Builder *b, Val tile, int columns);
 Val t_swap(Builder *b, Val tile);
 Val t_widen(Builder *b, Val tile); /* to f32 */
 Val t_iota(Builder *b, int rows, int columns);

@@ -224,6 +224,7 @@ static const OpLowering shared_lowerings[] = {
     {"tile.write", lower_shared_store},
     {"tile.transpose", lower_relabelling},
     {"tile.reshape", lower_relabelling},
+    {"tile.deal", lower_relabelling},
     {"tile.map", lower_map},
     {"tile.iota", lower_iota},
     {"tile.bit", lower_bit},

@@ -134,6 +134,22 @@ Layout layout_transpose(Layout layout) {
   return layout;
 }
 
+Layout layout_deal(Layout layout, int hands) {
+  Digits *parts[] = {&layout.reg, &layout.lane, &layout.wave};
+  int each = layout_size(&layout, ROW) / hands;
+  for (int part = 0; part < COUNT(parts); part++) {
+    Digits old = *parts[part];
+    parts[part]->count = 0;
+    for (const Digit *digit = old.at; digit < old.at + old.count; digit++) {
+      if (digit->axis != ROW)
+        digits_add(parts[part], digit->size, digit->axis, digit->step);
+      for (int step = digit->step; digit->axis == ROW && step < digit->step * digit->size; step *= 2)
+        digits_add(parts[part], 2, ROW, step < hands ? step * each : step / hands);
+    }
+  }
+  return layout;
+}
+
 Layout layout_reshape(Layout layout, int columns) {
   Digits *parts[] = {&layout.reg, &layout.lane, &layout.wave};
   int width = layout_size(&layout, COLUMN);

@@ -53,6 +53,9 @@ Layout layout_transpose(Layout layout);
 /* Of a tile.reshape that gives so many columns. */
 Layout layout_reshape(Layout layout, int columns);
 
+/* Of a tile.deal. Dealing the result to as many hands as each has rows undoes it. */
+Layout layout_deal(Layout layout, int hands);
+
 /* The layout of a tile that is broadcast against `layout`, or reduced from it. */
 Layout layout_project(Layout layout, int rows, int columns);
 

@@ -20,11 +20,17 @@ static bool is_elementwise(Op op) {
          op_is(op, "tile.swap");
 }
 
-static bool only_relabels(Op op) { return op_is(op, "tile.transpose") || op_is(op, "tile.reshape"); }
+static bool only_relabels(Op op) {
+  return op_is(op, "tile.transpose") || op_is(op, "tile.reshape") || op_is(op, "tile.deal");
+}
 
 /* The layout of `tile`, given that of an operand or the result of the same op. */
 static Layout layout_beside(Builder *b, Op op, Val neighbour, Val tile) {
   Layout layout = layout_of(b, neighbour);
+  if (op_is(op, "tile.deal")) {
+    int hands = int_attribute(op, "hands");
+    return layout_deal(layout, same(tile, result(op, 0)) ? hands : rows_of(tile) / hands);
+  }
   return op_is(op, "tile.transpose") ? layout_transpose(layout)
          : op_is(op, "tile.reshape") ? layout_reshape(layout, columns_of(tile))
                                      : layout_project(layout, rows_of(tile), columns_of(tile));

@@ -226,6 +226,12 @@ tile.accumulate %v[%i], %t : memref<?x128xf32>, tensor<32x64xf32>
 
 // -----
 
+%t = "test.value"() : () -> tensor<8x4xf32>
+// expected-error @+1 {{as many for each hand}}
+%r = tile.deal %t {hands = 3 : i32} : tensor<8x4xf32> -> tensor<8x4xf32>
+
+// -----
+
 %a = "test.value"() : () -> tensor<32x32xsi8>
 // expected-error @+1 {{or i32 for si8}}
 %p = tile.mma %a, %a : tensor<32x32xsi8>, tensor<32x32xsi8> -> tensor<32x32xf32>
