@@ -324,10 +324,9 @@ static void advance_either_way(const Scan *s, Val step, Sweep *sweep) {
   Val recalled = t_mma_transposed(b, rounded.factor, c.recalling, NO_TILE);
   t_stage(b, "snapshot");
   if (s->has_results) {
-    Val first_row = ir_times(b, s->block, rows);
-    view = linear_chunk_view(d, d->snapshots, chunk, 0, 2 * d->value_size);
-    t_store(b, view, ir_add(b, first_row, by_direction(d, 0, d->value_size)),
-            linear_is_scaled(d) ? state : rounded.factor);
+    Val blocks = t_blocks(b, linear_is_scaled(d) ? state : rounded.factor, d->schedule.channels);
+    Val place = ir_add(b, s->block, by_direction(d, 0, d->value_size / rows));
+    t_store(b, linear_chunk_block(d, d->snapshots, chunk, place, columns_of(blocks)), zero, blocks);
   }
   t_stage(b, "decay");
   state = linear_times(b, state, gate_row(b, c.state_gate));

@@ -69,7 +69,7 @@ void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall) {
 /* dbeta cancels as far as the residual does, where the state already holds what v brings. That changes slowly along a
  * sequence, and so does the size of dg, so the chunk's first tokens stand for all where they have many channels. */
 static void measure_values(const Linear *d, ChunkItem item) {
-  enum { SAMPLE = 8 };
+  enum { SAMPLE = 4 };
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), view = linear_token_view(d, linear_input(d, ROLE_V), d->head);
   Patch all = {.first = item.first, .count = d->schedule.keys, .block = zero, .columns = d->key_size}, few = all;

@@ -17,6 +17,10 @@ bool chunk_multiplies_slots(const Linear *d);
 /* q or k as it is stored. */
 Val chunk_load(const Linear *d, Role role, Patch patch);
 
+/* A block of channels of the state before the chunk, or of the gradient of that after it. Each block is stored whole,
+ * since a narrow one would else use only half of each cache line. */
+Val chunk_snapshot(const Linear *d, ChunkItem item, Val block, bool is_gradient);
+
 /* dbeta comes from a quotient, so on the way back a beta near zero counts as a little more. */
 Val chunk_strengths(const Linear *d, Val given);
 

@@ -132,11 +132,9 @@ typedef struct {
 
 static Loaded load_block(const Gradients *g, Patch patch) {
   const Linear *d = g->d;
-  Builder *b = d->b;
-  Val view = linear_chunk_block(d, d->snapshots, g->item.index, patch.block, patch.columns);
   Loaded in;
-  in.state = t_load(b, view, ir_i32(b, 0), d->value_size, patch.columns);
-  in.dstate = t_load(b, view, ir_i32(b, d->value_size), d->value_size, patch.columns);
+  in.state = chunk_snapshot(d, g->item, patch.block, false);
+  in.dstate = chunk_snapshot(d, g->item, patch.block, true);
   in.q = chunk_load(d, ROLE_Q, patch);
   in.k = chunk_load(d, ROLE_K, patch);
   return in;

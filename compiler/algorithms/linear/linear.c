@@ -32,7 +32,8 @@ static void reserve_gradients(Linear *d) {
   Builder *b = d->b;
   int chunk = d->schedule.keys;
   Type carried = linear_is_scaled(d) ? b->f32 : d->type;
-  d->snapshots = per_chunk(d, carried, 2 * d->value_size, d->key_size);
+  int width = d->schedule.channels;
+  d->snapshots = per_chunk(d, carried, d->key_size / width, 2 * d->value_size * width);
   d->news = per_chunk(d, carried, 2 * chunk, d->value_size);
   if (has(d->op, "l2norm") || int_attribute(d->op, "group") > 1)
     d->key_gradients = linear_is_scaled(d) ? per_chunk(d, carried, LOW_HALVES * chunk, d->key_size) : d->factors;

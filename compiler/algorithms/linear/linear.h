@@ -57,7 +57,7 @@ typedef struct {
   Temporary verdicts;
 
   /* On the way back, for each chunk and head. Each has two parts. */
-  Temporary snapshots;     /* the state before the chunk, and the gradient of that after it */
+  Temporary snapshots;     /* the state before the chunk, and the gradient of that after it; see chunk_snapshot */
   Temporary news;          /* U and dv */
   Temporary key_gradients; /* dq and dk of one value head, before any norm; no element if they are final */
   Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */

@@ -19,6 +19,7 @@ Schedule chunk_schedule(const Linear *d, int resident) {
   int size = d->schedule.keys;
   schedule.waves = schedule.waves * size > d->schedule.rows ? schedule.waves * size / d->schedule.rows : 1;
   schedule.resident = resident;
+  schedule.stage_count = 0;
   return schedule;
 }
 
@@ -38,6 +39,14 @@ Val chunk_load(const Linear *d, Role role, Patch patch) {
   Val tensor = linear_input(d, role),
       view = linear_channel_view(d, tensor, linear_key_head(d), patch.block, patch.columns);
   return t_load(d->b, view, patch.first, patch.count, patch.columns);
+}
+
+Val chunk_snapshot(const Linear *d, ChunkItem item, Val block, bool is_gradient) {
+  Builder *b = d->b;
+  Val rows = ir_i32(b, d->value_size), zero = ir_i32(b, 0);
+  Val tensor = t_split_columns(b, linear_open(d, d->snapshots), d->schedule.channels);
+  Val origin[] = {item.index, d->head, block, is_gradient ? rows : zero, zero};
+  return t_load(b, t_view(b, tensor, origin, COUNT(origin), 3, rows), zero, d->value_size, d->schedule.channels);
 }
 
 Val chunk_strengths(const Linear *d, Val given) {
@@ -166,10 +175,12 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
   Halves seen = solve_chunk(d, &pairs, beta, &s);
   s.weights = linear_shared_halves(b, made_finite(b, s.solve), element_of(seen.high));
   Decays decays = pairs.head.decays;
-  Faded faded = linear_has_factors(d) ? (Faded){0} : fade_solve(d, s.solve, decays.fade);
+  /* Products that run on by themselves start after one barrier. Otherwise the slots take turns, for more workgroups. */
+  bool is_early = !linear_has_factors(d) && chunk_multiplies_slots(d);
+  Faded faded = is_early ? fade_solve(d, s.solve, decays.fade) : (Faded){0};
   s.y = linear_times(b, linear_multiply(b, t_mma, seen, s.weights, NO_TILE), s.q_factor);
   if (!linear_has_factors(d))
-    store_update(d, item, &pairs, &s, faded);
+    store_update(d, item, &pairs, &s, is_early ? faded : fade_solve(d, s.solve, decays.fade));
   t_scatter(b, linear_open(d, d->retention), LIST(Val, d->head, item.index), 1, s.retention);
   if (!d->has_channel_gates)
     store_gate(d, item, STATE_GATE, spoilt_by(b, linear_times(b, decays.kept, decays.fade), s.retention));
