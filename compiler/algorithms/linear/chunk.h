@@ -17,6 +17,16 @@ bool chunk_multiplies_slots(const Linear *d);
 /* q or k as it is stored. */
 Val chunk_load(const Linear *d, Role role, Patch patch);
 
+/* A block of q and k as they are stored, and of g if each channel has one. A loop over the blocks carries the next one
+ * among its variables, so that its loads overlap the work on this one. */
+typedef struct {
+  Patch patch;
+  Val q, k;
+} Channels;
+#define CHANNELS(c) &(c)->q, &(c)->k, &(c)->patch.gates
+Channels chunk_channels(const Linear *d, ChunkItem item, Val block);
+Channels chunk_take_channels(const Linear *d, ChunkItem item, Val block, Channels *next);
+
 /* A block of channels of the state before the chunk, or of the gradient of that after it. Each block is stored whole,
  * since a narrow one would else use only half of each cache line. */
 Val chunk_snapshot(const Linear *d, ChunkItem item, Val block, bool is_gradient);
@@ -125,7 +135,7 @@ Val load_gate_column(const Linear *d, ChunkItem item, int gate);
 Val column_scales(const Linear *d, Val square);
 
 /* Stores Linear.factors and the gates that go with them. */
-void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved);
+void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels first);
 
 /* ---- aligned.c ---- */
 

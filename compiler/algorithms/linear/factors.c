@@ -88,7 +88,7 @@ static Val without_padding(const Linear *d, Patch patch, Val fades) {
   return MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_LT, end), x[0]), fades, channels);
 }
 
-void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved) {
+void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels next) {
   Builder *b = d->b;
   Type bf16 = ir_type(b, "bf16");
   Scales scales = {.keys = solved->k_norm, .queries = solved->q_factor}, last = {0};
@@ -102,10 +102,11 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
   bool recalls = d->is_backward && d->has_delta;
   Halves minus_y = recalls ? linear_split(b, MAP(b, ir_negate(b, x[0]), solved->y), bf16) : (Halves){0};
   Val slowest = d->has_channel_gates && d->has_delta ? t_fill(b, ir_f32(b, 0), d->schedule.keys, 1) : NO_TILE;
-  CHANNEL_BLOCKS(d, CHANGING(&slowest)) {
-    Patch patch = chunk_patch(d, item, block.index);
+  CHANNEL_BLOCKS(d, CHANGING(&slowest, CHANNELS(&next))) {
+    Channels in = chunk_take_channels(d, item, block.index, &next);
+    Patch patch = in.patch;
     Val view = linear_chunk_block(d, d->factors, item.index, block.index, d->schedule.channels);
-    Val k = chunk_load(d, ROLE_K, patch), q = chunk_load(d, ROLE_Q, patch);
+    Val k = in.k, q = in.q;
     Decays decays =
         d->has_channel_gates ? channel_decays(b, channel_gates(b, linear_decays(d, patch))) : pairs->head.decays;
     k = t_widen(b, k);

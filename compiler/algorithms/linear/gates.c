@@ -10,10 +10,12 @@
 static Val gather_tokens(const Linear *d, Val tensor, Val tokens) {
   Builder *b = d->b;
   Val rows = MAP(b, ir_add(b, d->first_token, x[0]), tokens);
-  return t_widen(b, t_gather(b, tensor, LIST(Val, d->batch, rows, d->head), 1));
+  return t_gather(b, tensor, LIST(Val, d->batch, rows, d->head), 1);
 }
 
-Val linear_per_token(const Linear *d, Role role, Val tokens) { return gather_tokens(d, linear_input(d, role), tokens); }
+Val linear_per_token(const Linear *d, Role role, Val tokens) {
+  return t_widen(d->b, gather_tokens(d, linear_input(d, role), tokens));
+}
 
 static Val tokens_of(const Linear *d, Patch patch) { return indices_from(d->b, patch.first, patch.count, 1); }
 static bool is_by_channel(const Linear *d, Role role) { return role == ROLE_G && d->has_channel_gates; }
@@ -27,13 +29,15 @@ static Val load_from(const Linear *d, Val tensor, Patch patch) {
   if (rank_of(tensor) == HEAD_AXIS + 1)
     return gather_tokens(d, tensor, tokens_of(d, patch));
   Val view = linear_channel_view(d, tensor, d->head, patch.block, patch.columns);
-  return t_widen(d->b, t_load(d->b, view, patch.first, patch.count, patch.columns));
+  return t_load(d->b, view, patch.first, patch.count, patch.columns);
 }
 
-static Val load_patch(const Linear *d, Role role, Patch patch) { return load_from(d, linear_input(d, role), patch); }
+static Val load_patch(const Linear *d, Role role, Patch patch) {
+  return t_widen(d->b, load_from(d, linear_input(d, role), patch));
+}
 
 Val linear_load_per_token(const Linear *d, Role role, Patch patch) {
-  return within_sequence(d, load_from(d, linear_gradient(d, role), patch), patch);
+  return within_sequence(d, t_widen(d->b, load_from(d, linear_gradient(d, role), patch)), patch);
 }
 
 void linear_store_per_token(const Linear *d, Role role, Patch patch, Val tile) {
@@ -80,8 +84,13 @@ static Val sigmoid_slope(Builder *b, Val x) {
   return ir_fma(b, ir_negate(b, small), small, small);
 }
 
+Patch linear_with_gates(const Linear *d, Patch patch) {
+  patch.gates = load_from(d, linear_input(d, ROLE_G), patch);
+  return patch;
+}
+
 static Val biased_gates(const Linear *d, Patch patch) {
-  Val g = load_patch(d, ROLE_G, patch);
+  Val g = patch.gates.ptr ? t_widen(d->b, patch.gates) : load_patch(d, ROLE_G, patch);
   return linear_has(d, ROLE_DT_BIAS) ? MAP(d->b, ir_add(d->b, x[0], x[1]), g, parameter(d, ROLE_DT_BIAS, patch)) : g;
 }
 

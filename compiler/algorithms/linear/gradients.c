@@ -297,6 +297,7 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Size
     sizes->terms = add_dg_terms(g, &found, sizes->terms);
     store_key_gradients(g, patch, &found);
   }
+  Patch whole = linear_with_gates(d, chunk_patch(d, g->item, NO_TILE));
   from_start = t_write(b, t_transpose(b, from_start));
   to_end = t_write(b, t_transpose(b, to_end));
   throughout = t_reduce_column(b, "sum", throughout);
@@ -305,14 +306,15 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Size
       MAP(b, ir_select(b, ir_compare(b, x[2], CMP_GE, x[3]), x[0], x[1]), later, earlier, tokens, t_iota(b, size, 1));
   Val gradient = t_reduce(b, "sum", terms, 1, NO_TILE);
   gradient = linear_add_product(b, gradient, throughout, MAP(b, ir_exp2(b, x[0]), pairs.total));
-  store_gate_gradients(g, chunk_patch(d, g->item, NO_TILE), gradient, sizes);
+  store_gate_gradients(g, whole, gradient, sizes);
 }
 
 static void block_gradients(const Gradients *g, Patch patch, Sizes *sizes) {
   const Linear *d = g->d;
   Builder *b = d->b;
-  Val logs = linear_decays(d, patch);
+  patch = linear_with_gates(d, patch);
   Loaded in = load_block(g, patch);
+  Val logs = linear_decays(d, patch);
   Halves gates = channel_gates(b, logs);
   Decays decays = channel_decays(b, gates);
   Block found = state_gradients(g, in, decays);

@@ -251,7 +251,9 @@ typedef struct {
   int count;
   Val block;
   int columns;
+  Val gates; /* null, or its part of g, if that was loaded ahead */
 } Patch;
+Patch linear_with_gates(const Linear *d, Patch patch);
 
 /* A column of g or beta in f32, at a column of the sequence's tokens. */
 Val linear_per_token(const Linear *d, Role role, Val tokens);

@@ -67,9 +67,11 @@ Pairs channel_pairs(const Linear *d, ChunkItem item, Val beta) {
   pairs.overlaps = d->has_delta ? t_fill(b, zero, size, size) : NO_TILE;
   pairs.k_squares = t_fill(b, zero, size, 1);
   pairs.q_squares = t_fill(b, zero, size, 1);
-  CHANNEL_BLOCKS(d, CHANGING(&pairs.scores, &pairs.overlaps, &pairs.k_squares, &pairs.q_squares, &own, &slowest)) {
-    Patch patch = chunk_patch(d, item, block.index);
-    Val k = chunk_load(d, ROLE_K, patch), q = chunk_load(d, ROLE_Q, patch), logs = linear_decays(d, patch);
+  Channels next = chunk_channels(d, item, ir_i32(b, 0));
+  CHANNEL_BLOCKS(d, CHANGING(&pairs.scores, &pairs.overlaps, &pairs.k_squares, &pairs.q_squares, &own, &slowest,
+                             CHANNELS(&next))) {
+    Channels in = chunk_take_channels(d, item, block.index, &next);
+    Val k = in.k, q = in.q, logs = linear_decays(d, in.patch);
     k = spoilt_by(b, t_widen(b, k), beta);
     k = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_NE, x[1]), x[1], x[0]), k, logs);
     q = t_widen(b, q);

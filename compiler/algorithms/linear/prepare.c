@@ -41,6 +41,23 @@ Val chunk_load(const Linear *d, Role role, Patch patch) {
   return t_load(d->b, view, patch.first, patch.count, patch.columns);
 }
 
+Channels chunk_channels(const Linear *d, ChunkItem item, Val block) {
+  Channels c = {chunk_patch(d, item, block)};
+  c.k = chunk_load(d, ROLE_K, c.patch);
+  c.q = chunk_load(d, ROLE_Q, c.patch);
+  c.patch = d->has_channel_gates ? linear_with_gates(d, c.patch) : c.patch;
+  return c;
+}
+
+Channels chunk_take_channels(const Linear *d, ChunkItem item, Val block, Channels *next) {
+  Builder *b = d->b;
+  Channels taken = *next;
+  taken.patch.block = block;
+  Val last = ir_i32(b, d->key_size / d->schedule.channels - 1);
+  *next = chunk_channels(d, item, ir_min(b, ir_plus(b, block, 1), last));
+  return taken;
+}
+
 Val chunk_snapshot(const Linear *d, ChunkItem item, Val block, bool is_gradient) {
   Builder *b = d->b;
   Val rows = ir_i32(b, d->value_size), zero = ir_i32(b, 0);
@@ -173,6 +190,7 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
   Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, needs_norms);
   Solved s = {0};
   Halves seen = solve_chunk(d, &pairs, beta, &s);
+  Channels first = linear_has_factors(d) ? chunk_channels(d, item, ir_i32(b, 0)) : (Channels){0};
   s.weights = linear_shared_halves(b, made_finite(b, s.solve), element_of(seen.high));
   Decays decays = pairs.head.decays;
   /* Products that run on by themselves start after one barrier. Otherwise the slots take turns, for more workgroups. */
@@ -189,7 +207,7 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
   else
     store_outputs(d, item, s.y, OUTPUT_UNIT);
   if (linear_has_factors(d))
-    store_factors(d, item, beta, &pairs, &s);
+    store_factors(d, item, beta, &pairs, &s, first);
 }
 
 void linear_prepare(Linear *d) {
