@@ -176,6 +176,13 @@ def test_bench_gives_the_time_without_the_dispatch_delay_and_with_a_charged_cloc
     assert usual["charged_ms"] * usual["charged_tflops"] == pytest.approx(usual["ms"] * usual["tflops"])
 
 
+def test_bench_gives_the_delta_rule_keys_that_keep_its_state_bounded():
+    """Long keys reflect the state, which takes more work."""
+    rule = {"op": "gated-delta", "head_dim": 64, "seq_q": 64, "device": "sim:gfx942"}
+    usual, short, long = (report("bench", **rule, fill=fill)["ms"] for fill in (None, "k: 0.1", "k: 1.0"))
+    assert usual == short != long
+
+
 def test_bench_takes_either_set_of_valu_costs():
     usual, other = (report("bench", **TINY, seq_k=1000, valu_costs=costs) for costs in (None, "microbenchmark"))
     assert (usual["valu_costs"], other["valu_costs"]) == ("llvm", "microbenchmark") and usual["ms"] != other["ms"]

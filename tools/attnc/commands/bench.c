@@ -91,7 +91,7 @@ const Command bench_command = {
     "On a GPU the time is the median of many launches, each after a flush of the caches. The simulator\n"
     "runs a sample of the workgroups through its timing model. Only visible query-key pairs count as\n"
     "FLOPs. Each tensor counts once as bytes, without the keys and values that no query sees. Without\n"
-    "--input the data is standard normal.",
+    "--input the data is random.",
     TAKES_PROBLEM,
     bench,
 };

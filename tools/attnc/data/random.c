@@ -88,6 +88,11 @@ static double unit_key(const Draw *draw) {
   return random_normal_value(draw) / (problem->v_heads && !problem->delta.qk_l2norm ? sqrt(problem->head_dim) : 1);
 }
 
+bool random_bounds_state(const Problem *problem, const char *tensor) {
+  bool is_raw_key = strcmp(tensor, "k") == 0 && !problem->delta.qk_l2norm;
+  return problem->v_heads && (is_raw_key || strcmp(tensor, "w") == 0 || strcmp(tensor, "g") == 0);
+}
+
 static double small_key(const Draw *draw) { return unit_key(draw) / 4; }
 static double strength(const Draw *draw) {
   return (draw->workload->problem.delta.beta_activation ? random_normal_value : random_uniform_value)(draw);

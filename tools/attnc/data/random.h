@@ -23,6 +23,9 @@ double score_deviation(const Problem *problem); /* of random queries with random
 /* Fills one of the workload's inputs with values that suit it. */
 attnc_status random_input(const Workload *workload, HostTensor *tensor, int64_t seed, attnc_error *error);
 
+/* Whether standard normal values in this tensor would blow up a linear attention's state, which changes its time. */
+bool random_bounds_state(const Problem *problem, const char *tensor);
+
 /* Fills any tensor of floats quickly, with random picks among a few thousand standard normal values. */
 void random_pattern(HostTensor *tensor, int64_t seed);
 

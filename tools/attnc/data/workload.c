@@ -388,8 +388,12 @@ static bool has_fill(const Workload *workload, const TensorSpec *spec) {
 
 static bool is_read(const TensorSpec *spec) { return !spec->is_output || spec->is_updated; }
 
+static bool takes_pattern(const Workload *workload, const TensorSpec *spec) {
+  return spec->is_matrix && !has_fill(workload, spec) && !random_bounds_state(&workload->problem, spec->name);
+}
+
 static bool needs_storage(const Workload *workload, const TensorSpec *spec, Purpose purpose) {
-  return purpose == FOR_RESULTS || (is_read(spec) && (!spec->is_matrix || has_fill(workload, spec)));
+  return purpose == FOR_RESULTS || (is_read(spec) && !takes_pattern(workload, spec));
 }
 
 /* Linux grants more memory than it has, and then kills a process that uses it. */
