@@ -323,11 +323,8 @@ static void advance_either_way(const Scan *s, Val step, Sweep *sweep) {
   Scaled rounded = linear_scaled_rows(d, state);
   Val recalled = t_mma_transposed(b, rounded.factor, c.recalling, NO_TILE);
   t_stage(b, "snapshot");
-  if (s->has_results) {
-    Val blocks = t_blocks(b, linear_is_scaled(d) ? state : rounded.factor, d->schedule.channels);
-    Val place = ir_add(b, s->block, by_direction(d, 0, d->value_size / rows));
-    t_store(b, linear_chunk_block(d, d->snapshots, chunk, place, columns_of(blocks)), zero, blocks);
-  }
+  if (s->has_results)
+    linear_keep_snapshot(d, chunk, s->block, linear_is_scaled(d) ? state : rounded.factor);
   t_stage(b, "decay");
   state = linear_times(b, state, gate_row(b, c.state_gate));
   t_stage(b, "residual");

@@ -71,7 +71,7 @@ static Val add_through_state(const Linear *d, ChunkItem item, Val block, Val dv)
   int size = d->schedule.keys, width = d->schedule.channels;
   Val view = linear_chunk_block(d, d->factors, item.index, block, width);
   Scaled z = {.factor = t_load(b, view, ir_i32(b, UPDATE_HIGH * size), size, width)};
-  Scaled dstate = linear_right_factor(d, chunk_snapshot(d, item, block, true));
+  Scaled dstate = linear_right_factor(d, linear_load_snapshot(d, item.index, block, true));
   if (!linear_is_scaled(d))
     return t_mma_transposed(b, z.factor, dstate.factor, dv);
   Val found = linear_scaled_product(b, t_mma_transposed, z, dstate);

@@ -87,17 +87,23 @@ static void measure_values(const Linear *d, ChunkItem item) {
   record(d, item.index, SIZE, DG_MEASURE, total(b, dg));
 }
 
-/* dq and dk count for each member of the group. With low halves, only the rounding of the states is left in them. */
-void linear_measure_chunk(const Linear *d, ChunkItem item, const Sizes keys[2], Val has_low_halves) {
+/* The kernel of the gradients has no register to spare for this. */
+void linear_measure_values(Linear d) {
+  ChunkItem item = linear_begin_chunks(&d, "gated_delta_measure", &(Schedule){.waves = 1});
+  IR_IF(d.b, ir_and(d.b, item.exists, ir_not(d.b, d.is_faulty)), NULL, 0)
+    measure_values(&d, item);
+}
+
+/* They count for each member of the group. With low halves, only the rounding of the states is left in them. */
+void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves) {
   Builder *b = d->b;
   Val rounding = ir_select(b, has_low_halves, ir_f32(b, 0.5), ir_f32(b, 1));
-  MEMBERS(d, NULL, 0) {
-    Linear member = linear_member(d, members.index);
-    if (d->has_delta)
-      measure_values(&member, item);
-    for (Measure i = DQ_MEASURE; i <= DK_MEASURE && keys[i].result.ptr; i++) {
-      linear_record_fall(&member, item.index, i, t_scaled(b, linear_fall(b, keys[i]), rounding));
-      record(&member, item.index, SIZE, i, total(b, keys[i].result));
+  for (Measure i = DQ_MEASURE; i <= DK_MEASURE; i++) {
+    Val fall = t_scaled(b, linear_fall(b, slots[i]), rounding), size = total(b, slots[i].result);
+    MEMBERS(d, NULL, 0) {
+      Linear member = linear_member(d, members.index);
+      linear_record_fall(&member, chunk, i, fall);
+      record(&member, chunk, SIZE, i, size);
     }
   }
 }

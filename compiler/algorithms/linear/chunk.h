@@ -17,19 +17,15 @@ bool chunk_multiplies_slots(const Linear *d);
 /* q or k as it is stored. */
 Val chunk_load(const Linear *d, Role role, Patch patch);
 
-/* A block of q and k as they are stored, and of g if each channel has one. A loop over the blocks carries the next one
- * among its variables, so that its loads overlap the work on this one. */
+/* A block of q and k as they are stored, and of g if each channel has one. A loop over the blocks has the next one
+ * among its variables, for a schedule that prefetches. */
 typedef struct {
   Patch patch;
   Val q, k;
 } Channels;
 #define CHANNELS(c) &(c)->q, &(c)->k, &(c)->patch.gates
-Channels chunk_channels(const Linear *d, ChunkItem item, Val block);
+Channels chunk_first_channels(const Linear *d, ChunkItem item);
 Channels chunk_take_channels(const Linear *d, ChunkItem item, Val block, Channels *next);
-
-/* A block of channels of the state before the chunk, or of the gradient of that after it. Each block is stored whole,
- * since a narrow one would else use only half of each cache line. */
-Val chunk_snapshot(const Linear *d, ChunkItem item, Val block, bool is_gradient);
 
 /* dbeta comes from a quotient, so on the way back a beta near zero counts as a little more. */
 Val chunk_strengths(const Linear *d, Val given);

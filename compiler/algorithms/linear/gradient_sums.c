@@ -63,19 +63,20 @@ static Sizes finish_rows(const Linear *d, Val chunk, Val first, Role role, Val h
 void linear_finish_keys(const Linear *d, ChunkItem item) {
   Val has_low = has_low_halves(d, item.index);
   Sizes sizes[2] = {0};
-  for (int i = 0; d->key_gradients.rank && i < COUNT(sizes); i++)
+  for (int i = 0; i < COUNT(sizes); i++)
     sizes[i] = finish_rows(d, item.index, item.first, i ? ROLE_K : ROLE_Q, has_low);
-  if (linear_may_cancel(d) && !d->is_retaking)
-    linear_measure_chunk(d, item, sizes, has_low);
+  if (sizes[0].terms.ptr)
+    linear_measure_keys(d, item.index, sizes, has_low);
 }
 
-void linear_finish_chunks(const Linear *whole) {
+void linear_sum_key_gradients(const Linear *whole) {
   enum { WAVE_ELEMENTS = 1024, MOST_WAVES = 8 };
   Linear d = linear_by_key_heads(whole);
   Builder *b = d.b;
   int waves = d.schedule.keys * d.key_size / WAVE_ELEMENTS;
   waves = waves < WAVES ? WAVES : waves < MOST_WAVES ? waves : MOST_WAVES;
-  ChunkItem item = linear_begin_chunks(&d, "gated_delta_key_sums", &(Schedule){.waves = waves});
+  Schedule schedule = {.waves = waves, .resident = d.key_size > 128 ? 0 : 4};
+  ChunkItem item = linear_begin_chunks(&d, "gated_delta_key_sums", &schedule);
   IR_IF(b, ir_and(b, item.exists, ir_not(b, d.is_faulty)), NULL, 0)
     linear_finish_keys(&d, item);
 }

@@ -133,8 +133,8 @@ typedef struct {
 static Loaded load_block(const Gradients *g, Patch patch) {
   const Linear *d = g->d;
   Loaded in;
-  in.state = chunk_snapshot(d, g->item, patch.block, false);
-  in.dstate = chunk_snapshot(d, g->item, patch.block, true);
+  in.state = linear_load_snapshot(d, g->item.index, patch.block, false);
+  in.dstate = linear_load_snapshot(d, g->item.index, patch.block, true);
   in.q = chunk_load(d, ROLE_Q, patch);
   in.k = chunk_load(d, ROLE_K, patch);
   return in;

@@ -8,7 +8,7 @@ Val linear_needs_low_half(const Linear *d, Val retention) {
 
 /* ---- The workspace ---- */
 
-static Temporary per_chunk(const Linear *d, Type element, int rows, int columns) {
+Temporary linear_per_chunk(const Linear *d, Type element, int rows, int columns) {
   Builder *b = d->b;
   return t_temporary(b, d->module, element, LIST(Formula, d->chunks, d->heads, f_int(b, rows), f_int(b, columns)));
 }
@@ -16,13 +16,17 @@ static Temporary per_chunk(const Linear *d, Type element, int rows, int columns)
 static void reserve_chunks(Linear *d) {
   int chunk = d->schedule.keys;
   if (linear_has_factors(d))
-    d->factors = per_chunk(d, d->type, FACTORS * chunk, d->key_size);
+    d->factors = linear_per_chunk(d, d->type, FACTORS * chunk, d->key_size);
   for (int half = 0; half < 2 && !linear_has_factors(d); half++)
-    d->updates[half] = per_chunk(d, d->type, d->key_size, chunk);
-  d->outputs = per_chunk(d, d->type, (d->is_backward ? SQUARES : 1) * chunk, chunk);
-  d->gates = per_chunk(d, d->b->f32, !linear_is_scaled(d) ? OUTPUT_UNIT : d->is_backward ? BACK_GATES : GATES, chunk);
+    d->updates[half] = linear_per_chunk(d, d->type, d->key_size, chunk);
+  d->outputs = linear_per_chunk(d, d->type, (d->is_backward ? SQUARES : 1) * chunk, chunk);
+  d->gates = linear_per_chunk(d, d->b->f32,
+                              !linear_is_scaled(d) ? OUTPUT_UNIT
+                              : d->is_backward     ? BACK_GATES
+                                                   : GATES,
+                              chunk);
   if (d->has_channel_gates)
-    d->fades = per_chunk(d, d->b->f32, 1, d->key_size);
+    d->fades = linear_per_chunk(d, d->b->f32, 1, d->key_size);
   d->retention = t_temporary(d->b, d->module, d->b->f32, LIST(Formula, d->heads, d->chunks));
   if (linear_refines(d))
     d->alignment = t_temporary(d->b, d->module, d->b->f32, LIST(Formula, d->heads, d->chunks));
@@ -32,11 +36,10 @@ static void reserve_gradients(Linear *d) {
   Builder *b = d->b;
   int chunk = d->schedule.keys;
   Type carried = linear_is_scaled(d) ? b->f32 : d->type;
-  int width = d->schedule.channels;
-  d->snapshots = per_chunk(d, carried, d->key_size / width, 2 * d->value_size * width);
-  d->news = per_chunk(d, carried, 2 * chunk, d->value_size);
+  d->snapshots = linear_reserve_snapshots(d);
+  d->news = linear_per_chunk(d, carried, 2 * chunk, d->value_size);
   if (has(d->op, "l2norm") || int_attribute(d->op, "group") > 1)
-    d->key_gradients = linear_is_scaled(d) ? per_chunk(d, carried, LOW_HALVES * chunk, d->key_size) : d->factors;
+    d->key_gradients = linear_is_scaled(d) ? linear_per_chunk(d, carried, LOW_HALVES * chunk, d->key_size) : d->factors;
 }
 
 /* What outlasts the chunks' kernels on the way back. */
@@ -91,8 +94,8 @@ static void retake_gradients(Linear d, Formula lasting) {
   Builder *b = d.b;
   Formula before = t_workspace(b, d.module);
   t_set_workspace(b, d.module, lasting);
-  d.news = per_chunk(&d, b->f32, 2 * d.schedule.keys, d.value_size);
-  d.key_gradients = per_chunk(&d, b->f32, 3 * d.schedule.keys, d.key_size);
+  d.news = linear_per_chunk(&d, b->f32, 2 * d.schedule.keys, d.value_size);
+  d.key_gradients = linear_per_chunk(&d, b->f32, 3 * d.schedule.keys, d.key_size);
   t_set_workspace(b, d.module, FORMULA(b, "max(_, _)", before, t_workspace(b, d.module)));
   linear_retake_gradients(&d);
 }
@@ -173,8 +176,10 @@ void build_linear(Builder *b, Op module, Op op) {
     linear_chunk_gradients(&d);
     if (linear_refines(&d))
       linear_refine_gradients(&d);
-    if (d.key_gradients.rank || linear_may_cancel(&d))
-      linear_finish_chunks(&d);
+    if (d.has_delta)
+      linear_measure_values(d);
+    if (d.key_gradients.rank)
+      linear_sum_key_gradients(&d);
     if (linear_may_cancel(&d))
       retake_gradients(d, lasting);
     linear_finish_gradients(&d);

@@ -20,6 +20,7 @@ typedef struct {
   int shared_out;       /* its output leaves through shared memory, which makes the stores wide */
   int shared_snapshots; /* and so do the snapshots */
   int channels;         /* of q and k that are worked on at a time, where decays must be part of them */
+  int prefetch;         /* the first kernel loads each block of channels while it works on the one before */
 } LinearSchedule;
 
 typedef struct {
@@ -57,7 +58,7 @@ typedef struct {
   Temporary verdicts;
 
   /* On the way back, for each chunk and head. Each has two parts. */
-  Temporary snapshots;     /* the state before the chunk, and the gradient of that after it; see chunk_snapshot */
+  Temporary snapshots;     /* the state before the chunk, and the gradient of that after it */
   Temporary news;          /* U and dv */
   Temporary key_gradients; /* dq and dk of one value head, before any norm; no element if they are final */
   Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */
@@ -107,6 +108,9 @@ enum { ERASING_DECAY = -64 };
  * do without Z's low half. */
 Val linear_needs_low_half(const Linear *d, Val retention);
 
+/* A matrix for each chunk and head. */
+Temporary linear_per_chunk(const Linear *d, Type element, int rows, int columns);
+
 void linear_prepare(Linear *d);
 void linear_summarise(Linear *d);
 void linear_join(const Linear *whole);
@@ -116,7 +120,7 @@ void linear_retake_worn(const Linear *whole);
 void linear_reach_checkpoints(const Linear *whole);
 void linear_chunk_gradients(Linear *d);
 void linear_refine_gradients(const Linear *whole);
-void linear_finish_chunks(const Linear *whole);
+void linear_sum_key_gradients(const Linear *whole);
 void linear_retake_gradients(const Linear *whole);
 void linear_finish_gradients(const Linear *whole);
 
@@ -201,6 +205,14 @@ bool linear_has_few_channels(const Linear *d);
 enum { LAST_GRADIENT, LAST_STATE, BACK_RESULTS };
 Val linear_has_vanished(const Linear *d, Val result, Val block);
 
+/* ---- snapshots.c ---- */
+
+Temporary linear_reserve_snapshots(const Linear *d);
+
+/* A sweep keeps a block of rows, as linear_carried gives them, and a chunk's gradients load a block of channels. */
+void linear_keep_snapshot(const Linear *d, Val chunk, Val block, Val state);
+Val linear_load_snapshot(const Linear *d, Val chunk, Val block, bool is_gradient);
+
 /* ---- aligned.c: chunks whose gradients cancel ---- */
 
 /* Whether any gradient gains from taking those again. */
@@ -231,9 +243,9 @@ Sizes linear_share_sizes(Builder *b, Sizes tiles);
 Val linear_fall(Builder *b, Sizes slots);
 void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall);
 
-/* Records all else for a key head's chunk, once its gradients are stored. `keys` are the slots of dq and dk, if they
- * have a norm. */
-void linear_measure_chunk(const Linear *d, ChunkItem item, const Sizes keys[2], Val has_low_halves);
+/* Records dq and dk, from a key head, and in a kernel of its own what is left of dbeta and dg. */
+void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves);
+void linear_measure_values(Linear d);
 
 /* The verdict on the sequence, for a key head. */
 Val linear_has_cancelled(const Linear *d);

@@ -67,7 +67,7 @@ Pairs channel_pairs(const Linear *d, ChunkItem item, Val beta) {
   pairs.overlaps = d->has_delta ? t_fill(b, zero, size, size) : NO_TILE;
   pairs.k_squares = t_fill(b, zero, size, 1);
   pairs.q_squares = t_fill(b, zero, size, 1);
-  Channels next = chunk_channels(d, item, ir_i32(b, 0));
+  Channels next = chunk_first_channels(d, item);
   CHANNEL_BLOCKS(d, CHANGING(&pairs.scores, &pairs.overlaps, &pairs.k_squares, &pairs.q_squares, &own, &slowest,
                              CHANNELS(&next))) {
     Channels in = chunk_take_channels(d, item, block.index, &next);

@@ -41,7 +41,7 @@ Val chunk_load(const Linear *d, Role role, Patch patch) {
   return t_load(d->b, view, patch.first, patch.count, patch.columns);
 }
 
-Channels chunk_channels(const Linear *d, ChunkItem item, Val block) {
+static Channels load_channels(const Linear *d, ChunkItem item, Val block) {
   Channels c = {chunk_patch(d, item, block)};
   c.k = chunk_load(d, ROLE_K, c.patch);
   c.q = chunk_load(d, ROLE_Q, c.patch);
@@ -49,21 +49,21 @@ Channels chunk_channels(const Linear *d, ChunkItem item, Val block) {
   return c;
 }
 
+/* A view that starts at a constant column would have to be loaded whole. */
+Channels chunk_first_channels(const Linear *d, ChunkItem item) {
+  Builder *b = d->b;
+  return d->schedule.prefetch ? load_channels(d, item, t_param(b, b->i32, f_int(b, 0))) : (Channels){0};
+}
+
 Channels chunk_take_channels(const Linear *d, ChunkItem item, Val block, Channels *next) {
   Builder *b = d->b;
+  if (!d->schedule.prefetch)
+    return load_channels(d, item, block);
   Channels taken = *next;
   taken.patch.block = block;
   Val last = ir_i32(b, d->key_size / d->schedule.channels - 1);
-  *next = chunk_channels(d, item, ir_min(b, ir_plus(b, block, 1), last));
+  *next = load_channels(d, item, ir_min(b, ir_plus(b, block, 1), last));
   return taken;
-}
-
-Val chunk_snapshot(const Linear *d, ChunkItem item, Val block, bool is_gradient) {
-  Builder *b = d->b;
-  Val rows = ir_i32(b, d->value_size), zero = ir_i32(b, 0);
-  Val tensor = t_split_columns(b, linear_open(d, d->snapshots), d->schedule.channels);
-  Val origin[] = {item.index, d->head, block, is_gradient ? rows : zero, zero};
-  return t_load(b, t_view(b, tensor, origin, COUNT(origin), 3, rows), zero, d->value_size, d->schedule.channels);
 }
 
 Val chunk_strengths(const Linear *d, Val given) {
@@ -190,7 +190,7 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
   Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, needs_norms);
   Solved s = {0};
   Halves seen = solve_chunk(d, &pairs, beta, &s);
-  Channels first = linear_has_factors(d) ? chunk_channels(d, item, ir_i32(b, 0)) : (Channels){0};
+  Channels first = linear_has_factors(d) ? chunk_first_channels(d, item) : (Channels){0};
   s.weights = linear_shared_halves(b, made_finite(b, s.solve), element_of(seen.high));
   Decays decays = pairs.head.decays;
   /* Products that run on by themselves start after one barrier. Otherwise the slots take turns, for more workgroups. */
