@@ -75,7 +75,7 @@ void linear_sum_key_gradients(const Linear *whole) {
   Builder *b = d.b;
   int waves = d.schedule.keys * d.key_size / WAVE_ELEMENTS;
   waves = waves < WAVES ? WAVES : waves < MOST_WAVES ? waves : MOST_WAVES;
-  Schedule schedule = {.waves = waves, .resident = d.key_size > 128 ? 0 : 4};
+  Schedule schedule = {.waves = waves, .resident = d.key_size > 128 ? 0 : 3};
   ChunkItem item = linear_begin_chunks(&d, "gated_delta_key_sums", &schedule);
   IR_IF(b, ir_and(b, item.exists, ir_not(b, d.is_faulty)), NULL, 0)
     linear_finish_keys(&d, item);
