@@ -1,7 +1,8 @@
-"""Times linear attention on a Hopper GPU against flash-linear-attention, in one process and on the same tensors.
+"""Times linear attention on a Hopper GPU against its peers, in one process and on the same tensors.
 
-Both are replayed from a graph. A result that fails its check against the recurrence stops the run. With empty caches
-(ATTNC_CACHE_DIR, CUDA_CACHE_PATH and TRITON_CACHE_DIR in a new folder), the first case shows the cost of compiling.
+The peers are flash-linear-attention and, for the gated delta rule's prefill alone, FlashInfer. All are replayed from a
+graph. A result that fails its check against the recurrence stops the run. With empty caches (ATTNC_CACHE_DIR,
+CUDA_CACHE_PATH and TRITON_CACHE_DIR in a new folder), the first case shows the cost of compiling.
 """
 
 import argparse
@@ -78,8 +79,31 @@ def rule_of(contender: str, tensors: Tensors) -> Callable[..., tuple[torch.Tenso
     return rule
 
 
+def flashinfer_step(tensors: Tensors) -> Run:
+    """It takes packed tokens, the decays themselves and an f32 beta. Making those is not timed."""
+    rule = importlib.import_module("flashinfer.gdn_prefill").chunk_gated_delta_rule
+    q, k, v, g, beta = (tensors[name].flatten(0, 1) for name in ("q", "k", "v", "g", "beta"))
+    batch, length, heads = tensors["g"].shape
+    given = q, k, v, g.exp(), beta.float()
+    options = {
+        "cu_seqlens": length * torch.arange(batch + 1, device=v.device),
+        "max_seqlen": length,
+        "output": torch.empty_like(v),
+        "output_state": g.new_empty(batch, heads, HEAD_SIZE, HEAD_SIZE),
+    }
+    return lambda: rule(*given, **options, output_final_state=True, use_qk_l2norm_in_kernel=True)[0].view_as(
+        tensors["v"]
+    )
+
+
+def takes(contender: str, case: str) -> bool:
+    return contender != "flashinfer" or (case.startswith("gdr") and not case.endswith(("train", "decode")))
+
+
 def step(contender: str, tensors: Tensors) -> Run:
     """Forward, and backward too if the tensors are trained."""
+    if contender == "flashinfer":
+        return flashinfer_step(tensors)
     rule, dout = rule_of(contender, tensors), normal(*tensors["v"].shape)
 
     def run() -> torch.Tensor:
@@ -121,18 +145,18 @@ def measure(case: str, names: list[str], rounds: int) -> None:
         runs["copy"], notes["copy"] = replayed(lambda: copy.copy_(tensors["initial_state"])), "of the states alone"
     times = time_in_turns(runs, rounds)
     for name, ms in times.items():
-        print(f"{case:22}{name:6}{ms:7.3f} ms,{ms / times['attnc']:6.2f} x attnc's; {notes[name]}", flush=True)
+        print(f"{case:22}{name:11}{ms:7.3f} ms,{ms / times['attnc']:6.2f} x attnc's; {notes[name]}", flush=True)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--peers", nargs="*", choices=["fla"], default=["fla"])
+    parser.add_argument("--peers", nargs="*", choices=["fla", "flashinfer"], default=["fla"])
     parser.add_argument("--rounds", type=int, default=4)
     options = parser.parse_args()
     print(f"Measured on {describe_machine()}")
     for case in options.cases:
-        measure(case, ["attnc", *options.peers], options.rounds)
+        measure(case, [name for name in ("attnc", *options.peers) if takes(name, case)], options.rounds)
 
 
 if __name__ == "__main__":
