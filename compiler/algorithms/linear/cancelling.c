@@ -2,6 +2,8 @@
  *
  * Each chunk records the size of a result, and its fall: how many times larger its terms are. Past a margin that is a
  * doubt, the size that the result would need. It is excused if the launch's other results are that large. */
+#include "compiler/algorithms/linear/cancelling.h"
+
 #include "compiler/algorithms/linear/chunk.h"
 
 #include "compiler/ir/functions.h"

@@ -4,7 +4,7 @@
 
 #include "compiler/algorithms/linear/linear.h"
 
-/* A chunk's tokens are its rows, with as many for each wave as the scan has. */
+/* A chunk's tokens are its rows, with as many for each wave as the scan has. It has no pipeline. */
 Schedule chunk_schedule(const Linear *d, int resident);
 
 Patch chunk_patch(const Linear *d, ChunkItem item, Val block);

@@ -3,8 +3,8 @@
  * The state's rows never mix, and a pass each way over them gives every token's residual and dv. Once those are known
  * its channels never mix either, and a pass each way over them gives dq, dk and dg. So each sum stays within a wave.
  * Here q and k are normalised, dout is scaled, and F is the state after a token's decay. */
+#include "compiler/algorithms/linear/cancelling.h"
 #include "compiler/algorithms/linear/tokens.h"
-
 #include "compiler/ir/functions.h"
 
 enum { WAVES = 8, BLOCK = 64 };  /* of a state's rows or channels */

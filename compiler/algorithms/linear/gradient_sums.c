@@ -1,5 +1,5 @@
 /* The last kernels on the way back: the sums over a group's heads and over all tokens, each in a fixed order. */
-#include "compiler/algorithms/linear/linear.h"
+#include "compiler/algorithms/linear/cancelling.h"
 
 enum { WAVES = 4 };
 

@@ -4,6 +4,7 @@
  * Here q and k are normalised, and q is scaled. Each term of a gate's gradient belongs to a stretch of tokens that the
  * gate lies within. Terms of no decay, such as a token's own, are left out, since they would have to cancel, and they
  * dwarf the rest where gates are steep. */
+#include "compiler/algorithms/linear/cancelling.h"
 #include "compiler/algorithms/linear/chunk.h"
 
 #include "compiler/ir/functions.h"

@@ -1,6 +1,8 @@
 /* Linear attention: which kernels an op becomes, and the workspace between them. */
 #include "compiler/algorithms/linear/linear.h"
 
+#include "compiler/algorithms/linear/cancelling.h"
+
 Val linear_needs_low_half(const Linear *d, Val retention) {
   Builder *b = d->b;
   return ir_not(b, ir_compare(b, retention, CMP_LE, ir_f32(b, -d->schedule.lazy)));

@@ -222,34 +222,6 @@ Val linear_is_aligned(const Linear *d, Val chunk);
 /* Whether such a chunk's Linear.key_gradients have low halves. */
 bool linear_has_low_key_gradients(const Linear *d);
 
-/* ---- cancelling.c: gradients that cancel too much for 16-bit products ---- */
-
-bool linear_may_cancel(const Linear *d);
-
-typedef enum { DQ_MEASURE, DK_MEASURE, DBETA_MEASURE, DG_MEASURE, MEASURES } Measure;
-void linear_clear_measures(const Linear *d, Val chunk);
-
-/* A column of the sums of each row's magnitudes. `addend` may be null. */
-Val linear_magnitudes(Builder *b, Val tile, Val addend);
-
-/* A chunk's result, and the terms that it is the sum of. Sharing takes each from a tile to a slot of its rows'
- * magnitudes, and one barrier then serves all that were shared. */
-typedef struct {
-  Val result, terms;
-} Sizes;
-Sizes linear_share_sizes(Builder *b, Sizes tiles);
-
-/* How many times larger the terms are. */
-Val linear_fall(Builder *b, Sizes slots);
-void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall);
-
-/* Records dq and dk, from a key head, and in a kernel of its own what is left of dbeta and dg. */
-void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves);
-void linear_measure_values(Linear d);
-
-/* The verdict on the sequence, for a key head. */
-Val linear_has_cancelled(const Linear *d);
-
 /* ---- gradient_sums.c ---- */
 
 /* Stores a chunk's dq and dk from Linear.key_gradients, in a kernel over the key heads. */
