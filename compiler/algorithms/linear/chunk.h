@@ -130,8 +130,8 @@ Val load_gate_column(const Linear *d, ChunkItem item, int gate);
  */
 Val column_scales(const Linear *d, Val square);
 
-/* Stores Linear.factors and the gates that go with them. */
-void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels first);
+/* Stores Linear.factors and the gates that go with them. `next` starts as chunk_first_channels. */
+void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels next);
 
 /* ---- aligned.c ---- */
 
