@@ -93,8 +93,8 @@ def test_gradients_that_read_a_worn_state(any_chip, tmp_path, options):
     ],
     ids=["one channel", "all options"],
 )
-def test_few_channels_always_take_the_recurrence(device, options):
-    found = check(device, **BACK, **options, seq_q=70, batch=2, layout="padded")
+def test_few_channels_always_take_the_recurrence(any_chip, options):
+    found = check(any_chip, **BACK, **options, seq_q=70, batch=2, layout="padded")
     assert found["check"]["dg"]["error"] < 5e-5
 
 

@@ -73,8 +73,8 @@ def test_packed_sequences_and_spare_rows(device, tmp_path, channels):
     assert np.array_equal(found["dinitial_state"][0], inputs["dfinal_state"][0][0])
 
 
-def test_the_final_state_can_be_the_only_seed(device, tmp_path):
-    found = check_tensors(device, tmp_path, small(70) | {"dfinal_state": (states(1, 1, 64, 64), "f32")}, **BACK)
+def test_the_final_state_can_be_the_only_seed(any_chip, tmp_path):
+    found = check_tensors(any_chip, tmp_path, small(70) | {"dfinal_state": (states(1, 1, 64, 64), "f32")}, **BACK)
     assert found["dk"].any() and not found["dq"].any()
 
 
@@ -96,11 +96,11 @@ def test_gates_of_any_steepness(device, tmp_path, channels):
 
 
 @pytest.mark.parametrize(("g", "out", "dg"), [(-5, 0.50169, 0.0016959), (-20, 0.5, 5.153e-10)])
-def test_steep_gates_keep_their_small_gradients(device, tmp_path, g, out, dg):
+def test_steep_gates_keep_their_small_gradients(any_chip, tmp_path, g, out, dg):
     first = np.zeros((1, 128, 1, 64))
     first[..., 0] = 1
     inputs = {"q": first, "k": first, "v": first, "dout": first, "beta": (np.full((1, 128, 1), 0.5), "f32")}
-    found = check_tensors(device, tmp_path, inputs | {"g": (np.full(first.shape, g), "f32")}, **BACK, scale=1)
+    found = check_tensors(any_chip, tmp_path, inputs | {"g": (np.full(first.shape, g), "f32")}, **BACK, scale=1)
     assert found["dv"][0, 60, 0, 0] == pytest.approx(out, rel=5e-3)
     assert found["dg"][0, 60, 0, 0] == pytest.approx(dg, rel=2e-2) and not found["dg"][..., 1:].any()
 
@@ -150,20 +150,20 @@ def test_a_first_gate_that_erases_the_initial_state(any_chip, tmp_path, channels
     assert found[0, 0].any() and not found[0, 1].any()
 
 
-def test_a_gradient_below_the_range_of_f32_is_zero(device, tmp_path):
+def test_a_gradient_below_the_range_of_f32_is_zero(any_chip, tmp_path):
     inputs = with_dout(small(70), channels=False)
     inputs |= {"initial_state": (states(1, 1, 64, 64), "f32"), "dfinal_state": (states(1, 1, 64, 64), "f32")}
     inputs["g"][0][:] = -3
-    found = check_tensors(device, tmp_path, inputs | {"dout": 0 * inputs["dout"]}, **BACK)
+    found = check_tensors(any_chip, tmp_path, inputs | {"dout": 0 * inputs["dout"]}, **BACK)
     assert not found["dinitial_state"].any()
 
 
 @BOTH_GATES
-def test_padding_by_a_zero_beta_or_a_zero_key(device, tmp_path, channels):
+def test_padding_by_a_zero_beta_or_a_zero_key(any_chip, tmp_path, channels):
     inputs = with_dout(small(70), channels, size=1e-6)
     inputs["beta"][0][:, 10:40] = 0
     inputs["k"][:, 50] = inputs["q"][:, 55] = 0
-    found = check_tensors(device, tmp_path, inputs, **BACK, qk_l2norm=True)
+    found = check_tensors(any_chip, tmp_path, inputs, **BACK, qk_l2norm=True)
     assert found["dbeta"][:, 10:40].all() and not found["dv"][:, 10:40].any() and not found["dk"][:, 10:40].any()
 
 

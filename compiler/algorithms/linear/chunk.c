@@ -44,12 +44,12 @@ static Channels load_channels(const Linear *d, ChunkItem item, Val block) {
 /* A view that starts at a constant column would have to be loaded whole. */
 Channels chunk_first_channels(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
-  return d->schedule.prefetch ? load_channels(d, item, t_param(b, b->i32, f_int(b, 0))) : (Channels){0};
+  return d->schedule.load_ahead ? load_channels(d, item, t_param(b, b->i32, f_int(b, 0))) : (Channels){0};
 }
 
 Channels chunk_take_channels(const Linear *d, ChunkItem item, Val block, Channels *next) {
   Builder *b = d->b;
-  if (!d->schedule.prefetch)
+  if (!d->schedule.load_ahead)
     return load_channels(d, item, block);
   Channels taken = *next;
   taken.patch.block = block;

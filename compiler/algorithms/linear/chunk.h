@@ -18,7 +18,7 @@ bool chunk_multiplies_slots(const Linear *d);
 Val chunk_load(const Linear *d, Role role, Patch patch);
 
 /* A block of q and k as they are stored, and of g if each channel has one. A loop over the blocks has the next one
- * among its variables, for a schedule that prefetches. */
+ * among its variables, for a schedule that loads ahead. */
 typedef struct {
   Patch patch;
   Val q, k;

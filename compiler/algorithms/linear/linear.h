@@ -20,7 +20,7 @@ typedef struct {
   int shared_out;       /* its output leaves through shared memory, which makes the stores wide */
   int shared_snapshots; /* and so do the snapshots */
   int channels;         /* of q and k that are worked on at a time, where decays must be part of them */
-  int prefetch;         /* the first kernel loads each block of channels while it works on the one before */
+  int load_ahead;       /* the first kernel loads each block of channels while it works on the one before */
 } LinearSchedule;
 
 typedef struct {
