@@ -53,6 +53,11 @@ def test_each_token_overwrites_the_last(any_chip, tmp_path, channels):
     check_tensors(any_chip, tmp_path, inputs, **BACK)
 
 
+def test_similar_keys_whose_solve_rounds_alike(any_chip, tmp_path):
+    inputs = with_dout(similar_keys(150, [0.035], 64), channels=True)
+    check_tensors(any_chip, tmp_path, inputs | {"q": unit(inputs["q"]), "k": unit(inputs["k"])}, **BACK)
+
+
 @pytest.mark.parametrize(("key_size", "value_size", "channels"), [(128, 128, False), (200, 130, True)])
 def test_repeated_tokens(device, tmp_path, key_size, value_size, channels):
     inputs = with_dout(repeated_tokens(100, key_size=key_size, value_size=value_size), channels)

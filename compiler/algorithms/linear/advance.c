@@ -1,6 +1,7 @@
 /* One step of the scan. Every tile but the factors from memory is transposed, with a column for each token. */
 #include "compiler/algorithms/linear/scan.h"
 
+#include "compiler/algorithms/linear/cancelling.h"
 #include "compiler/ir/functions.h"
 #include "compiler/targets/target.h"
 
@@ -12,8 +13,9 @@ typedef struct {
   Halves update;
   Val recall_gate, output_gate, state_gate, fade; /* slots, but for the one gate of a head's state */
   Val slowest_gate;                               /* of the state's */
-  Val output_unit, update_scale;                  /* for fp16 */
-  Halves update_units;                            /* for fp16 on the way back */
+  Val query_energy;
+  Val output_unit, update_scale; /* for fp16 */
+  Halves update_units;           /* for fp16 on the way back */
 } Chunk;
 
 /* ---- Reading a chunk ---- */
@@ -82,6 +84,7 @@ static void read_gates(const Scan *s, Val chunk, Chunk *c) {
   Val recall_gate = load_gate(d, chunk, RECALL_GATE, has_token_gates && d->has_delta);
   Val output_gate = load_gate(d, chunk, OUTPUT_GATE, has_token_gates && s->has_results);
   load_state_gates(d, chunk, c);
+  c->query_energy = s->has_results ? load_column(d, d->gates, chunk, ir_i32(b, QUERY_ENERGY), 1) : NO_TILE;
   Val output_unit = load_gate(d, chunk, OUTPUT_UNIT, is_scaled && s->has_results);
   c->update_scale = is_scaled ? load_column(d, d->gates, chunk, ir_i32(b, UPDATE_SCALE), 1) : NO_TILE;
   t_stage(b, "share");
@@ -209,8 +212,7 @@ static void store_tokens(const Linear *d, Val view, Val row, Val tile) {
 /* This is where the fewest registers are in use. */
 static void finish_step(const Scan *s, Val step, Val state, const Chunk *c, Sweep *sweep) {
   sweep->state = state;
-  if (sweep->peaks.ptr)
-    scan_watch(s->d, sweep, step, c->slowest_gate);
+  scan_watch(s, sweep, step, c->slowest_gate);
 }
 
 static void advance_state(const Scan *s, Val step, Sweep *sweep) {
@@ -233,6 +235,8 @@ static void advance_state(const Scan *s, Val step, Sweep *sweep) {
 
   t_stage(b, "residual");
   Val v = take_values(s, c.values, s->has_values);
+  if (s->has_results && d->is_scan_alone)
+    sweep->terms = scan_add_squares(b, sweep->terms, v);
   Val residual = residual_of(b, v, recalled.ptr ? linear_over(b, recalled, state_scales) : NO_TILE, c.recall_gate);
   Val faded = linear_times(b, residual, gate_row(b, c.fade));
   Val scales = linear_row_scales(d, faded);
@@ -253,9 +257,13 @@ static void advance_state(const Scan *s, Val step, Sweep *sweep) {
   state = linear_times(b, state, scales);
   Product *product = d->is_scan_alone || linear_has_factors(d) ? t_mma : t_mma_transposed;
   state = linear_over(b, linear_multiply(b, product, news, c.update, state), scales);
-  if (s->has_results)
+  if (s->has_results) {
+    sweep->results = scan_add_squares(b, sweep->results, out);
     store_tokens(d, s->out, ir_times(b, step, d->schedule.keys), out);
+  }
   finish_step(s, step, state, &c, sweep);
+  if (c.query_energy.ptr)
+    sweep->terms = linear_add_product(b, sweep->terms, sweep->mean_energy, c.query_energy);
 }
 
 /* ---- On the way back ---- */
@@ -324,7 +332,7 @@ static void advance_either_way(const Scan *s, Val step, Sweep *sweep) {
   Val recalled = t_mma_transposed(b, rounded.factor, c.recalling, NO_TILE);
   t_stage(b, "snapshot");
   if (s->has_results)
-    linear_keep_snapshot(d, chunk, s->block, linear_is_scaled(d) ? state : rounded.factor);
+    linear_keep_snapshot(d, chunk, s->block, state, rounded.factor);
   t_stage(b, "decay");
   state = linear_times(b, state, gate_row(b, c.state_gate));
   t_stage(b, "residual");

@@ -61,7 +61,7 @@ static Val through_outputs(const Linear *d, ChunkItem item, Val dout) {
   Val view = linear_chunk_view(d, d->outputs, item.index, 0, SQUARES * size);
   Scaled y = {.factor = t_load(b, view, ir_i32(b, OUTPUTS_HIGH * size), size, size)};
   y.low = t_load(b, view, ir_i32(b, OUTPUTS_LOW * size), size, size);
-  Scaled right = linear_right_factor(d, linear_is_scaled(d) ? t_widen(b, dout) : dout);
+  Scaled right = linear_right_factor(d, linear_is_scaled(d) ? t_widen(b, dout) : dout, false);
   Val dv = linear_scaled_product(b, t_mma, y, right);
   return linear_is_scaled(d) ? linear_times(b, dv, load_gate_column(d, item, OUTPUT_UNITS)) : dv;
 }
@@ -71,7 +71,7 @@ static Val add_through_state(const Linear *d, ChunkItem item, Val block, Val dv)
   int size = d->schedule.keys, width = d->schedule.channels;
   Val view = linear_chunk_block(d, d->factors, item.index, block, width);
   Scaled z = {.factor = t_load(b, view, ir_i32(b, UPDATE_HIGH * size), size, width)};
-  Scaled dstate = linear_right_factor(d, linear_load_snapshot(d, item.index, block, true));
+  Scaled dstate = linear_right_factor(d, linear_load_snapshot(d, item.index, block, true), false);
   if (!linear_is_scaled(d))
     return t_mma_transposed(b, z.factor, dstate.factor, dv);
   Val found = linear_scaled_product(b, t_mma_transposed, z, dstate);

@@ -116,7 +116,7 @@ typedef struct {
   Val q_factor;       /* the same times the scale */
   Val solve;          /* M, with each row times its key's norm factor */
   Halves weights;     /* the same, finite, in slots */
-  Val y, retention;
+  Val y, retention, query_energy;
   Val votes; /* see chunk_votes */
 } Solved;
 
@@ -124,6 +124,9 @@ typedef struct {
 void store_gate(const Linear *d, ChunkItem item, int gate, Val column);
 void store_units(const Linear *d, ChunkItem item, int gate, Val scales);
 Val load_gate_column(const Linear *d, ChunkItem item, int gate);
+
+/* For a row that holds one number, unless that is null. */
+void store_lone_gate(const Linear *d, ChunkItem item, int gate, Val number);
 
 /* For fp16, a column of scales for the rows of a square's transpose, or of that times a tile whose elements are
  * below 1.

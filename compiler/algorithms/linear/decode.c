@@ -81,16 +81,20 @@ static Val retake_tokens(const Linear *d, Val block, Val state) {
   return state;
 }
 
-/* Every result of the blocks whose state vanished in the scan. On the way back, that is dinitial_state alone. */
-void linear_retake_worn(const Linear *whole) {
+/* Every result of the blocks whose state vanished in the scan, or whose outputs cancelled. On the way back, that is
+ * dinitial_state alone. */
+void linear_retake(const Linear *whole) {
   Linear recurrent = *whole, *d = &recurrent;
   Builder *b = d->b;
   Val block;
   begin_waves(d, "gated_delta_retake", f_int(b, 1), &block);
-  Val zero = ir_i32(b, 0), always = ir_bool(b, true);
+  Val always = ir_bool(b, true), wide_block = scan_block(whole, block);
   d->is_reversed = d->is_backward ? always : NO_TILE;
-  IR_IF(b, linear_has_vanished(d, zero, scan_block(whole, block)), NULL, 0) {
-    Val state = linear_initial_state(d, block, always);
+  Val is_wanted = d->has_delta ? linear_has_vanished(d, ir_i32(b, 0), wide_block) : ir_bool(b, false);
+  if (!d->is_backward)
+    is_wanted = ir_or(b, is_wanted, linear_outputs_have_cancelled(d, wide_block, d->value_size / whole->schedule.rows));
+  IR_IF(b, is_wanted, NULL, 0) {
+    Val state = linear_saved_state(d, block);
     state = (d->is_scan_alone ? retake_given_chunks : retake_tokens)(d, block, state);
     linear_store_final_state(d, block, state, always, always);
   }

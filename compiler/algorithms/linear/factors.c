@@ -12,6 +12,14 @@ void store_units(const Linear *d, ChunkItem item, int gate, Val scales) {
     store_gate(d, item, gate, MAP(d->b, ir_div(d->b, ir_f32(d->b, 1), x[0]), scales));
 }
 
+void store_lone_gate(const Linear *d, ChunkItem item, int gate, Val number) {
+  Builder *b = d->b;
+  if (!number.ptr)
+    return;
+  Val place[] = {item.index, d->head, ir_i32(b, gate), ir_i32(b, 0)};
+  t_scatter(b, linear_open(d, d->gates), place, COUNT(place), 1, number);
+}
+
 Val load_gate_column(const Linear *d, ChunkItem item, int gate) {
   Builder *b = d->b;
   Val place[] = {item.index, d->head, ir_i32(b, gate), t_iota(b, d->schedule.keys, 1)};
@@ -49,8 +57,7 @@ static Scales forward_scales(const Linear *d, ChunkItem item, const Pairs *pairs
   scales.update = linear_whole_scale(d, linear_times(b, solved->solve, faded));
   store_gate(d, item, RECALL_GATE, linear_over(b, solved->k_norm, scales.keys));
   store_gate(d, item, OUTPUT_GATE, linear_over(b, solved->q_factor, scales.queries));
-  Val place[] = {item.index, d->head, ir_i32(b, UPDATE_SCALE), ir_i32(b, 0)};
-  t_scatter(b, linear_open(d, d->gates), place, COUNT(place), 1, scales.update);
+  store_lone_gate(d, item, UPDATE_SCALE, scales.update);
   return scales;
 }
 

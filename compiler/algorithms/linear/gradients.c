@@ -154,7 +154,7 @@ static Block state_gradients(const Gradients *g, Loaded in, Decays decays) {
   block.q = linear_times(b, t_widen(b, in.q), g->q_factor);
   block.k = linear_times(b, t_widen(b, in.k), g->k_norm);
 
-  Scaled state = linear_right_factor(d, in.state);
+  Scaled state = linear_right_factor(d, in.state, !d->has_delta);
   block.dq = linear_times(b, linear_scaled_product(b, t_mma, g->dout, state), decays.kept);
   block.from_start = linear_times(b, block.q, block.dq);
   block.dq = measures_dg(d) ? block.dq : linear_add_product(b, block.dq, g->own, block.k);
@@ -165,7 +165,7 @@ static Block state_gradients(const Gradients *g, Loaded in, Decays decays) {
     block.from_start = linear_add_product(b, block.from_start, block.k, recalling);
     block.dk = linear_plus(b, block.dk, recalling);
   }
-  Scaled dstate = linear_right_factor(d, in.dstate);
+  Scaled dstate = linear_right_factor(d, in.dstate, false);
   Val writing = linear_times(b, linear_scaled_product(b, t_mma, g->news, dstate), decays.fade);
   block.to_end = linear_times(b, block.k, writing);
   block.dk = linear_plus(b, block.dk, writing);

@@ -82,13 +82,18 @@ Val linear_multiply(Builder *b, Product *product, Halves left, Halves right, Val
   return right.low.ptr ? product(b, left.high, right.low, addend) : addend;
 }
 
-Scaled linear_right_factor(const Linear *d, Val tile) {
-  Scaled right = linear_is_scaled(d) ? linear_scaled(d, tile, linear_whole_scale(d, tile)) : (Scaled){tile};
-  right.factor = t_write(d->b, right.factor);
-  return right;
+Scaled linear_right_factor(const Linear *d, Val tile, bool in_halves) {
+  Builder *b = d->b;
+  if (same_type(element_of(tile), d->type))
+    return (Scaled){t_write(b, tile)};
+  Val scale = linear_whole_scale(d, tile);
+  tile = linear_times(b, tile, scale);
+  Halves slots =
+      in_halves ? linear_shared_halves(b, tile, d->type) : (Halves){t_write(b, linear_narrow(b, tile, d->type))};
+  return (Scaled){.factor = slots.high, .low = slots.low, .scales = scale};
 }
 
 Val linear_scaled_product(Builder *b, Product *product, Scaled left, Scaled right) {
-  Val found = linear_multiply(b, product, (Halves){left.factor, left.low}, (Halves){right.factor}, NO_TILE);
+  Val found = linear_multiply(b, product, (Halves){left.factor, left.low}, (Halves){right.factor, right.low}, NO_TILE);
   return linear_over(b, linear_over(b, found, left.scales), right.scales);
 }

@@ -39,6 +39,7 @@ static void reserve_gradients(Linear *d) {
   int chunk = d->schedule.keys;
   Type carried = linear_is_scaled(d) ? b->f32 : d->type;
   d->snapshots = linear_reserve_snapshots(d);
+  d->energies = linear_per_chunk(d, b->f32, 2, d->value_size);
   d->news = linear_per_chunk(d, carried, 2 * chunk, d->value_size);
   if (has(d->op, "l2norm") || int_attribute(d->op, "group") > 1)
     d->key_gradients = linear_is_scaled(d) ? linear_per_chunk(d, carried, LOW_HALVES * chunk, d->key_size) : d->factors;
@@ -48,10 +49,8 @@ static void reserve_gradients(Linear *d) {
 static void reserve_sums(Linear *d) {
   Builder *b = d->b;
   Formula entries = FORMULA(b, "_ * _", d->heads, d->chunks);
-  if (linear_may_cancel(d)) {
-    d->measures = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, 2), f_int(b, MEASURES), entries));
-    d->retaken = t_temporary(b, d->module, b->f32, LIST(Formula, d->sequences, d->heads));
-  }
+  d->measures = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, 2), f_int(b, MEASURES), entries));
+  d->retaken = t_temporary(b, d->module, b->f32, LIST(Formula, d->sequences, d->heads));
   Formula sums[] = {d->heads, f_int(b, 2), d->chunks, f_int(b, d->has_channel_gates ? d->key_size : 1)};
   if (linear_has(d, ROLE_A_LOG) || linear_has(d, ROLE_DT_BIAS))
     d->gate_sums = t_temporary(b, d->module, b->f32, sums, COUNT(sums));
@@ -75,10 +74,23 @@ static void reserve_segments(Linear *d) {
   d->offsets = state_list(d, entries);
   for (int half = 0; half < 2; half++)
     d->maps[half] = t_temporary(b, d->module, ir_type(b, "bf16"), LIST(Formula, entries, columns, columns));
-  d->starts = state_list(d, entries);
   if (d->has_delta)
     d->peaks = t_temporary(b, d->module, b->f32,
                            LIST(Formula, f_int(b, d->value_size / d->schedule.rows), entries, f_int(b, 2)));
+}
+
+/* What the last sweep has for each segment, or for each whole sequence. */
+static void reserve_entries(Linear *d) {
+  Builder *b = d->b;
+  Formula entries =
+      FORMULA(b, "_ * _ * _", linear_sequence_items(d), d->tracks, d->segments ? d->segments : f_int(b, 1));
+  if (!d->is_backward && linear_has(d, ROLE_STATE))
+    d->starts = state_list(d, entries);
+  else if (d->segments)
+    d->starts = state_list(d, d->offsets.sizes[0]);
+  Formula blocks = FORMULA(b, "_ * _", entries, d->value_size / d->schedule.rows);
+  if (!d->is_backward)
+    d->balances = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, 2), blocks));
 }
 
 static void reserve_verdicts(Linear *d) {
@@ -160,8 +172,10 @@ void build_linear(Builder *b, Op module, Op op) {
     reserve_chunks(&d);
     linear_prepare(&d);
   }
-  if (d.schedule.segment) {
+  if (d.schedule.segment)
     reserve_segments(&d);
+  reserve_entries(&d);
+  if (d.schedule.segment) {
     linear_summarise(&d);
     linear_join(&d);
   }
@@ -170,20 +184,18 @@ void build_linear(Builder *b, Op module, Op op) {
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     d.marks = state_list(&d, FORMULA(b, "_ * _ * _", d.sequences, linear_checkpoint_count(&d), d.heads));
   linear_scan(&d);
-  if (d.has_delta && (!d.is_backward || linear_has(&d, ROLE_STATE)))
-    linear_retake_worn(&d);
+  if (!d.is_backward || (d.has_delta && linear_has(&d, ROLE_STATE)))
+    linear_retake(&d);
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     linear_reach_checkpoints(&d);
   if (d.is_backward) {
     linear_chunk_gradients(&d);
     if (linear_refines(&d))
       linear_refine_gradients(&d);
-    if (d.has_delta)
-      linear_measure_values(d);
+    linear_measure_chunks(d);
     if (d.key_gradients.rank)
       linear_sum_key_gradients(&d);
-    if (linear_may_cancel(&d))
-      retake_gradients(d, lasting);
+    retake_gradients(d, lasting);
     linear_finish_gradients(&d);
   }
 }

@@ -49,16 +49,18 @@ typedef struct {
   Formula segments;  /* a formula; NULL for never */
   Temporary offsets; /* where the segment takes a zero state */
   Temporary maps[2]; /* where it takes an identity if v is zero: transposed, in halves */
-  Temporary starts;
-  Temporary peaks; /* [blocks, entries, 2]: the peak of the state that it writes, and its decay */
+  Temporary starts;  /* a whole sequence leaves its own here if its results are in doubt */
+  Temporary peaks;   /* [blocks, entries, 2]: the peak of the state that it writes, and its decay */
 
   Temporary marks; /* for each sequence, checkpoint and head: the state at the start of its chunk */
   /* [sequences, 1 + checkpoints, heads, blocks]: whether the final state, or a checkpoint's, has vanished. The scan
-   * then leaves the final state unwritten, or the initial one as the mark. */
+   * then leaves the initial state as the mark. */
   Temporary verdicts;
+  Temporary balances; /* [2, entries x blocks]: see cancelling_outputs.c */
 
   /* On the way back, for each chunk and head. Each has two parts. */
   Temporary snapshots;     /* the state before the chunk, and the gradient of that after it */
+  Temporary energies;      /* a row for each, by the sweep's step, after those steps that measure it */
   Temporary news;          /* U and dv */
   Temporary key_gradients; /* dq and dk of one value head, before any norm; no element if they are final */
   Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */
@@ -76,8 +78,9 @@ typedef struct {
   Val is_reversed; /* null, or whether a sweep carries the state's gradient from the last chunk to the first */
 } Linear;
 
-/* The last two are for fp16 alone: what a 1 in each row of Y stands for, and what Z was multiplied by. */
-enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, OUTPUT_UNIT, UPDATE_SCALE, GATES };
+/* QUERY_ENERGY is the sum of the squares of the chunk's scaled queries. The last two are for fp16 alone: what a 1 in
+ * each row of Y stands for, and what Z was multiplied by. */
+enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, QUERY_ENERGY, OUTPUT_UNIT, UPDATE_SCALE, GATES };
 /* On the way back. The last five are for fp16 alone: what a 1 stands for in each row of k, q, Z, M and Y transposed. */
 enum {
   KEY_NORMS,
@@ -116,7 +119,7 @@ void linear_summarise(Linear *d);
 void linear_join(const Linear *whole);
 void linear_scan(Linear *d);
 void linear_decode(Linear *d);
-void linear_retake_worn(const Linear *whole);
+void linear_retake(const Linear *whole);
 void linear_reach_checkpoints(const Linear *whole);
 void linear_chunk_gradients(Linear *d);
 void linear_refine_gradients(const Linear *whole);
@@ -201,16 +204,34 @@ Val linear_transposed(Builder *b, Val tile);
 /* Whether a state can vanish within one chunk, so that every result is taken again. */
 bool linear_has_few_channels(const Linear *d);
 
+/* A sweep measures its state after every so many steps, from the first on, and on the way back after the last too. A
+ * row's energy is the sum of its squares, or more if it is worn. It sets the errors of the products that read it. */
+int linear_watch_period(const Linear *d);
+
 /* An entry of Linear.verdicts, for one of the scan's blocks of rows. On the way back the results are these. */
 enum { LAST_GRADIENT, LAST_STATE, BACK_RESULTS };
 Val linear_has_vanished(const Linear *d, Val result, Val block);
+
+/* ---- cancelling_outputs.c ---- */
+
+/* Whether the outputs of one of the scan's blocks of rows are to be taken again. */
+Val linear_outputs_have_cancelled(const Linear *d, Val block, int blocks);
+
+/* ---- scan.c ---- */
+
+/* How many segments each sequence has, and the entry of one of them for this workgroup's track. */
+Val linear_segment_count(const Linear *d);
+Val linear_entry(const Linear *d, Val segment);
+
+/* A block of the state that a sequence in doubt started from, whose own place may since hold the final one. */
+Val linear_saved_state(const Linear *d, Val block);
 
 /* ---- snapshots.c ---- */
 
 Temporary linear_reserve_snapshots(const Linear *d);
 
-/* A sweep keeps a block of rows, as linear_carried gives them, and a chunk's gradients load a block of channels. */
-void linear_keep_snapshot(const Linear *d, Val chunk, Val block, Val state);
+/* A sweep keeps a block of rows, as they are or rounded, and a chunk's gradients load a block of channels. */
+void linear_keep_snapshot(const Linear *d, Val chunk, Val block, Val state, Val rounded);
 Val linear_load_snapshot(const Linear *d, Val chunk, Val block, bool is_gradient);
 
 /* ---- aligned.c: chunks whose gradients cancel ---- */
@@ -315,7 +336,7 @@ Val linear_over(Builder *b, Val tile, Val scales);
 /* A tile of f32 as a factor: it is rounded to Linear.type after its `scales`. */
 typedef struct {
   Val factor, scales;
-  Val low; /* null, or a left factor's second half */
+  Val low; /* null, or its second half */
 } Scaled;
 Scaled linear_scaled(const Linear *d, Val tile, Val scales);
 Scaled linear_scaled_rows(const Linear *d, Val tile);
@@ -342,8 +363,8 @@ Halves linear_split(Builder *b, Val tile, Type type);
 Halves linear_shared_halves(Builder *b, Val tile, Type type); /* in slots */
 Val linear_multiply(Builder *b, Product *product, Halves left, Halves right, Val addend);
 
-/* In a slot, from a tile as linear_carried gives it. */
-Scaled linear_right_factor(const Linear *d, Val tile);
+/* In slots, from a tile of f32 or of Linear.type. */
+Scaled linear_right_factor(const Linear *d, Val tile, bool in_halves);
 Val linear_scaled_product(Builder *b, Product *product, Scaled left, Scaled right);
 
 #endif

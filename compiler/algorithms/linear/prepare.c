@@ -32,10 +32,13 @@ static Halves solve_chunk(const Linear *d, const Pairs *pairs, Val beta, Solved 
   Val column_factors = t_write(b, t_transpose(b, made_finite(b, k_factor)));
   Val own_changes = linear_times(b, row_factors, pairs->k_squares);
   Val changes = t_write(b, t_transpose(b, own_changes));
+  Val q_squares = linear_times(b, linear_times(b, pairs->q_squares, s->q_factor), s->q_factor);
+  q_squares = d->is_backward ? NO_TILE : t_write(b, t_transpose(b, q_squares));
   s->votes = linear_refines(d) ? chunk_votes(d, pairs, own_changes) : NO_TILE;
 
   Val decay = d->has_channel_gates ? NO_TILE : pair_decays(b, &pairs->head);
   changes = t_read(b, changes); /* every wave has them all */
+  s->query_energy = q_squares.ptr ? t_reduce(b, "sum", t_read(b, q_squares), 1, NO_TILE) : NO_TILE;
   Val growth = spoilt_by(b, MAP(b, log_growth(b, x[0]), changes), changes);
   Val reflects = t_any(b, MAP(b, ir_compare(b, x[0], CMP_LT, ir_f32(b, REFLECTING_CHANGE)), changes));
   s->retention = MAP(b, ir_add(b, x[0], x[1]), pairs->total, t_reduce(b, "sum", growth, 1, NO_TILE));
@@ -116,18 +119,16 @@ static void store_update(const Linear *d, ChunkItem item, const Pairs *pairs, co
     linear_store_rows(d, d->updates[1], item.index, 0, linear_remainder(b, z, high));
   store_gate(d, item, RECALL_GATE, linear_times(b, pairs->head.decays.kept, s->k_norm));
   store_gate(d, item, OUTPUT_GATE, linear_times(b, pairs->head.decays.kept, s->q_factor));
-  Val place[] = {item.index, d->head, ir_i32(b, UPDATE_SCALE), ir_i32(b, 0)};
-  if (scale.ptr)
-    t_scatter(b, linear_open(d, d->gates), place, COUNT(place), 1, scale);
+  store_lone_gate(d, item, UPDATE_SCALE, scale);
 }
 
 static void prepare_chunk(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
   Val beta = chunk_strengths(d, linear_strengths(d, chunk_patch(d, item, NO_TILE)));
-  bool needs_norms = has(d->op, "l2norm") || d->is_backward;
-  Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, needs_norms);
+  Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, true);
   Solved s = {0};
   Halves seen = solve_chunk(d, &pairs, beta, &s);
+  store_lone_gate(d, item, QUERY_ENERGY, s.query_energy);
   Channels first = linear_has_factors(d) ? chunk_first_channels(d, item) : (Channels){0};
   s.weights = linear_shared_halves(b, made_finite(b, s.solve), element_of(seen.high));
   Decays decays = pairs.head.decays;
@@ -155,7 +156,7 @@ void linear_prepare(Linear *d) {
   IR_IF(d->b, item.exists, NULL, 0)
     prepare_chunk(d, item);
   Builder *b = d->b;
-  if (linear_may_cancel(d))
+  if (d->is_backward)
     IR_IF(b, item.has_room, NULL, 0)
       linear_clear_measures(d, item.index);
   if (!linear_refines(d))

@@ -8,15 +8,15 @@
 
 /* ---- Segments ---- */
 
-static Val segment_count(const Linear *d) {
+Val linear_segment_count(const Linear *d) {
   return d->segments ? t_param(d->b, d->b->i32, d->segments) : ir_i32(d->b, 1);
 }
 
-static Val entry_of(const Linear *d, Val segment) {
+Val linear_entry(const Linear *d, Val segment) {
   Builder *b = d->b;
   Val unit = ir_mul(b, d->sequence, t_param(b, b->i32, d->tracks));
   unit = ir_add(b, unit, t_work(b, 0));
-  return ir_add(b, ir_mul(b, unit, segment_count(d)), segment);
+  return ir_add(b, ir_mul(b, unit, linear_segment_count(d)), segment);
 }
 
 /* A block of rows of a segment's entry in `offsets` or `starts`. */
@@ -31,12 +31,34 @@ static Val starting_state(const Linear *d, Val segment, Val block) {
   Builder *b = d->b;
   if (!d->segments)
     return linear_initial_state(d, block, ir_bool(b, true));
-  Val is_split = ir_compare(b, segment_count(d), CMP_GT, ir_i32(b, 1));
+  Val is_split = ir_compare(b, linear_segment_count(d), CMP_GT, ir_i32(b, 1));
   Val state = linear_initial_state(d, block, ir_not(b, is_split));
-  Val joined = block_view(d, d->starts, entry_of(d, segment), block);
+  Val joined = block_view(d, d->starts, linear_entry(d, segment), block);
   IR_IF(b, is_split, CHANGING(&state))
     state = t_load(b, joined, ir_i32(b, 0), d->schedule.rows, d->key_size);
   return state;
+}
+
+static bool may_overwrite_initial_state(const Linear *d) { return !d->is_backward && linear_has(d, ROLE_STATE); }
+
+/* A split sequence has that copy anyway. */
+static void save_state(const Linear *d, Val block, Val is_in_doubt) {
+  Builder *b = d->b;
+  if (!may_overwrite_initial_state(d))
+    return;
+  Val zero = ir_i32(b, 0), is_whole = ir_compare(b, linear_segment_count(d), CMP_EQ, ir_i32(b, 1));
+  IR_IF(b, ir_and(b, is_in_doubt, is_whole), NULL, 0) {
+    Val state = linear_initial_state(d, block, ir_bool(b, true));
+    t_store(b, block_view(d, d->starts, linear_entry(d, zero), block), zero, state);
+  }
+}
+
+Val linear_saved_state(const Linear *d, Val block) {
+  Builder *b = d->b;
+  if (!may_overwrite_initial_state(d))
+    return linear_initial_state(d, block, ir_bool(b, true));
+  Val zero = ir_i32(b, 0);
+  return t_load(b, block_view(d, d->starts, linear_entry(d, zero), block), zero, d->schedule.rows, d->key_size);
 }
 
 /* The last chunk from `first` on such that those from it to `end` erase what came before, or else `first`. */
@@ -58,7 +80,7 @@ static Val first_remembered(const Scan *s, Val first, Val end) {
 }
 
 static void sweep_chunks(const Scan *s, Val first, Val end, Sweep *carried) {
-  SWEEP(s->d->b, first, end, &carried->state, &carried->peaks, &carried->kept)
+  SWEEP(s->d->b, first, end, CARRIED(carried))
     scan_advance(s, sweep.index, carried);
 }
 
@@ -84,7 +106,7 @@ static void sweep_past_checkpoints(const Scan *s, Val first, Val end, Val is_las
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), count = t_param(b, b->i32, linear_checkpoint_count(d)), begin = ir_min(b, first, end);
   first = begin;
-  IR_SCOPE(b, loop, ir_for_begin(b, zero, ir_plus(b, count, 1), CHANGING(&sweep->state, &sweep->peaks, &first))) {
+  IR_SCOPE(b, loop, ir_for_begin(b, zero, ir_plus(b, count, 1), CHANGING(CARRIED(sweep), &first))) {
     Val offset = linear_checkpoint_offset(d, loop.index), is_named = ir_compare(b, offset, CMP_GE, zero);
     Val place = ir_div(b, ir_max(b, offset, zero), ir_i32(b, d->schedule.keys));
     Val is_ours = ir_and(b, is_named, ir_compare(b, place, CMP_GE, begin));
@@ -100,7 +122,7 @@ static void sweep_past_checkpoints(const Scan *s, Val first, Val end, Val is_las
 
 static Val is_last_segment(const Linear *d, Val segment) {
   Val next = ir_plus(d->b, segment, 1);
-  return ir_compare(d->b, next, CMP_EQ, segment_count(d));
+  return ir_compare(d->b, next, CMP_EQ, linear_segment_count(d));
 }
 
 static void sweep_segment(Scan *s, Val segment, Sweep *sweep) {
@@ -111,7 +133,7 @@ static void sweep_segment(Scan *s, Val segment, Sweep *sweep) {
   s->values = linear_value_view(d, linear_input(d, ROLE_V), s->block);
   s->dout = linear_has(d, ROLE_DOUT) ? linear_value_view(d, linear_input(d, ROLE_DOUT), s->block) : NO_TILE;
   s->first_chunk = d->is_scan_alone ? (Val){0} : linear_first_chunk(d, d->sequence);
-  Val chunks = linear_chunk_count(d, d->token_count), segments = segment_count(d);
+  Val chunks = s->chunk_count = linear_chunk_count(d, d->token_count), segments = linear_segment_count(d);
   Val share = ir_div(b, ir_add(b, chunks, ir_plus(b, segments, -1)), segments), first = ir_mul(b, segment, share);
   Val end = ir_min(b, ir_add(b, first, share), chunks);
   if (!s->has_results && !d->is_scan_alone)
@@ -150,7 +172,7 @@ void linear_summarise(Linear *d) {
   int rows = d->schedule.rows, blocks = (d->value_size + d->key_size) / rows;
   Scan s;
   Val segment = begin_sweep(d, "gated_delta_summarise", FORMULA(b, "_ - 1", d->segments), blocks, &s);
-  Val zero = ir_i32(b, 0), entry = entry_of(d, segment), key_block = ir_plus(b, s.block, -d->value_size / rows);
+  Val zero = ir_i32(b, 0), entry = linear_entry(d, segment), key_block = ir_plus(b, s.block, -d->value_size / rows);
   Val has_values = ir_compare(b, key_block, CMP_LT, zero);
   /* With a constant here, LLVM proves half of the identity zero, and the copies that follow make ptxas serialise. */
   Val first_row = ir_mul(b, key_block, t_param(b, b->i32, f_int(b, rows)));
@@ -190,7 +212,7 @@ void linear_join(const Linear *whole) {
   begin_tracks(d, "gated_delta_join", FORMULA(b, "_ > 1 ? _ : 0", d->segments, d->value_size / rows), d->sequences);
   d->sequence = t_work(b, 2);
   Val zero = ir_i32(b, 0), block = t_work(b, 1), state = linear_initial_state(d, block, ir_bool(b, true));
-  Val first = entry_of(d, zero), last = ir_add(b, first, ir_plus(b, segment_count(d), -1));
+  Val first = linear_entry(d, zero), last = ir_add(b, first, ir_plus(b, linear_segment_count(d), -1));
   SWEEP(b, first, last, &state) {
     const char *loading = is_shared || size > 128 ? "update" : "gates";
     t_stage(b, loading);
@@ -210,18 +232,17 @@ void linear_join(const Linear *whole) {
 
 /* ---- The last sweep ---- */
 
-/* Only a segment that gives a state as a result needs the peaks before it. */
 static Sweep start_segment(const Scan *s, Val segment) {
   const Linear *d = s->d;
   Builder *b = d->b;
   Sweep sweep = scan_start(s, starting_state(d, segment, s->block));
+  if (!d->is_backward)
+    scan_open_balance(s, &sweep);
   if (!d->peaks.rank)
     return sweep;
-  Val zero = ir_i32(b, 0), inherits = ir_compare(b, segment, CMP_GT, zero);
-  if (!linear_has(d, ROLE_CHECKPOINT_OFFSETS))
-    inherits = ir_and(b, inherits, is_last_segment(d, segment));
-  IR_IF(b, inherits, CHANGING(&sweep.peaks)) {
-    Val first = entry_of(d, zero);
+  Val zero = ir_i32(b, 0);
+  IR_IF(b, ir_compare(b, segment, CMP_GT, zero), CHANGING(&sweep.peaks, &sweep.energy, &sweep.mean_energy)) {
+    Val first = linear_entry(d, zero);
     Val initial = t_load(b, block_view(d, d->starts, first, s->block), zero, d->schedule.rows, d->key_size);
     scan_inherit_peaks(s, first, ir_add(b, first, segment), initial, &sweep);
   }
@@ -267,12 +288,15 @@ void linear_scan(Linear *d) {
   s.queries = d->is_scan_alone ? NO_TILE : linear_key_view(d, ROLE_Q);
   Sweep sweep = start_segment(&s, segment);
   sweep_segment(&s, segment, &sweep);
-  Val is_final = is_last_segment(d, segment);
+  Val is_final = is_last_segment(d, segment), is_in_doubt = ir_bool(b, false);
   if (sweep.peaks.ptr) {
     Val result = d->is_backward ? ir_select(b, d->is_reversed, ir_i32(b, LAST_GRADIENT), ir_i32(b, LAST_STATE)) : zero;
-    IR_IF(b, is_final, CHANGING(&is_final))
-      is_final = ir_not(b, scan_judge(&s, &sweep, result, ir_and(b, live, linear_wants_last_state(d))));
+    IR_IF(b, is_final, CHANGING(&is_in_doubt))
+      is_in_doubt = scan_judge(&s, &sweep, result, ir_and(b, live, linear_wants_last_state(d)));
   }
+  if (!d->is_backward)
+    is_in_doubt = ir_or(b, is_in_doubt, scan_close_balance(&s, &sweep, linear_entry(d, segment)));
+  save_state(d, s.block, is_in_doubt);
   is_final = d->is_backward ? ir_and(b, is_final, d->is_reversed) : is_final;
   if (d->is_backward && linear_has(d, ROLE_STATE))
     sweep.state = linear_finish_decay(d, (Patch){zero, 1, zero, d->key_size}, sweep.state);

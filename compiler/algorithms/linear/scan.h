@@ -6,7 +6,7 @@
 
 typedef struct {
   const Linear *d;
-  Val block, first_chunk;
+  Val block, first_chunk, chunk_count;
   Val keys, values; /* views */
   Val recalling;    /* the view that reads the state: k, or the scan alone's w */
   Val queries, out; /* views of the caller's tensors, if it needs them */
@@ -20,12 +20,16 @@ typedef struct {
 Val scan_chunk_at(const Scan *s, Val step);
 Val scan_retention(const Linear *d, Val chunk);
 
-/* What a sweep carries. The last two are null unless the state may vanish. */
+/* What a sweep carries. All but the state are null where they are not needed. */
 typedef struct {
   Val state;
-  Val peaks; /* for each lane of each row: the largest size so far, less the decay since */
-  Val kept;  /* while summarising: the decay so far */
+  Val peaks;          /* for each row: the largest size so far, less the decay since */
+  Val kept;           /* while summarising: the decay so far */
+  Val energy;         /* on the way forward, as last measured */
+  Val mean_energy;    /* the same between its last two measurements */
+  Val terms, results; /* sums of the squares of the outputs' terms, and of the outputs */
 } Sweep;
+#define CARRIED(s) &(s)->state, &(s)->peaks, &(s)->kept, &(s)->energy, &(s)->mean_energy, &(s)->terms, &(s)->results
 
 /* The body of a sweep, which takes it through one chunk. */
 void scan_advance(const Scan *s, Val step, Sweep *sweep);
@@ -34,7 +38,7 @@ void scan_advance(const Scan *s, Val step, Sweep *sweep);
 
 Sweep scan_start(const Scan *s, Val state);
 /* Takes in the state after a chunk, whose slowest channel has decayed by `gate`. */
-void scan_watch(const Linear *d, Sweep *sweep, Val step, Val gate);
+void scan_watch(const Scan *s, Sweep *sweep, Val step, Val gate);
 
 /* A summary leaves its peak, and a later segment starts with those of the earlier entries and of the initial state. */
 void scan_store_peak(const Scan *s, Val entry, const Sweep *sweep);
@@ -42,5 +46,13 @@ void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, 
 
 /* Records and gives whether the state is to be taken again, as one of the results in Linear.verdicts. */
 Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted);
+
+/* ---- cancelling_outputs.c ---- */
+
+void scan_open_balance(const Scan *s, Sweep *sweep);
+void scan_take_energy(Builder *b, Sweep *sweep, Val energy);
+Val scan_add_squares(Builder *b, Val sums, Val tile);
+/* Records the segment's balance, and gives whether its outputs are in doubt. */
+Val scan_close_balance(const Scan *s, const Sweep *sweep, Val entry);
 
 #endif

@@ -5,7 +5,9 @@
  */
 #include "compiler/algorithms/linear/chunk.h"
 
-static Type element_for(const Linear *d) { return linear_is_scaled(d) ? d->b->f32 : d->type; }
+/* Without the delta term, the means of keys and values pile up in the state. A norm after the layer leaves dout no part
+ * along that pile, so dq needs more of the state than 16 bits. */
+static Type element_for(const Linear *d) { return linear_is_scaled(d) || !d->has_delta ? d->b->f32 : d->type; }
 
 static bool is_in_blocks(const Linear *d) {
   enum { CACHE_LINE = 128 };
@@ -18,8 +20,9 @@ Temporary linear_reserve_snapshots(const Linear *d) {
                          : linear_per_chunk(d, element_for(d), rows, d->key_size);
 }
 
-void linear_keep_snapshot(const Linear *d, Val chunk, Val block, Val state) {
+void linear_keep_snapshot(const Linear *d, Val chunk, Val block, Val state, Val rounded) {
   Builder *b = d->b;
+  state = same_type(element_for(d), b->f32) ? state : rounded;
   int rows = d->schedule.rows;
   block = ir_add(b, block, ir_select(b, d->is_reversed, ir_i32(b, d->value_size / rows), ir_i32(b, 0)));
   if (is_in_blocks(d)) {

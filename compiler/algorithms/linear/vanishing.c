@@ -5,8 +5,8 @@
  * A result that has fallen far below that peak is taken again by the recurrence, which errs only by f32's rounding. */
 #include "compiler/algorithms/linear/scan.h"
 
+#include "compiler/algorithms/linear/cancelling.h"
 #include "compiler/ir/functions.h"
-#include "compiler/targets/target.h"
 
 #include <math.h>
 
@@ -27,43 +27,74 @@ static double chunk_leak(const Linear *d) { return exp2(-d->schedule.keys / (16.
 
 /* ---- Along a sweep ---- */
 
-static int lanes_of(const Linear *d) { return mma_row_lanes(d->b, target_of(d->b, d->module), &d->kernel); }
-
-static Val lane_peaks(const Linear *d, Val state, Val start) {
-  Builder *b = d->b;
-  return t_reduce(b, "max", MAP(b, ir_abs(b, x[0]), state), lanes_of(d), start);
+static Val row_sizes(Builder *b, Val state, Val start) {
+  return t_reduce(b, "max", MAP(b, ir_abs(b, x[0]), state), 1, start);
 }
-
-static Val largest(Builder *b, Val tile) { return t_reduce_column(b, "max", t_reduce(b, "max", tile, 1, NO_TILE)); }
+static Val largest(Builder *b, Val column) { return t_reduce_column(b, "max", column); }
 
 Sweep scan_start(const Scan *s, Val state) {
   const Linear *d = s->d;
   Builder *b = d->b;
   Sweep sweep = {.state = state};
   if (d->has_delta) {
-    sweep.peaks =
-        s->has_results ? lane_peaks(d, state, NO_TILE) : t_fill(b, ir_f32(b, 0), d->schedule.rows, lanes_of(d));
+    sweep.peaks = s->has_results ? row_sizes(b, state, NO_TILE) : t_fill(b, ir_f32(b, 0), d->schedule.rows, 1);
     sweep.kept = s->has_results ? NO_TILE : t_fill(b, ir_f32(b, 1), 1, 1);
   }
   return sweep;
 }
 
-/* The delta term takes less than half of a state in K tokens, so it is measured only that often. */
-void scan_watch(const Linear *d, Sweep *sweep, Val step, Val gate) {
+/* A worn row may be off by three times the limit, as if its readers had cancelled that much further than they may. The
+ * gradients are only sampled, so there it counts twice. One row varies more than a whole block, so a short fall does
+ * not count. */
+static Val wear_factors(const Linear *d, Val sizes, Val peaks) {
   Builder *b = d->b;
-  gate = t_scaled(b, gate, ir_f32(b, chunk_leak(d)));
-  sweep->peaks = linear_times(b, sweep->peaks, gate);
-  sweep->kept = sweep->kept.ptr ? linear_times(b, sweep->kept, gate) : NO_TILE;
+  double fall = fmax(deepest_fall(d) * (d->is_backward ? FURTHER_FOR_GRADIENTS : 1), 4);
+  Val worn = ir_f32(b, pow((d->is_backward ? 6 : 3) * linear_read_margin(d), 2)), sound = ir_f32(b, 1);
+  return MAP(b, ir_select(b, ir_compare(b, ir_scaled(b, x[0], fall), CMP_LT, x[1]), worn, sound), sizes, peaks);
+}
+
+/* Gives the rows' energies, if `has_readers`. */
+static Val measure_state(const Linear *d, Sweep *sweep, bool has_readers) {
+  Builder *b = d->b;
+  Val energy = has_readers ? linear_dots(b, sweep->state, sweep->state, NO_TILE) : NO_TILE;
+  if (sweep->peaks.ptr) {
+    Val sizes = row_sizes(b, sweep->state, NO_TILE);
+    energy = has_readers ? linear_times(b, energy, wear_factors(d, sizes, sweep->peaks)) : NO_TILE;
+    sweep->peaks = MAP(b, ir_max(b, x[0], x[1]), sweep->peaks, sizes);
+  }
+  return energy;
+}
+
+/* The delta term takes less than half of a state in K tokens. */
+int linear_watch_period(const Linear *d) {
   int period = 1;
   while (2 * period * d->schedule.keys <= true_key_size(d))
     period *= 2;
-  if (period == 1) {
-    sweep->peaks = lane_peaks(d, sweep->state, sweep->peaks);
+  return period;
+}
+
+void scan_watch(const Scan *s, Sweep *sweep, Val step, Val gate) {
+  const Linear *d = s->d;
+  Builder *b = d->b;
+  bool has_readers = s->has_results && !d->is_scan_alone, records = has_readers && d->is_backward;
+  if (!sweep->peaks.ptr && !has_readers)
     return;
+  if (sweep->peaks.ptr) {
+    gate = t_scaled(b, gate, ir_f32(b, chunk_leak(d)));
+    sweep->peaks = linear_times(b, sweep->peaks, gate);
+    sweep->kept = sweep->kept.ptr ? linear_times(b, sweep->kept, gate) : NO_TILE;
   }
-  Val phase = ir_and(b, step, ir_i32(b, period - 1));
-  WHEN(b, ir_compare(b, phase, CMP_EQ, ir_i32(b, period - 1)), &sweep->peaks)
-    sweep->peaks = lane_peaks(d, sweep->state, sweep->peaks);
+  Val phase = ir_and(b, step, ir_i32(b, linear_watch_period(d) - 1)),
+      is_due = ir_compare(b, phase, CMP_EQ, ir_i32(b, 0));
+  if (records)
+    is_due = ir_or(b, is_due, ir_compare(b, ir_plus(b, step, 1), CMP_EQ, s->chunk_count));
+  WHEN(b, is_due, &sweep->peaks, &sweep->energy, &sweep->mean_energy) {
+    Val energy = measure_state(d, sweep, has_readers);
+    if (records)
+      linear_record_energy(d, ir_add(b, s->first_chunk, step), s->block, energy);
+    else if (has_readers)
+      scan_take_energy(b, sweep, energy);
+  }
 }
 
 /* ---- Across segments ---- */
@@ -72,7 +103,7 @@ void scan_store_peak(const Scan *s, Val entry, const Sweep *sweep) {
   Builder *b = s->d->b;
   if (!sweep->peaks.ptr)
     return;
-  Val peaks = linear_open(s->d, s->d->peaks), peak = largest(b, lane_peaks(s->d, sweep->state, sweep->peaks));
+  Val peaks = linear_open(s->d, s->d->peaks), peak = largest(b, row_sizes(b, sweep->state, sweep->peaks));
   t_scatter(b, peaks, LIST(Val, s->block, entry, ir_i32(b, PEAK)), 1, peak);
   t_scatter(b, peaks, LIST(Val, s->block, entry, ir_i32(b, KEPT)), 1, sweep->kept);
 }
@@ -88,7 +119,9 @@ void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, 
     kept = ir_mul(b, kept, gate);
   }
   sweep->peaks =
-      MAP(b, ir_max(b, ir_max(b, ir_mul(b, x[0], kept), peak), x[1]), lane_peaks(d, initial, NO_TILE), sweep->peaks);
+      MAP(b, ir_max(b, ir_max(b, ir_mul(b, x[0], kept), peak), x[1]), row_sizes(b, initial, NO_TILE), sweep->peaks);
+  if (sweep->energy.ptr)
+    sweep->energy = sweep->mean_energy = measure_state(d, sweep, true);
 }
 
 /* ---- The verdict ---- */
@@ -96,7 +129,7 @@ void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, 
 Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
   const Linear *d = s->d;
   Builder *b = d->b;
-  Val peak = largest(b, sweep->peaks), size = largest(b, lane_peaks(d, sweep->state, NO_TILE));
+  Val peak = largest(b, sweep->peaks), size = largest(b, row_sizes(b, sweep->state, NO_TILE));
   Val fall = ir_f32(b, deepest_fall(d));
   if (d->is_backward)
     fall = ir_select(b, d->is_reversed, fall, ir_f32(b, FURTHER_FOR_GRADIENTS * deepest_fall(d)));
