@@ -142,3 +142,9 @@ def test_a_masked_and_uneven_loss_stays_with_the_chunks(any_chip, tmp_path, upda
     inputs["g"][0][:, [64, 130, 255]] = -np.inf
     only_between(inputs["dout"], 300, 340)
     assert errors(any_chip, tmp_path, inputs, **BACK, update=update)["dbeta"] > 5e-4
+
+
+def test_quiet_rows_beside_a_loud_one_are_not_worn(any_chip, tmp_path):
+    inputs = with_decay(tokens(600, key_size=64, value_size=64), -1e-3)
+    inputs["v"][..., 5] *= 10
+    assert not outputs_are_retaken(any_chip, tmp_path, inputs, **SPLIT)

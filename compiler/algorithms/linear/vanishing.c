@@ -8,6 +8,7 @@
 #include "compiler/algorithms/linear/cancelling.h"
 #include "compiler/ir/functions.h"
 
+#include <float.h>
 #include <math.h>
 
 enum { PEAK, KEPT };
@@ -118,8 +119,11 @@ void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, 
     peak = ir_max(b, ir_mul(b, peak, gate), own);
     kept = ir_mul(b, kept, gate);
   }
+  /* The peak is the whole block's, so each row takes its share, or a quiet one would seem worn. */
+  Val sizes = sweep->peaks, most = MAP(b, ir_max(b, x[0], ir_f32(b, FLT_MIN)), largest(b, sizes));
+  Val shares = t_scaled(b, MAP(b, ir_div(b, x[0], x[1]), sizes, most), peak);
   sweep->peaks =
-      MAP(b, ir_max(b, ir_max(b, ir_mul(b, x[0], kept), peak), x[1]), row_sizes(b, initial, NO_TILE), sweep->peaks);
+      MAP(b, ir_max(b, ir_max(b, ir_mul(b, x[0], kept), x[1]), x[2]), row_sizes(b, initial, NO_TILE), shares, sizes);
   if (sweep->energy.ptr)
     sweep->energy = sweep->mean_energy = measure_state(d, sweep, true);
 }
