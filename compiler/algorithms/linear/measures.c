@@ -176,9 +176,9 @@ static Val first_with_dout(const Linear *d, ChunkItem item) {
 
 static Sizes dq_squares(const Linear *d, ChunkItem item, Val energy) {
   Builder *b = d->b;
-  Val row = first_with_dout(d, item), scale = linear_scalar(d, ROLE_SCALE);
+  Val row = first_with_dout(d, item), scale = linear_scalar(d, ROLE_SCALE), factor = ir_mul(b, scale, scale);
   Val dout = load_dout(d, item, row), dq = load_key_gradient(d, item, ROLE_Q, row);
-  Val terms = t_scaled(b, weighted_squares(b, dout, energy, NO_TILE), ir_mul(b, scale, scale));
+  Val terms = t_scaled(b, weighted_squares(b, dout, energy, NO_TILE), factor);
   return (Sizes){linear_dots(b, dq, dq, NO_TILE), terms};
 }
 
@@ -190,7 +190,8 @@ static Val energy_for_dq(const Linear *d, Val chunk, Val energy, Val own_squares
   Val parts = ir_scaled(b, halvings, 2 * M_LN2), samples = ir_f32(b, (double)d->schedule.keys / READ_SAMPLE);
   Val is_aligned = d->has_delta ? linear_is_aligned(d, chunk) : ir_bool(b, false);
   parts = ir_max(b, parts, ir_select(b, is_aligned, ir_f32(b, 0.75), ir_f32(b, 2)));
-  Val own = t_scaled(b, t_reduce_down(b, "sum", own_squares), ir_div(b, samples, parts));
+  Val own = t_reduce_down(b, "sum", own_squares);
+  own = t_scaled(b, own, ir_div(b, samples, parts));
   Val rounded = ir_f32(b, d->has_delta ? 1 : linear_is_scaled(d) ? 0x1p-22 : 0x1p-16);
   return MAP(b, ir_fma(b, x[0], rounded, x[1]), energy, own);
 }
