@@ -16,7 +16,7 @@ from linear_data import (
     with_dout,
 )
 
-from harness import check, save
+from harness import attnc, check, load, save
 
 
 def errors(device, folder, inputs, dtype="bf16", **options):
@@ -148,3 +148,16 @@ def test_quiet_rows_beside_a_loud_one_are_not_worn(any_chip, tmp_path):
     inputs = with_decay(tokens(600, key_size=64, value_size=64), -1e-3)
     inputs["v"][..., 5] *= 10
     assert not outputs_are_retaken(any_chip, tmp_path, inputs, **SPLIT)
+
+
+@pytest.mark.parametrize("update", ["delta", "add"])
+def test_a_lone_token_under_a_norm_is_accurate_beside_its_terms(any_chip, tmp_path, update):
+    """Its dq and dk are only what the rounding of dout left, so they are judged as attention's are."""
+    inputs = with_dout_through_a_norm(with_decay(tokens(100, key_size=64, value_size=64), -30), update)
+    path = save(tmp_path / "inputs.safetensors", inputs, "bf16")
+    attnc("run", device=any_chip, input=path, output=tmp_path / "outputs.safetensors", **BACK, update=update)
+    given, found = load(path), load(tmp_path / "outputs.safetensors")
+    terms = given["dout"].astype(np.float64) * given["v"] * given["beta"][..., None] / np.sqrt(64)
+    for name, other in (("dq", "k"), ("dk", "q")):
+        misses = np.linalg.norm(found[name] - terms.sum(-1, keepdims=True) * given[other], axis=-1)
+        assert np.all(misses < 1e-2 * np.linalg.norm(terms, axis=-1) * np.linalg.norm(given[other], axis=-1))
