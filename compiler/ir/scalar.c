@@ -66,6 +66,8 @@ Val ir_min(Builder *b, Val x, Val y) { return binary(b, is_float(x) ? "arith.min
 Val ir_max(Builder *b, Val x, Val y) { return binary(b, is_float(x) ? "arith.maxnumf" : "arith.maxsi", x, y); }
 Val ir_clamp(Builder *b, Val x, Val low, Val high) { return ir_min(b, ir_max(b, x, low), high); }
 
+Val ir_to_f32(Builder *b, Val integer) { return VAL(b, "arith.sitofp", b->f32, IN(integer)); }
+
 /* A constant of all ones reads as -1, and so does true. */
 Val ir_and(Builder *b, Val x, Val y) {
   return is(x, 0) || is(y, -1) ? x : is(y, 0) || is(x, -1) ? y : binary(b, "arith.andi", x, y);

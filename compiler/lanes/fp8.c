@@ -122,7 +122,7 @@ void convert_fp8(Lowering *l, Op cast, const Lanes *from, Lanes *to) {
     ir_fail(l->b, "%s has no conversion for this type", l->target->chip->name);
   if (widens && dtype == ATTNC_I8 && l->target->family->converts_integers && !goes_to_fp16(cast))
     for (int i = 0; i < from->count; i++)
-      lanes_set(to, i, VAL(l->b, "arith.sitofp", l->b->f32, IN(lanes_get(l, from, i))));
+      lanes_set(to, i, ir_to_f32(l->b, lanes_get(l, from, i)));
   else if (widens)
     widen(l, dtype, from, to);
   else if (dtype == ATTNC_I8)

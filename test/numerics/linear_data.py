@@ -35,6 +35,10 @@ def part(inputs, rows):
     return {name: (x[0][:, rows], x[1]) if isinstance(x, tuple) else x[:, rows] for name, x in inputs.items()}
 
 
+def by_channel(inputs, g):
+    return inputs | {"g": (np.broadcast_to(g, (*inputs["v"].shape[:3], inputs["k"].shape[3])).copy(), "f32")}
+
+
 def with_dout(inputs, channels=False, size=1):
     g = inputs["g"][0]
     if channels:

@@ -7,6 +7,7 @@ from linear_data import (
     FUSED,
     RULE,
     SPLIT,
+    by_channel,
     error,
     gate_patterns,
     indices,
@@ -20,10 +21,6 @@ from linear_data import (
 from harness import attnc, check, check_each, check_tensors, load, save
 
 KDA = "g:f32:4"
-
-
-def by_channel(inputs, g):
-    return inputs | {"g": (np.broadcast_to(g, (*inputs["v"].shape[:3], inputs["k"].shape[3])).copy(), "f32")}
 
 
 def run(device, folder, inputs, dtype="bf16", **options):

@@ -7,6 +7,7 @@ from linear_data import (
     BOTH_GATES,
     RULE,
     SPLIT,
+    by_channel,
     indices,
     states,
     tokens,
@@ -27,10 +28,6 @@ def errors(device, folder, inputs, dtype="bf16", **options):
 def outputs_are_retaken(device, folder, inputs, dtype="bf16", **options):
     """Checks the results. Only the recurrence gives an f32 output an error near that type's."""
     return errors(device, folder, inputs, dtype, **RULE, **options, operand="out:f32")["out"] < 5e-5
-
-
-def by_channel(inputs):
-    return inputs | {"g": (np.broadcast_to(inputs["g"][0][..., None], inputs["k"].shape), "f32")}
 
 
 def without(rows, direction):
@@ -80,7 +77,9 @@ def shifted(length, mean):
 )
 def test_queries_with_no_part_along_most_of_the_state(any_chip, tmp_path, update, mean, dtype, channels):
     inputs = unseen_means(200, mean)
-    assert outputs_are_retaken(any_chip, tmp_path, by_channel(inputs) if channels else inputs, dtype, update=update)
+    assert outputs_are_retaken(
+        any_chip, tmp_path, by_channel(inputs, -0.01) if channels else inputs, dtype, update=update
+    )
 
 
 @pytest.mark.parametrize("options", [{}, SPLIT], ids=["whole", "split"])
@@ -127,7 +126,7 @@ def test_means_that_pile_up_under_a_norm_stay_with_the_chunks(any_chip, tmp_path
 @pytest.mark.parametrize("update", ["delta", "add"])
 def test_values_that_are_nearly_all_mean_under_a_norm(any_chip, tmp_path, update, channels):
     inputs = with_dout_through_a_norm(shifted(200, 50), update)
-    errors(any_chip, tmp_path, by_channel(inputs) if channels else inputs, **BACK, update=update)
+    errors(any_chip, tmp_path, by_channel(inputs, -1e-3) if channels else inputs, **BACK, update=update)
 
 
 def test_keys_with_no_part_along_most_of_the_state_gradient(any_chip, tmp_path):

@@ -69,7 +69,7 @@ static Val column_sum(Builder *b, Val column) {
   for (int shift = HALF_BITS; shift >= 0; shift -= HALF_BITS) {
     Val half =
         MAP(b, shift ? ir_shift_right(b, x[0], shift) : ir_and(b, x[0], ir_i32(b, (1 << HALF_BITS) - 1)), column);
-    Val total = t_reduce_column(b, "sum", MAP(b, VAL(b, "arith.sitofp", b->f32, IN(x[0])), half));
+    Val total = t_reduce_column(b, "sum", MAP(b, ir_to_f32(b, x[0]), half));
     sum = ir_add(b, sum, ir_times(b, VAL(b, "arith.fptosi", b->i32, IN(t_extract(b, total))), 1 << shift));
   }
   return sum;

@@ -106,7 +106,7 @@ void softmax_expect_blocks(Softmax *softmax, Val first, Val last) {
     return;
   enum { MANY_BLOCKS = 4096 };
   Val count = softmax->keeps_rows_apart ? ir_i32(b, MANY_BLOCKS) : ir_max(b, ir_sub(b, last, first), ir_i32(b, 1));
-  softmax->fp8_depth = ir_log2(b, VAL(b, "arith.sitofp", b->f32, IN(count)));
+  softmax->fp8_depth = ir_log2(b, ir_to_f32(b, count));
 }
 
 /* When `moved`, `top` has changed, and `out` is still to be multiplied by `fade`. */

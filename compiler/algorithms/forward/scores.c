@@ -194,7 +194,7 @@ Val score_block(const Scorer *scorer, KvBlock *block) {
   if (quantises(f))
     products = scale_stored(scorer, block, products);
   else if (!mlirTypeIsAF32(element_of(products)))
-    products = MAP(b, VAL(b, "arith.sitofp", b->f32, IN(x[0])), products);
+    products = MAP(b, ir_to_f32(b, x[0]), products);
   if (!quantises(f) && scorer->q.units.ptr)
     products = MAP(b, ir_mul(b, x[0], x[1]), products, scorer->q.units);
   if (marks_lost)

@@ -1,7 +1,6 @@
 /* One step of the scan. Every tile but the factors from memory is transposed, with a column for each token. */
 #include "compiler/algorithms/linear/scan.h"
 
-#include "compiler/algorithms/linear/cancelling.h"
 #include "compiler/ir/functions.h"
 #include "compiler/targets/target.h"
 
@@ -170,7 +169,7 @@ static Val has_non_finite(const Linear *d, Val tile) {
 static void confine_nans(Builder *b, Val *news, Val *out) {
   int tokens = columns_of(*news);
   Val values = t_widen(b, *news), nan = ir_f32(b, NAN);
-  Val from_end = MAP(b, VAL(b, "arith.sitofp", b->f32, IN(ir_sub(b, ir_i32(b, tokens), x[0]))), t_iota(b, 1, tokens));
+  Val from_end = MAP(b, ir_to_f32(b, ir_sub(b, ir_i32(b, tokens), x[0])), t_iota(b, 1, tokens));
   Val marks = MAP(b, ir_keep_if(b, ir_not(b, ir_is_finite(b, x[0])), x[1]), values, from_end);
   Val spoilt = t_reduce(b, "max", marks, 1, NO_TILE);
   *news = linear_narrow(b, MAP(b, ir_keep_if(b, ir_is_finite(b, x[0]), x[0]), values), element_of(*news));

@@ -15,7 +15,7 @@ static Val load_measures(const Linear *d, int part, Val first, int count, Val en
 }
 
 static Val share_of(Builder *b, Val count) {
-  Val all = VAL(b, "arith.sitofp", b->f32, IN(ir_max(b, count, ir_i32(b, 1))));
+  Val all = ir_to_f32(b, ir_max(b, count, ir_i32(b, 1)));
   return ir_div(b, ir_f32(b, 1), all);
 }
 

@@ -84,16 +84,14 @@ static Balance sum_balances(const Linear *d, Val first, Val count, int stride) {
   return (Balance){results, sum_places(d, TERMS, first, count, stride)};
 }
 
-static Val as_real(Builder *b, Val count) { return VAL(b, "arith.sitofp", b->f32, IN(count)); }
-
 /* The launch's outputs as a whole must keep the limit, and any of them five times that, beside the larger of their own
  * size and the mean one. A sum that is not finite excuses nothing. */
 static Val is_excused(const Linear *d, Balance own, int blocks) {
   enum { ROW_ALLOWANCE = 5 };
   Builder *b = d->b;
   Balance all = sum_balances(d, ir_i32(b, 0), t_param(b, b->i32, d->balances.sizes[1]), 1);
-  Val rows = as_real(b, t_param(b, b->i32, FORMULA(b, "_ * _ * _", d->tokens, d->heads, blocks)));
-  Val share = ir_div(b, as_real(b, d->token_count), rows), mean = ir_mul(b, all.results, share);
+  Val rows = ir_to_f32(b, t_param(b, b->i32, FORMULA(b, "_ * _ * _", d->tokens, d->heads, blocks)));
+  Val share = ir_div(b, ir_to_f32(b, d->token_count), rows), mean = ir_mul(b, all.results, share);
   Val allowed = ir_scaled(b, ir_max(b, own.results, mean), ROW_ALLOWANCE * ROW_ALLOWANCE);
   Val is_finite = ir_is_finite(b, all.results), is_met = ir_compare(b, all.terms, CMP_LE, all.results);
   is_met = ir_and(b, is_finite, is_met);

@@ -84,7 +84,7 @@ static void reserve_entries(Linear *d) {
   Builder *b = d->b;
   Formula entries =
       FORMULA(b, "_ * _ * _", linear_sequence_items(d), d->tracks, d->segments ? d->segments : f_int(b, 1));
-  if (!d->is_backward && linear_has(d, ROLE_STATE))
+  if (linear_may_overwrite_state(d))
     d->starts = state_list(d, entries);
   else if (d->segments)
     d->starts = state_list(d, d->offsets.sizes[0]);

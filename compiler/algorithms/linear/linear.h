@@ -223,7 +223,8 @@ Val linear_outputs_have_cancelled(const Linear *d, Val block, int blocks);
 Val linear_segment_count(const Linear *d);
 Val linear_entry(const Linear *d, Val segment);
 
-/* A block of the state that a sequence in doubt started from, whose own place may since hold the final one. */
+/* Whether the final state may take the initial one's place, and a block of that one for a sequence in doubt. */
+static inline bool linear_may_overwrite_state(const Linear *d) { return !d->is_backward && linear_has(d, ROLE_STATE); }
 Val linear_saved_state(const Linear *d, Val block);
 
 /* ---- snapshots.c ---- */

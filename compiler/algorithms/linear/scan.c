@@ -39,12 +39,10 @@ static Val starting_state(const Linear *d, Val segment, Val block) {
   return state;
 }
 
-static bool may_overwrite_initial_state(const Linear *d) { return !d->is_backward && linear_has(d, ROLE_STATE); }
-
 /* A split sequence has that copy anyway. */
 static void save_state(const Linear *d, Val block, Val is_in_doubt) {
   Builder *b = d->b;
-  if (!may_overwrite_initial_state(d))
+  if (!linear_may_overwrite_state(d))
     return;
   Val zero = ir_i32(b, 0), is_whole = ir_compare(b, linear_segment_count(d), CMP_EQ, ir_i32(b, 1));
   IR_IF(b, ir_and(b, is_in_doubt, is_whole), NULL, 0) {
@@ -55,7 +53,7 @@ static void save_state(const Linear *d, Val block, Val is_in_doubt) {
 
 Val linear_saved_state(const Linear *d, Val block) {
   Builder *b = d->b;
-  if (!may_overwrite_initial_state(d))
+  if (!linear_may_overwrite_state(d))
     return linear_initial_state(d, block, ir_bool(b, true));
   Val zero = ir_i32(b, 0);
   return t_load(b, block_view(d, d->starts, linear_entry(d, zero), block), zero, d->schedule.rows, d->key_size);

@@ -78,7 +78,6 @@ static Work begin_work(const Lists *lists, const char *name, Formula copies) {
   return work;
 }
 
-static Val to_f32(Builder *b, Val x) { return VAL(b, "arith.sitofp", b->f32, IN(x)); }
 static Val to_i32(Builder *b, Val x) { return VAL(b, "arith.fptosi", b->i32, IN(x)); }
 
 /* ---- The survey ---- */
@@ -123,7 +122,7 @@ static void survey_part(const Lists *lists, const Work *work, Span span, Val par
   IR_IF(b, t_any(b, inside), CHANGING(&found))
     found = MAP(b, ir_select(b, x[0], x[1], zero), inside, survey_keys(lists, work, kv_idx, found));
   Val seen = MAP(b, VAL(b, "arith.shli", b->i32, IN(ir_and(b, x[0], ir_i32(b, 1)), x[1])), found, column);
-  Val shares = MAP(b, to_f32(b, ir_or(b, x[0], ir_and(b, x[1], ir_i32(b, HIDDEN)))), seen, found);
+  Val shares = MAP(b, ir_to_f32(b, ir_or(b, x[0], ir_and(b, x[1], ir_i32(b, HIDDEN)))), seen, found);
   Val words = MAP(b, to_i32(b, x[0]), t_reduce(b, "sum", shares, 1, NO_TILE));
   Val place = ir_add(b, work->first_part, part);
   t_scatter(b, t_open(b, lists->survey), LIST(Val, work->pairs.head, place, word), 1, words);

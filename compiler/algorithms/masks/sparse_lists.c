@@ -84,7 +84,7 @@ ListJob begin_list_job(Builder *b, Op op, const char *name, Temporary lists, Sid
 
 /* Passing through shared memory lets the counts keep a lane each. */
 Val sums_before(Builder *b, Val counts, Val *total) {
-  Val reals = MAP(b, VAL(b, "arith.sitofp", b->f32, IN(x[0])), counts);
+  Val reals = MAP(b, ir_to_f32(b, x[0]), counts);
   Val all = t_read(b, t_write(b, t_transpose(b, reals)));
   Val own = t_iota(b, LIST_LANES, 1), other = t_iota(b, 1, LIST_LANES);
   Val earlier = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_LT, x[0]), x[2], ir_f32(b, 0)), own, other, all);

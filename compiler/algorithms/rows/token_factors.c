@@ -31,6 +31,6 @@ void build_token_factors(Builder *b, Op module, Op op) {
 }
 
 Val element_share(Builder *b, Val heads, int columns) {
-  Val count = VAL(b, "arith.sitofp", b->f32, IN(ir_times(b, heads, columns)));
+  Val count = ir_to_f32(b, ir_times(b, heads, columns));
   return ir_div(b, ir_f32(b, 1), count);
 }

@@ -29,7 +29,6 @@ typedef struct {
 } Planner;
 
 static Val in_blocks(const Planner *p, double keys) { return ir_f32(p->b, keys / p->share->tiling.block); }
-static Val real(Builder *b, Val integer) { return VAL(b, "arith.sitofp", b->f32, IN(integer)); }
 static Val whole(Builder *b, Val number) { return VAL(b, "arith.fptosi", b->i32, IN(number)); }
 static Val times(Builder *b, Val left, Val right) { return MAP(b, ir_mul(b, x[0], x[1]), left, right); }
 static Val larger(Builder *b, Val left, Val right) { return MAP(b, ir_max(b, x[0], x[1]), left, right); }
@@ -86,15 +85,16 @@ static void weigh_spans(const Planner *p, Val numbers, Weights *weights) {
   for (int i = 0; i < COUNT(seen); i++)
     seen[i] = MAP(b, span_length(p, x[0], x[1], x[2], i), numbers, weights->length, weights->swept);
   int block = p->share->tiling.block;
-  weights->longest = MAP(b, real(b, count_up(b, ir_max(b, x[0], x[1]), block)), seen[0], seen[1]);
-  weights->mean = MAP(b, real(b, count_up(b, ir_shift_right(b, ir_add(b, x[0], x[1]), 1), block)), seen[0], seen[1]);
+  weights->longest = MAP(b, ir_to_f32(b, count_up(b, ir_max(b, x[0], x[1]), block)), seen[0], seen[1]);
+  weights->mean =
+      MAP(b, ir_to_f32(b, count_up(b, ir_shift_right(b, ir_add(b, x[0], x[1]), 1), block)), seen[0], seen[1]);
 }
 
 static Val units_in(const Planner *p, Val rows) {
   Builder *b = p->b;
   const Tiling *tiling = &p->share->tiling;
   Val of_tile = t_param(b, b->i32, FORMULA(b, "_ * _", side_size(b, p->work->op, KEYS, -2), tiling->copies));
-  return MAP(b, real(b, ir_mul(b, count_up(b, x[0], tiling->tokens), of_tile)), rows);
+  return MAP(b, ir_to_f32(b, ir_mul(b, count_up(b, x[0], tiling->tokens), of_tile)), rows);
 }
 
 static Weights weigh(const Planner *p, Val numbers) {
@@ -138,7 +138,7 @@ static Cut cut(const Planner *p, const Weights *weights, Val limit) {
   Cut cut = {MAP(b, ir_clamp(b, ratio_up(b, x[0], x[1]), one, most), weights->longest, limit)};
   cut.piece = MAP(b, ratio_up(b, x[0], x[1]), weights->longest, cut.splits);
   cut.items = times(b, cut.splits, weights->units);
-  Val heads = real(b, p->heads), rows = MAP(b, ir_mul(b, real(b, x[0]), heads), weights->live);
+  Val heads = ir_to_f32(b, p->heads), rows = MAP(b, ir_mul(b, ir_to_f32(b, x[0]), heads), weights->live);
   rows = kept_if(b, MAP(b, ir_compare(b, x[0], CMP_GT, ir_f32(b, 0)), weights->units), rows);
   rows = times(b, cut.splits, rows);
   cut.partial_rows = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, one), x[1]), cut.splits, rows);
@@ -179,12 +179,12 @@ static void divide_partial_rows(const Planner *p, const Val longest[MOST_SHARES]
 static Budget find_budget(const Planner *p, Val workers) {
   Builder *b = p->b;
   Val costs = t_fill(b, ir_f32(b, 0), AT_ONCE, 1), small = costs, large = costs;
-  Val few = real(b, t_param(b, b->i32, p->work->shares->at_most));
+  Val few = ir_to_f32(b, t_param(b, b->i32, p->work->shares->at_most));
   EACH_WEIGHTS(p, loop, CHANGING(&costs, &small, &large)) {
     Weights weights = weigh(p, indices_from(b, loop.index, AT_ONCE, 1));
     costs = MAP(b, ir_fma(b, x[1], ir_add(b, x[2], in_blocks(p, ITEM_COST)), x[0]), costs, weights.units, weights.mean);
     Val is_long = MAP(b, ir_compare(b, x[0], CMP_GT, ir_i32(b, SPLITTABLE_KEYS)), weights.swept);
-    Val length = kept_if(b, is_long, MAP(b, real(b, x[0]), weights.length));
+    Val length = kept_if(b, is_long, MAP(b, ir_to_f32(b, x[0]), weights.length));
     small = larger(b, small, MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_LE, few), x[0]), length));
     large = larger(b, large, MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, few), x[0]), length));
   }
@@ -235,7 +235,8 @@ static Val choose_limit(const Planner *p, const Budget *budget, Val workers) {
   Val time = MAP(b, ir_fma(b, x[0], x[1], ir_add(b, x[2], x[3])), later_rounds, mean, longest, overhead);
   time = plus(b, time, MAP(b, ir_min(b, x[0], in_blocks(p, MERGE_COST)), rows));
 
-  Val most_items = real(b, t_param(b, b->i32, p->share->most_items)), most_rows = real(b, budget->partial_rows);
+  Val most_items = ir_to_f32(b, t_param(b, b->i32, p->share->most_items)),
+      most_rows = ir_to_f32(b, budget->partial_rows);
   if (has_lengths(p->work->op, p->share->tiling.side))
     most_items = ir_sub(b, most_items, total_of(b, padding));
   Val fits = MAP(b, ir_compare(b, x[0], CMP_LE, most_items), items);
@@ -251,7 +252,7 @@ static Val choose_limit(const Planner *p, const Budget *budget, Val workers) {
 static Val merges_of(const Planner *p, const Weights *weights, const Cut *cut) {
   Builder *b = p->b;
   Val rows = MAP(b, ir_mul(b, x[0], p->heads), weights->live);
-  Val tiles = MAP(b, real(b, merge_tiles(p->work, x[0], whole(b, x[1]))), rows, cut->splits);
+  Val tiles = MAP(b, ir_to_f32(b, merge_tiles(p->work, x[0], whole(b, x[1]))), rows, cut->splits);
   Val is_split = MAP(b, ir_compare(b, x[0], CMP_GT, ir_f32(b, 0)), cut->partial_rows);
   return kept_if(b, is_split, tiles);
 }
@@ -369,7 +370,7 @@ static void plan_sequence(const Planner *p, Own own, const Weights *weights, Val
   Val limit = ir_f32(b, 1), zero = ir_i32(b, 0), tallies[TALLIES];
   own.first_partial = zero;
   if (split) {
-    Val workers = real(b, t_param(b, b->i32, FORMULA(b, "device.units * _", split)));
+    Val workers = ir_to_f32(b, t_param(b, b->i32, FORMULA(b, "device.units * _", split)));
     Budget budget = find_budget(p, workers);
     limit = choose_limit(p, &budget, workers);
     own.first_partial = budget.first_partial;
