@@ -349,6 +349,12 @@ Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start) {
              .in_count = start.ptr ? 2 : 1, ATTRS({"kind", attr_text(b, kind)}));
 }
 
+Val t_sum_products(Builder *b, Val products, int columns, Val start) {
+  Val sums = t_reduce(b, "sum", products, columns, start);
+  ir_set(definition(sums), "fused", attr_flag(b, true));
+  return sums;
+}
+
 Val t_reduce_down(Builder *b, const char *kind, Val tile) {
   return t_transpose(b, t_reduce(b, kind, t_transpose(b, tile), 1, NO_TILE));
 }

@@ -111,6 +111,8 @@ Val t_offset_below(Builder *b, Val indices, Val count, Val offset);
 Val t_fill(Builder *b, Val scalar, int rows, int columns);
 Val t_cast(Builder *b, Val tile, Type element, const char *rounding, bool ignore_nan);
 Val t_reduce(Builder *b, const char *kind, Val tile, int columns, Val start);
+/* A sum whose products need not be rounded first. */
+Val t_sum_products(Builder *b, Val products, int columns, Val start);
 /* Along each column, which must lie in one wave. */
 Val t_reduce_down(Builder *b, const char *kind, Val tile);
 /* A row for each column, whichever waves hold it. It goes through shared memory. */

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import rounded
+from harness import check, rounded, save
 
 RULE = {"op": "gated-delta"}
 DECODE = {"no_hints": False}  # a hint of 1 to 8 tokens picks the decode kernel
@@ -61,6 +61,11 @@ def error(result, reference):
     return np.linalg.norm(result - reference) / np.linalg.norm(reference)
 
 
+def errors(device, folder, inputs, dtype="bf16", **options):
+    found = check(device, input=save(folder / "inputs.safetensors", inputs, dtype), **options)
+    return {name: verdict["error"] for name, verdict in found["check"].items()}
+
+
 def gate_patterns(length):
     strong_then_none = np.where(np.arange(length) % 64 < 28, -100.0, 0)
     every_other = np.where(np.arange(length) % 2, -0.5, 0)
@@ -91,3 +96,24 @@ def wearing_tokens(length, key_size):
     inputs = with_decay(tokens(length, key_size=key_size, value_size=64), -1e-4)
     inputs["beta"][0][:] += 0.5
     return inputs
+
+
+def without(rows, direction):
+    return rows - (rows * unit(direction)).sum(-1, keepdims=True) * unit(direction)
+
+
+def outputs(inputs, update):
+    """Of one head, and not scaled."""
+    given = (inputs[name] for name in ("q", "k", "v", "g", "beta"))
+    q, k, v, g, beta = (x[0][0, :, 0] if isinstance(x, tuple) else x[0, :, 0] for x in given)
+    state, out = np.zeros((k.shape[1], v.shape[1])), np.zeros_like(v)
+    for t in range(len(q)):
+        state *= np.exp(g[t]).reshape(-1, 1)
+        state += beta[t] * np.outer(k[t], v[t] - (k[t] @ state if update == "delta" else 0))
+        out[t] = q[t] @ state
+    return out[None, :, None]
+
+
+def with_dout_through_a_norm(inputs, update):
+    """An RMS norm of the outputs leaves dout no part along them."""
+    return inputs | {"dout": without(with_dout(inputs)["dout"], outputs(inputs, update))}

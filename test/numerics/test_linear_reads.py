@@ -8,6 +8,7 @@ from linear_data import (
     RULE,
     SPLIT,
     by_channel,
+    errors,
     indices,
     states,
     tokens,
@@ -15,23 +16,14 @@ from linear_data import (
     wearing_tokens,
     with_decay,
     with_dout,
+    with_dout_through_a_norm,
+    without,
 )
-
-from harness import attnc, check, load, save
-
-
-def errors(device, folder, inputs, dtype="bf16", **options):
-    found = check(device, input=save(folder / "inputs.safetensors", inputs, dtype), **options)
-    return {name: verdict["error"] for name, verdict in found["check"].items()}
 
 
 def outputs_are_retaken(device, folder, inputs, dtype="bf16", **options):
     """Checks the results. Only the recurrence gives an f32 output an error near that type's."""
     return errors(device, folder, inputs, dtype, **RULE, **options, operand="out:f32")["out"] < 5e-5
-
-
-def without(rows, direction):
-    return rows - (rows * unit(direction)).sum(-1, keepdims=True) * unit(direction)
 
 
 def unseen_means(length, mean, heads=1):
@@ -51,17 +43,6 @@ def refilled(key_size, worn):
 
 def only_between(rows, first, end):
     rows[:, :first] = rows[:, end:] = 0
-
-
-def with_dout_through_a_norm(inputs, update):
-    """An RMS norm of the outputs leaves dout no part along them."""
-    q, k, v, g, beta = (x[0][0, :, 0] if isinstance(x, tuple) else x[0, :, 0] for x in inputs.values())
-    state, out = np.zeros((k.shape[1], v.shape[1])), np.zeros_like(v)
-    for t in range(len(q)):
-        state *= np.exp(g[t])
-        state += beta[t] * np.outer(k[t], v[t] - (k[t] @ state if update == "delta" else 0))
-        out[t] = q[t] @ state
-    return inputs | {"dout": without(with_dout(inputs)["dout"], out[None, :, None])}
 
 
 def shifted(length, mean):
@@ -147,16 +128,3 @@ def test_quiet_rows_beside_a_loud_one_are_not_worn(any_chip, tmp_path):
     inputs = with_decay(tokens(600, key_size=64, value_size=64), -1e-3)
     inputs["v"][..., 5] *= 10
     assert not outputs_are_retaken(any_chip, tmp_path, inputs, **SPLIT)
-
-
-@pytest.mark.parametrize("update", ["delta", "add"])
-def test_a_lone_token_under_a_norm_is_accurate_beside_its_terms(any_chip, tmp_path, update):
-    """Its dq and dk are only what the rounding of dout left, so they are judged as attention's are."""
-    inputs = with_dout_through_a_norm(with_decay(tokens(100, key_size=64, value_size=64), -30), update)
-    path = save(tmp_path / "inputs.safetensors", inputs, "bf16")
-    attnc("run", device=any_chip, input=path, output=tmp_path / "outputs.safetensors", **BACK, update=update)
-    given, found = load(path), load(tmp_path / "outputs.safetensors")
-    terms = given["dout"].astype(np.float64) * given["v"] * given["beta"][..., None] / np.sqrt(64)
-    for name, other in (("dq", "k"), ("dk", "q")):
-        misses = np.linalg.norm(found[name] - terms.sum(-1, keepdims=True) * given[other], axis=-1)
-        assert np.all(misses < 1e-2 * np.linalg.norm(terms, axis=-1) * np.linalg.norm(given[other], axis=-1))

@@ -199,8 +199,7 @@ static void sweep_keys(const Scorer *s, Val first, Val last) {
       Val products = t_mma_transposed(b, k, q->factor, NO_TILE);
       t_stage(b, "sum");
       Val terms = MAP(b, ir_mul(b, twice_relu(b, x[0]), x[1]), products, q->weights);
-      Val logits = t_reduce(b, "sum", terms, ix->schedule.tokens, NO_TILE);
-      ir_set(definition(logits), "fused", attr_flag(b, true));
+      Val logits = t_sum_products(b, terms, ix->schedule.tokens, NO_TILE);
       t_stage(b, "store");
       logits = scale.ptr ? MAP(b, ir_mul(b, x[0], x[1]), logits, scale) : logits;
       Val key = indices_from(b, first_key, keys, 1);

@@ -302,7 +302,7 @@ static Val add_update(Builder *b, Val state, Scaled left, Val right) {
   return linear_over(b, t_mma(b, left.factor, right, linear_times(b, state, left.scales)), left.scales);
 }
 
-/* A step of the state is      R = v - k S,   S' = gate S + Z_high^T R + Z_low^T R,   U = M R,
+/* A step of the state is      R = v - k S,   S' = gate S + Z_high^T R + Z_low^T R,   C = N R - k S,
  * and one of its gradient is  R = 0 - Z S,   S' = gate S + k^T R + q^T dout,         dv = Y^T dout - R.
  * They differ only in where the factors lie, so one kernel takes both directions at once. */
 static void advance_either_way(const Scan *s, Val step, Sweep *sweep) {
@@ -347,7 +347,8 @@ static void advance_either_way(const Scan *s, Val step, Sweep *sweep) {
   t_stage(b, "output");
   if (s->has_results) {
     Scaled left = linear_is_scaled(d) ? linear_scaled_rows(d, given) : second;
-    out = add_outputs(b, &c, left.factor, left.scales, MAP(b, ir_keep_if(b, d->is_reversed, x[0]), recalled));
+    Val sign = ir_select(b, d->is_reversed, ir_f32(b, 1), ir_f32(b, -1));
+    out = add_outputs(b, &c, left.factor, left.scales, t_scaled(b, recalled, sign));
   }
   t_stage(b, "update");
   state = add_update(b, add_update(b, state, news, c.update.high), second, c.update.low);

@@ -6,6 +6,8 @@
 
 #include "compiler/ir/functions.h"
 
+enum { AT_ONCE = 256 }; /* entries */
+
 /* A row for each measure, with zeros from the entry `end` on. */
 static Val load_measures(const Linear *d, int part, Val first, int count, Val end) {
   Builder *b = d->b;
@@ -26,20 +28,21 @@ static Val doubt_of(Builder *b, Val fall, Val size) {
 
 /* Columns of each measure's doubt for one chunk of the sequence. A single row has an allowance. */
 typedef struct {
-  Val usual;   /* the mean, unless a few chunks stand out */
-  Val of_rows; /* the largest among the chunks that fall past the allowance */
+  Val usual;     /* the mean, unless a few chunks stand out */
+  Val of_rows;   /* the largest among the chunks that fall past the allowance */
+  Val of_tokens; /* the largest that a single token has */
 } Doubts;
 
 static Doubts sequence_doubts(const Linear *d) {
-  enum { AT_ONCE = 256, ROW_ALLOWANCE = 4 };
   Builder *b = d->b;
   Val count = linear_chunk_count(d, d->token_count), first_chunk = linear_first_chunk(d, d->sequence);
   Val part = share_of(b, ir_times(b, count, int_attribute(d->op, "group"))), allowance = ir_f32(b, ROW_ALLOWANCE);
-  Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), peaks = means, of_rows = means;
-  MEMBERS(d, CHANGING(&means, &peaks, &of_rows)) {
+  Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), peaks = means, of_rows = means, of_tokens = means;
+  MEMBERS(d, CHANGING(&means, &peaks, &of_rows, &of_tokens)) {
     Linear member = linear_member(d, members.index);
     Val first = linear_measure_entry(&member, first_chunk), end = ir_add(b, first, count);
-    IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&means, &peaks, &of_rows))) {
+    IR_SCOPE(b, loop,
+             ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&means, &peaks, &of_rows, &of_tokens))) {
       Val falls = load_measures(d, FALL, loop.index, AT_ONCE, end);
       Val doubts = MAP(b, doubt_of(b, x[0], x[1]), falls, load_measures(d, SIZE, loop.index, AT_ONCE, end));
       means = MAP(b, ir_fma(b, x[1], part, x[0]), means, doubts);
@@ -47,10 +50,13 @@ static Doubts sequence_doubts(const Linear *d) {
       peaks = MAP(b, ir_max(b, x[0], x[1]), peaks, doubts);
       doubts = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, allowance), x[1]), falls, doubts);
       of_rows = MAP(b, ir_max(b, x[0], x[1]), of_rows, doubts);
+      of_tokens = MAP(b, ir_max(b, x[0], x[1]), of_tokens, load_measures(d, ROW_DOUBT, loop.index, AT_ONCE, end));
     }
   }
-  Val usual = t_reduce(b, "max", peaks, 1, t_reduce(b, "sum", means, 1, NO_TILE));
-  return (Doubts){usual, t_reduce(b, "max", of_rows, 1, NO_TILE)};
+  Doubts doubts = {.usual = t_reduce(b, "max", peaks, 1, t_reduce(b, "sum", means, 1, NO_TILE))};
+  doubts.of_rows = t_reduce(b, "max", of_rows, 1, NO_TILE);
+  doubts.of_tokens = t_reduce(b, "max", of_tokens, 1, NO_TILE);
+  return doubts;
 }
 
 static Val square_over(Builder *b, Val x, Val unit) {
@@ -69,8 +75,7 @@ static Val doubt_beyond(Builder *b, Val doubt, Val excess, Val row_doubt, Val me
 
 /* A doubt is excused below the launch's mean size. As errors are judged, it also is if no row's is above that, and the
  * launch's doubts have a smaller sum of squares than its sizes. Its own size keeps those squares in range. */
-static Val unexcused(const Linear *d, Doubts own) {
-  enum { AT_ONCE = 256 };
+static Val unexcused(const Linear *d, Doubts own, Val *mean) {
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), end = t_param(b, b->i32, d->measures.sizes[2]), part = share_of(b, end);
   Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), excess = means;
@@ -82,8 +87,8 @@ static Val unexcused(const Linear *d, Doubts own) {
     excess = MAP(b, ir_sub(b, x[0], square_over(b, x[1], x[2])), excess, sizes, own.usual);
   }
   excess = t_reduce(b, "sum", excess, 1, NO_TILE);
-  return MAP(b, doubt_beyond(b, x[0], x[1], x[2], x[3]), own.usual, excess, own.of_rows,
-             t_reduce(b, "sum", means, 1, NO_TILE));
+  *mean = t_reduce(b, "sum", means, 1, NO_TILE);
+  return MAP(b, doubt_beyond(b, x[0], x[1], x[2], x[3]), own.usual, excess, own.of_rows, *mean);
 }
 
 /* For all waves alike. */
@@ -105,14 +110,49 @@ static Val has_worn_state(const Linear *d) {
   return any;
 }
 
-Val linear_has_cancelled(const Linear *d) {
+static Val largest(Builder *b, Val tile) {
+  return t_extract(b, t_reduce_column(b, "max", t_reduce(b, "max", tile, 1, NO_TILE)));
+}
+
+/* From the first to the last chunk with a token whose doubt is above the launch's `mean` size. */
+static Span doubtful_tokens(const Linear *d, Val mean) {
   Builder *b = d->b;
+  Val count = linear_chunk_count(d, d->token_count), first_chunk = linear_first_chunk(d, d->sequence);
+  Val from_end = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), from_start = from_end, all = ir_to_f32(b, count);
+  mean = MAP(b, ir_keep_if(b, ir_is_finite(b, x[0]), x[0]), mean);
+  MEMBERS(d, CHANGING(&from_end, &from_start)) {
+    Linear member = linear_member(d, members.index);
+    Val first = linear_measure_entry(&member, first_chunk), end = ir_add(b, first, count);
+    IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&from_end, &from_start))) {
+      Val counts =
+          MAP(b, ir_compare(b, x[0], CMP_GT, x[1]), load_measures(d, ROW_DOUBT, loop.index, AT_ONCE, end), mean);
+      Val places = MAP(b, ir_to_f32(b, x[0]), indices_from(b, ir_sub(b, loop.index, first), 1, AT_ONCE));
+      Val one = ir_f32(b, 1);
+      from_end = MAP(b, ir_max(b, x[0], ir_keep_if(b, x[1], ir_sub(b, all, x[2]))), from_end, counts, places);
+      from_start = MAP(b, ir_max(b, x[0], ir_keep_if(b, x[1], ir_add(b, one, x[2]))), from_start, counts, places);
+    }
+  }
+  Span span = {.first = ir_sub(b, count, VAL(b, "arith.fptosi", b->i32, IN(largest(b, from_end))))};
+  span.end = VAL(b, "arith.fptosi", b->i32, IN(largest(b, from_start)));
+  return span;
+}
+
+Span linear_find_cancelled(const Linear *d) {
+  Builder *b = d->b;
+  Span whole = {.first = ir_i32(b, 0)};
+  whole.end = linear_chunk_count(d, d->token_count);
   if (linear_has_few_channels(d))
-    return ir_bool(b, true);
-  Val is_worn = d->has_delta ? has_worn_state(d) : ir_bool(b, false);
+    return whole;
+  Val is_whole = d->has_delta ? has_worn_state(d) : ir_bool(b, false);
   Doubts doubts = sequence_doubts(d);
-  Val verdict = has_positive(b, doubts.usual);
-  IR_IF(b, verdict, CHANGING(&verdict))
-    verdict = has_positive(b, unexcused(d, doubts));
-  return ir_or(b, verdict, is_worn);
+  Span span = {whole.first, whole.first};
+  IR_IF(b, has_positive(b, linear_plus(b, doubts.usual, doubts.of_tokens)),
+        CHANGING(&is_whole, &span.first, &span.end)) {
+    Val mean;
+    is_whole = ir_or(b, is_whole, has_positive(b, unexcused(d, doubts, &mean)));
+    span = doubtful_tokens(d, mean);
+  }
+  span.first = ir_select(b, is_whole, whole.first, span.first);
+  span.end = ir_select(b, is_whole, whole.end, span.end);
+  return span;
 }

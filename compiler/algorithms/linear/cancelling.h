@@ -7,13 +7,39 @@
 /* How many times larger than a result the terms that it reads from a rounded state may be, also on the way forward. */
 double linear_read_margin(const Linear *d);
 
-/* Stores a column as a block of Linear.energies. */
-void linear_record_energy(const Linear *d, Val entry, Val block, Val energy);
+/* How much of a state's squared rounding error reaches dq, which may read two halves. */
+double linear_rounding_for_dq(const Linear *d);
 
-/* The first two are of the norm, and the last three of the products with the states. A tile has room for MEASURES. */
-typedef enum { DQ_MEASURE, DK_MEASURE, DBETA_MEASURE, DG_MEASURE, DQ_READ, DK_READ, DV_READ, MEASURES = 8 } Measure;
-enum { FALL, SIZE }; /* the parts of Linear.measures */
+/* Linear.energies has a row for each direction after a step, and one for each before the first. */
+enum { ENERGY_ROWS = 4 };
+void linear_record_energy(const Linear *d, Val entry, Val block, Val energy, bool is_initial);
+Val linear_load_energy(const Linear *d, Val entry, bool is_gradient, Val is_initial);
+
+/* Where a chunk lies in the sweep of the state or of its gradient. */
+typedef struct {
+  Val first_chunk, own, last;
+} Steps;
+Steps linear_steps(const Linear *d, ChunkItem item, bool is_gradient);
+
+typedef enum {
+  DQ_MEASURE, /* through the norm */
+  DK_MEASURE,
+  DBETA_MEASURE,
+  DG_MEASURE,
+  DQ_READ, /* of a sample, by the energy of each row of the states */
+  DK_READ,
+  DQ_BORDER, /* of every token, by that of the whole states */
+  DK_BORDER,
+  DV_BORDER,
+  MEASURES = 16 /* what a tile has room for */
+} Measure;
+enum { FALL, SIZE, ROW_DOUBT, MEASURE_PARTS };
+enum { ROW_ALLOWANCE = 4 }; /* how many margins a single row may fall */
+
+/* How many times larger than a result its terms may be, before its error passes about two thirds of the limit. */
+double linear_margin(const Linear *d, Measure measure);
 Val linear_measure_entry(const Linear *d, Val chunk);
+void linear_record(const Linear *d, Val chunk, int part, Measure measure, Val value);
 void linear_clear_measures(const Linear *d, Val chunk);
 
 /* A column of the sums of each row's magnitudes. `addend` may be null. */
@@ -34,7 +60,29 @@ void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall);
 void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves);
 void linear_measure_chunks(Linear d);
 
-/* The verdict on the sequence, for a key head. */
-Val linear_has_cancelled(const Linear *d);
+/* ---- borders.c ---- */
+
+/* The rows of Linear.squares. A token is kept from its chunk's start, and written with beta and its decay to the end.
+ */
+typedef enum {
+  KEPT_SQUARES,
+  KEPT_QUERY_SQUARES,
+  WRITTEN_SQUARES,
+  WRITTEN_KEY_SQUARES,
+  DOUT_SQUARES,
+  RESIDUAL_SQUARES,
+  DQ_SQUARES,
+  DK_SQUARES,
+  DV_SQUARES,
+  TOKEN_SQUARES
+} TokenSquares;
+void linear_record_squares(const Linear *d, Val chunk, TokenSquares which, Val column);
+Val linear_load_squares(const Linear *d, Val chunk, TokenSquares which); /* as a row */
+void linear_measure_borders(const Linear *d, ChunkItem item);
+
+/* ---- cancelling.c ---- */
+
+/* The sequence's chunks that are to be taken again for a key head. There may be none. */
+Span linear_find_cancelled(const Linear *d);
 
 #endif

@@ -40,7 +40,7 @@ void scan_take_energy(Builder *b, Sweep *sweep, Val energy) {
 }
 
 Val scan_add_squares(Builder *b, Val sums, Val tile) {
-  return t_reduce(b, "sum", linear_times(b, tile, tile), columns_of(sums), sums);
+  return t_sum_products(b, linear_times(b, tile, tile), columns_of(sums), sums);
 }
 
 static Val total(Builder *b, Val tile) { return t_reduce_column(b, "sum", t_reduce(b, "sum", tile, 1, NO_TILE)); }

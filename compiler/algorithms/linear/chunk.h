@@ -112,6 +112,7 @@ Pairs channel_pairs(const Linear *d, ChunkItem item, Val beta);
 /* ---- factors.c ---- */
 
 typedef struct {
+  Val given_beta;
   Val k_norm, q_norm; /* columns that normalise each */
   Val q_factor;       /* the same times the scale */
   Val solve;          /* M, with each row times its key's norm factor */
@@ -135,6 +136,11 @@ Val column_scales(const Linear *d, Val square);
 
 /* Stores Linear.factors and the gates that go with them. `next` starts as chunk_first_channels. */
 void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels next);
+
+/* ---- borders.c ---- */
+
+/* The first four of Linear.squares, from columns of the squared decays. */
+void chunk_record_weights(const Linear *d, ChunkItem item, const Pairs *pairs, const Solved *s, Decays squares);
 
 /* ---- aligned.c ---- */
 

@@ -7,9 +7,14 @@
 #include "compiler/algorithms/linear/tokens.h"
 #include "compiler/ir/functions.h"
 
-enum { WAVES = 8, BLOCK = 64 };  /* of a state's rows or channels */
-enum { RESIDUAL_PART, DV_PART }; /* of Linear.news; both still lack their factor of beta */
-enum { DG_PART = DK_PART + 1 };  /* of Linear.key_gradients */
+enum { WAVES = 8, BLOCK = 64 };           /* of a state's rows or channels */
+enum { RESIDUAL_PART = CORRECTION_PART }; /* of Linear.news, where dv also still lacks its factor of beta */
+enum { DG_PART = DK_PART + 1 };           /* of Linear.key_gradients */
+
+/* The chunks whose results are wanted, and around them the tokens that they depend on. */
+typedef struct {
+  Span chunks, tokens;
+} Window;
 
 /* ---- Between the passes ---- */
 
@@ -44,37 +49,46 @@ static Patch token_block(Val token, Val block) {
   return (Patch){.first = token, .count = 1, .block = block, .columns = BLOCK};
 }
 
-static Val from_end(const Linear *d, Val step) { return ir_sub(d->b, ir_plus(d->b, d->token_count, -1), step); }
+static Scope span_begin(Builder *b, Span span, Val **variables, int changing) {
+  return ir_for_begin(b, span.first, span.end, variables, changing);
+}
+
+static Val mirrored(Builder *b, Span span, Val token) {
+  return ir_sub(b, ir_plus(b, ir_add(b, span.first, span.end), -1), token);
+}
+
+static Val has_start(Builder *b, Span tokens) { return ir_compare(b, tokens.first, CMP_EQ, ir_i32(b, 0)); }
+static Val has_end(const Linear *d, Span tokens) { return ir_compare(d->b, tokens.end, CMP_EQ, d->token_count); }
 
 /* ---- Over the rows ---- */
 
-static void find_residuals(const Linear *d, Val block) {
+static void find_residuals(const Linear *d, Span tokens, Val block) {
   Builder *b = d->b;
-  Val state = linear_initial_state(d, block, ir_bool(b, true));
-  IR_SCOPE(b, loop, counting_begin(b, d->token_count, CHANGING(&state))) {
+  Val state = linear_initial_state(d, block, has_start(b, tokens));
+  IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&state))) {
     Val residual = take_token(d, block, loop.index, &state);
     store_column(d, d->news, RESIDUAL_PART, token_block(loop.index, block), residual);
   }
 }
 
-static void find_dv(Linear d, Val block) {
+static void find_dv(Linear d, Span tokens, Val block) {
   Builder *b = d.b;
-  Val always = d.is_reversed = ir_bool(b, true), gradient = linear_initial_state(&d, block, always);
-  IR_SCOPE(b, loop, counting_begin(b, d.token_count, CHANGING(&gradient))) {
-    Val token = from_end(&d, loop.index), found = undo_token(&d, block, token, &gradient);
+  Val always = d.is_reversed = ir_bool(b, true), gradient = linear_initial_state(&d, block, has_end(&d, tokens));
+  IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&gradient))) {
+    Val token = mirrored(b, tokens, loop.index), found = undo_token(&d, block, token, &gradient);
     store_column(&d, d.news, DV_PART, token_block(token, block), found);
   }
-  linear_store_final_state(&d, block, gradient, always, always);
+  linear_store_final_state(&d, block, gradient, always, has_start(b, tokens));
 }
 
 /* Each block is two tasks, one for each direction. */
-static void pass_over_rows(const Linear *d, Val task) {
+static void pass_over_rows(const Linear *d, Span tokens, Val task) {
   Builder *b = d->b;
   Val block = ir_shift_right(b, task, 1), is_reversed = ir_resize(b, task, b->i1);
   IR_IF(b, ir_not(b, is_reversed), NULL, 0)
-    find_residuals(d, block);
+    find_residuals(d, tokens, block);
   IR_IF(b, is_reversed, NULL, 0)
-    find_dv(*d, block);
+    find_dv(*d, tokens, block);
 }
 
 /* ---- Over the channels ---- */
@@ -101,12 +115,12 @@ static Token load_token(const Linear *d, Patch patch) {
   return t;
 }
 
-static Val is_last(const Linear *d, Patch patch) {
-  return ir_compare(d->b, ir_plus(d->b, patch.first, 1), CMP_EQ, d->token_count);
+static Val is_last(Builder *b, Patch patch, Span tokens) {
+  return ir_compare(b, ir_plus(b, patch.first, 1), CMP_EQ, tokens.end);
 }
 
 /* Stores dq, and the terms of dk and dg that read F. Gives the next state, or for the last token F. */
-static Val read_channels(const Linear *d, Patch patch, Val state) {
+static Val read_channels(const Linear *d, Patch patch, Span tokens, Val state) {
   Builder *b = d->b;
   Token t = load_token(d, patch);
   state = linear_times(b, state, t.decay);
@@ -117,7 +131,7 @@ static Val read_channels(const Linear *d, Patch patch, Val state) {
     dg = linear_add_product(b, dg, dk, t.k);
   }
   store_column(d, d->key_gradients, DG_PART, patch, dg);
-  Val own = linear_dots(b, t.news, t.dout, NO_TILE), writes = ir_not(b, is_last(d, patch));
+  Val own = linear_dots(b, t.news, t.dout, NO_TILE), writes = ir_not(b, is_last(b, patch, tokens));
   store_column(d, d->key_gradients, DQ_PART, patch, linear_add_product(b, dq, t.k, own));
   return linear_add_product(b, state, MAP(b, ir_keep_if(b, writes, x[0]), t.k), t.news);
 }
@@ -128,13 +142,13 @@ static Val load_column(const Linear *d, int part, Patch patch) {
 
 /* The paths that cross a gate are those that cross the next, less those that start at its token, plus those that end
  * there. Behind a steep gate, nothing but rounding is left of that difference. */
-static void unwrite_channels(const Linear *d, Patch patch, Val *gradient, Val *dg) {
+static void unwrite_channels(const Linear *d, Patch patch, Span tokens, Val *gradient, Val *dg) {
   Builder *b = d->b;
   Token t = load_token(d, patch);
   Val found = linear_dots(b, *gradient, t.news, NO_TILE);
   Val crossing = linear_add_product(b, *dg, linear_negated(b, found), t.k);
   crossing = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, ir_f32(b, 0x1p-24)), x[0]), crossing, t.decay);
-  Val is_given = is_last(d, patch);
+  Val is_given = is_last(b, patch, tokens);
   crossing = MAP(b, ir_select(b, is_given, x[1], x[0]), crossing, *dg);
   *dg = linear_plus(b, crossing, load_column(d, DG_PART, patch));
   *gradient = linear_add_product(b, *gradient, t.q, t.dout);
@@ -147,15 +161,16 @@ static void unwrite_channels(const Linear *d, Patch patch, Val *gradient, Val *d
   *gradient = linear_times(b, *gradient, t.decay);
 }
 
-static void pass_over_channels(const Linear *d, Val block) {
+static void pass_over_channels(const Linear *d, Span tokens, Val block) {
   Builder *b = d->b;
-  Val state = linear_state_channels(d, ROLE_STATE, block);
-  IR_SCOPE(b, loop, counting_begin(b, d->token_count, CHANGING(&state)))
-  state = read_channels(d, token_block(loop.index, block), state);
+  Val state = linear_state_channels(d, ROLE_STATE, block, has_start(b, tokens));
+  IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&state)))
+  state = read_channels(d, token_block(loop.index, block), tokens, state);
   t_publish_stores(b);
-  Val gradient = linear_state_channels(d, ROLE_DFINAL_STATE, block), dg = linear_dots(b, gradient, state, NO_TILE);
-  IR_SCOPE(b, loop, counting_begin(b, d->token_count, CHANGING(&gradient, &dg)))
-  unwrite_channels(d, token_block(from_end(d, loop.index), block), &gradient, &dg);
+  Val gradient = linear_state_channels(d, ROLE_DFINAL_STATE, block, has_end(d, tokens)),
+      dg = linear_dots(b, gradient, state, NO_TILE);
+  IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&gradient, &dg)))
+  unwrite_channels(d, token_block(mirrored(b, tokens, loop.index), block), tokens, &gradient, &dg);
 }
 
 /* ---- Results ---- */
@@ -193,51 +208,93 @@ static Linear begin_sharing(const Linear *whole, const char *name, int tasks) {
   Linear d = linear_by_key_heads(whole);
   d.is_retaking = true;
   d.is_reversed = NO_TILE;
-  linear_begin(&d, name, &(Schedule){.waves = WAVES}, tasks ? sharers(&d, tasks) : f_int(d.b, 1), d.sequences);
+  linear_begin(&d, name, &(Schedule){.waves = WAVES}, sharers(&d, tasks), d.sequences);
   linear_find_tokens(&d, t_work(d.b, 2));
   return d;
 }
 
-static void take_tasks(const Linear *d, Val is_wanted, int tasks, void (*take)(const Linear *, Val task)) {
+static Val is_wanted(Builder *b, Window window) {
+  return ir_compare(b, window.chunks.first, CMP_LT, window.chunks.end);
+}
+
+static void take_tasks(const Linear *d, Window window, int tasks, void (*take)(const Linear *, Span tokens, Val task)) {
   Builder *b = d->b;
   Val end = ir_i32(b, tasks * int_attribute(d->op, "group")), step = t_param(b, b->i32, sharers(d, tasks));
-  IR_IF(b, is_wanted, NULL, 0)
+  IR_IF(b, is_wanted(b, window), NULL, 0)
     IR_SCOPE(b, loop, ir_strided_for_begin(b, t_work(b, 1), end, step, NULL, 0)) {
       Val index = loop.index, task = ir_take_digit(b, &index, ir_i32(b, tasks));
       Linear member = linear_member(d, index);
       member.schedule.rows = BLOCK;
-      take(&member, task);
+      take(&member, window.tokens, task);
     }
 }
 
-static Val is_retaken(const Linear *d) {
-  Val verdict = t_element(d->b, linear_open(d, d->retaken), LIST(Val, d->sequence, d->head));
-  return ir_compare(d->b, verdict, CMP_GT, ir_f32(d->b, 0));
+/* The recurrence starts from zero wherever the gates leave nothing of the state or of its gradient. */
+static Window window_around(const Linear *d, Span chunks) {
+  Builder *b = d->b;
+  Window window = {chunks, chunks};
+  Val first_chunk = linear_first_chunk(d, d->sequence),
+      after = ir_sub(b, linear_chunk_count(d, d->token_count), chunks.end);
+  Val earlier = ir_plus(b, ir_add(b, first_chunk, chunks.first), -1), later = ir_add(b, first_chunk, chunks.end);
+  Val back = ir_i32(b, -1), forth = ir_i32(b, 1);
+  Span *reach = &window.tokens;
+  IR_IF(b, is_wanted(b, window), CHANGING(&reach->first, &reach->end))
+    MEMBERS(d, CHANGING(&reach->first, &reach->end)) {
+      Linear member = linear_member(d, members.index);
+      reach->first =
+          ir_min(b, reach->first, ir_sub(b, chunks.first, linear_memory(&member, earlier, back, chunks.first)));
+      reach->end = ir_max(b, reach->end, ir_add(b, chunks.end, linear_memory(&member, later, forth, after)));
+    }
+  reach->first = ir_times(b, reach->first, d->schedule.keys);
+  reach->end = ir_min(b, ir_times(b, reach->end, d->schedule.keys), d->token_count);
+  return window;
+}
+
+#define FIELDS(w) {&(w).chunks.first, &(w).chunks.end, &(w).tokens.first, &(w).tokens.end}
+
+static void store_window(const Linear *d, Window window) {
+  Builder *b = d->b;
+  Val tensor = linear_open(d, d->retaken), *fields[] = FIELDS(window);
+  for (int i = 0; i < COUNT(fields); i++) {
+    Val place[] = {d->sequence, d->head, ir_i32(b, i)};
+    t_scatter(b, tensor, place, COUNT(place), 1, t_fill(b, *fields[i], 1, 1));
+  }
+}
+
+static Window load_window(const Linear *d) {
+  Window window;
+  Val tensor = linear_open(d, d->retaken), *fields[] = FIELDS(window);
+  for (int i = 0; i < COUNT(fields); i++)
+    *fields[i] = t_element(d->b, tensor, LIST(Val, d->sequence, d->head, ir_i32(d->b, i)));
+  return window;
 }
 
 /* Each of its workgroups comes to the verdict itself, which saves a kernel. */
 static void judge_and_take_rows(const Linear *whole) {
   int tasks = 2 * whole->value_size / BLOCK;
   Linear d = begin_sharing(whole, "gated_delta_exact_rows", tasks);
-  Builder *b = d.b;
-  Val verdict = linear_has_cancelled(&d);
-  verdict = ir_and(b, verdict, ir_not(b, d.is_faulty));
-  Val stored = t_fill(b, ir_keep_if(b, verdict, ir_f32(b, 1)), 1, 1);
-  t_scatter(b, linear_open(&d, d.retaken), LIST(Val, d.sequence, d.head), 1, stored);
-  take_tasks(&d, verdict, tasks, pass_over_rows);
+  Span chunks = linear_find_cancelled(&d);
+  chunks.end = ir_select(d.b, d.is_faulty, chunks.first, chunks.end);
+  Window window = window_around(&d, chunks);
+  store_window(&d, window);
+  take_tasks(&d, window, tasks, pass_over_rows);
 }
 
 static void take_channels(const Linear *whole) {
   int tasks = whole->key_size / BLOCK;
   Linear d = begin_sharing(whole, "gated_delta_exact_channels", tasks);
-  take_tasks(&d, is_retaken(&d), tasks, pass_over_channels);
+  take_tasks(&d, load_window(&d), tasks, pass_over_channels);
 }
 
 static void finish(const Linear *whole) {
-  Linear d = begin_sharing(whole, "gated_delta_exact_sums", 0);
+  enum { MOST_SHARERS = 16 };
+  Linear d = begin_sharing(whole, "gated_delta_exact_sums", MOST_SHARERS);
   Builder *b = d.b;
-  IR_IF(b, is_retaken(&d), NULL, 0)
-    IR_SCOPE(b, loop, counting_begin(b, linear_chunk_count(&d, d.token_count), NULL, 0)) {
+  Span chunks = load_window(&d).chunks;
+  Val first = ir_add(b, chunks.first, t_work(b, 1));
+  IR_IF(b, ir_compare(b, first, CMP_LT, chunks.end), NULL, 0)
+    IR_SCOPE(b, loop,
+             ir_strided_for_begin(b, first, chunks.end, t_param(b, b->i32, sharers(&d, MOST_SHARERS)), NULL, 0)) {
       ChunkItem item = {.index = ir_add(b, linear_first_chunk(&d, d.sequence), loop.index)};
       item.first = ir_times(b, loop.index, d.schedule.keys);
       MEMBERS(&d, NULL, 0) {

@@ -95,6 +95,15 @@ static Val without_padding(const Linear *d, Patch patch, Val fades) {
   return MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_LT, end), x[0]), fades, channels);
 }
 
+/* With channel gates, they are the means of these `sums`. */
+static Decays squared_decays(const Linear *d, Decays head, Decays sums) {
+  Builder *b = d->b;
+  Val share = ir_f32(b, 1.0 / columns_of(input_of(d->op, ROLE_K)));
+  Decays squares = {d->has_channel_gates ? t_scaled(b, sums.kept, share) : linear_times(b, head.kept, head.kept)};
+  squares.fade = d->has_channel_gates ? t_scaled(b, sums.fade, share) : linear_times(b, head.fade, head.fade);
+  return squares;
+}
+
 void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels next) {
   Builder *b = d->b;
   Type bf16 = ir_type(b, "bf16");
@@ -109,7 +118,10 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
   bool recalls = d->is_backward && d->has_delta;
   Halves minus_y = recalls ? linear_split(b, MAP(b, ir_negate(b, x[0]), solved->y), bf16) : (Halves){0};
   Val slowest = d->has_channel_gates && d->has_delta ? t_fill(b, ir_f32(b, 0), d->schedule.keys, 1) : NO_TILE;
-  CHANNEL_BLOCKS(d, CHANGING(&slowest, CHANNELS(&next))) {
+  Decays sums = {0};
+  if (d->has_channel_gates && d->is_backward)
+    sums.kept = sums.fade = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
+  CHANNEL_BLOCKS(d, CHANGING(&slowest, &sums.kept, &sums.fade, CHANNELS(&next))) {
     Channels in = chunk_take_channels(d, item, block.index, &next);
     Patch patch = in.patch;
     Val view = linear_chunk_block(d, d->factors, item.index, block.index, d->schedule.channels);
@@ -123,6 +135,10 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
       Val fades = spoilt_by(b, linear_times(b, decays.kept, decays.fade), solved->retention);
       t_store(b, linear_chunk_block(d, d->fades, item.index, block.index, d->schedule.channels), ir_i32(b, 0), fades);
       slowest = slowest.ptr ? t_reduce(b, "max", without_padding(d, patch, fades), 1, slowest) : NO_TILE;
+    }
+    if (sums.kept.ptr) {
+      sums.kept = linear_dots(b, decays.kept, without_padding(d, patch, decays.kept), sums.kept);
+      sums.fade = linear_dots(b, decays.fade, without_padding(d, patch, decays.fade), sums.fade);
     }
     k = linear_times(b, linear_times(b, k, decays.kept), scales.keys);
     q = linear_times(b, linear_times(b, t_widen(b, q), decays.kept), scales.queries);
@@ -138,4 +154,6 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
   }
   if (slowest.ptr)
     store_gate(d, item, STATE_GATE, slowest);
+  if (d->is_backward)
+    chunk_record_weights(d, item, pairs, solved, squared_decays(d, pairs->head.decays, sums));
 }

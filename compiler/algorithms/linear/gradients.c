@@ -23,6 +23,13 @@ typedef struct {
   Val weakening;        /* a column: each beta as it was given, over the one that was used */
 } Gradients;
 
+/* Columns that are summed over the blocks of channels. */
+typedef struct {
+  Sizes dg;                   /* only while refining */
+  Val dq_squares, dk_squares; /* and only otherwise */
+} Sums;
+#define SUMS(s) &(s)->dg.result, &(s)->dg.terms, &(s)->dq_squares, &(s)->dk_squares
+
 /* One block of channels. */
 typedef struct {
   Val q, k, dq, dk;
@@ -56,12 +63,12 @@ static Scaled left_halves(const Linear *d, Val tile) {
   return (Scaled){.factor = halves.high, .low = halves.low, .scales = scales};
 }
 
-static Val load_dout(const Gradients *g) {
+static Val load_values(const Gradients *g, Role role) {
   const Linear *d = g->d;
   Builder *b = d->b;
-  if (!linear_has(d, ROLE_DOUT))
+  if (!linear_has(d, role))
     return t_fill(b, ir_f32(b, 0), d->schedule.keys, d->value_size);
-  Val view = linear_token_view(d, linear_input(d, ROLE_DOUT), d->head);
+  Val view = linear_token_view(d, linear_input(d, role), d->head);
   return t_load(b, view, g->item.first, d->schedule.keys, d->value_size);
 }
 
@@ -81,17 +88,61 @@ typedef struct {
   Val scores, overlaps;
 } PairGradients;
 
+static void record_squares(const Gradients *g, TokenSquares which, Val tile) {
+  if (!g->d->is_refining)
+    linear_record_squares(g->d, g->item.index, which, linear_dots(g->d->b, tile, tile, NO_TILE));
+}
+
+static Val load_news(const Gradients *g, int part) {
+  const Linear *d = g->d;
+  Val view = linear_chunk_view(d, d->news, g->item.index, 0, 2 * d->schedule.keys);
+  return t_load(d->b, view, ir_i32(d->b, part * d->schedule.keys), d->schedule.keys, d->value_size);
+}
+
+static Val in_slot(Builder *b, Val factor) { return factor.ptr && is_tile(factor) ? t_write(b, factor) : factor; }
+
+/* Makes U = beta (v + C), and gives it in two slots for the pairs. Where one token holds the state, a norm after the
+ * layer leaves dout no part along that token's v. So v enters as it is, and only C is rounded. */
+static Scaled take_news(Gradients *g, Val v, Val correction) {
+  const Linear *d = g->d;
+  Builder *b = d->b;
+  Val residual = t_widen(b, v);
+  residual = correction.ptr ? linear_plus(b, residual, t_widen(b, correction)) : residual;
+  record_squares(g, RESIDUAL_SQUARES, residual);
+  bool is_split = correction.ptr && (linear_is_scaled(d) || d->is_refining);
+  Scaled parts = is_split ? left_halves(d, residual) : left_factor(d, v);
+  g->news = d->is_refining ? parts : (Scaled){parts.factor, parts.scales};
+  if (correction.ptr && !is_split) {
+    parts.low = left_factor(d, correction).factor;
+    g->news = left_factor(d, residual);
+  }
+  Val ones = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1);
+  g->news.scales = linear_over(b, parts.scales.ptr ? parts.scales : ones, g->beta);
+  parts.scales = linear_transposed(b, g->news.scales);
+  parts.factor = in_slot(b, parts.factor);
+  parts.low = in_slot(b, parts.low);
+  return parts;
+}
+
+static void store_dv(const Gradients *g, Val dv) {
+  const Linear *d = g->d;
+  Builder *b = d->b;
+  dv = linear_times(b, t_widen(b, dv), g->weakening);
+  record_squares(g, DV_SQUARES, dv);
+  Val gradient = linear_gradient(d, ROLE_V), rounded = linear_round(d, dv, gradient);
+  t_store(b, linear_token_view(d, gradient, d->head), g->item.first, rounded);
+}
+
 /* Stores dv and dbeta. U and dv are each a multiple of their token's beta, so dbeta is their product over its square.
  */
 static PairGradients begin_gradients(Gradients *g) {
   const Linear *d = g->d;
   Builder *b = d->b;
-  int size = d->schedule.keys;
   Patch patch = chunk_patch(d, g->item, NO_TILE);
-  Val view = linear_chunk_view(d, d->news, g->item.index, 0, 2 * size);
-  Val dout = load_dout(g), news = t_load(b, view, ir_i32(b, 0), size, d->value_size);
+  Val dout = load_values(g, ROLE_DOUT), v = load_values(g, ROLE_V);
+  Val correction = d->has_delta ? load_news(g, CORRECTION_PART) : NO_TILE;
   bool is_precise = d->is_refining && d->has_delta;
-  Val dv = is_precise ? chunk_precise_dv(d, g->item, dout) : t_load(b, view, ir_i32(b, size), size, d->value_size);
+  Val dv = is_precise ? chunk_precise_dv(d, g->item, dout) : load_news(g, DV_PART);
   Val given = linear_strengths(d, patch);
   g->beta = chunk_strengths(d, given);
   g->k_norm = load_norms(g, KEY_NORMS);
@@ -99,13 +150,11 @@ static PairGradients begin_gradients(Gradients *g) {
   g->q_factor = t_scaled(b, g->q_factor, linear_scalar(d, ROLE_SCALE));
   g->weakening = MAP(b, exact_ratio(b, x[0], x[1]), given, g->beta);
   g->dout = left_factor(d, dout);
-  g->news = left_factor(d, news);
+  record_squares(g, DOUT_SQUARES, t_widen(b, dout));
+  Scaled earlier = take_news(g, v, correction);
   g->dv = (is_precise ? left_halves : left_factor)(d, dv);
-  Val gradient = linear_gradient(d, ROLE_V),
-      rounded = linear_round(d, linear_times(b, t_widen(b, dv), g->weakening), gradient);
-  t_store(b, linear_token_view(d, gradient, d->head), g->item.first, rounded);
+  store_dv(g, dv);
 
-  Scaled earlier = {g->news.factor, g->news.scales.ptr ? linear_transposed(b, g->news.scales) : NO_TILE};
   Val dscores = linear_scaled_product(b, t_mma_transposed, g->dout, earlier);
   Val recalls = linear_has(d, ROLE_BETA) ? linear_scaled_product(b, t_mma_transposed, g->dv, earlier) : NO_TILE;
   g->own = diagonal(b, dscores);
@@ -147,10 +196,9 @@ static bool measures_dg(const Linear *d) { return d->is_refining && d->has_delta
 static Block state_gradients(const Gradients *g, Loaded in, Decays decays) {
   const Linear *d = g->d;
   Builder *b = d->b;
-  Val terms = t_widen(b, in.state);
-  terms = linear_times(b, terms, t_widen(b, in.dstate));
-  Block block = {.throughout =
-                     d->has_channel_gates ? t_sum_rows(b, terms, g->waves) : t_reduce(b, "sum", terms, 1, NO_TILE)};
+  Val before = t_widen(b, in.state), after = t_widen(b, in.dstate);
+  Block block = {.throughout = d->has_channel_gates ? t_sum_rows(b, linear_times(b, before, after), g->waves)
+                                                    : linear_dots(b, before, after, NO_TILE)};
   block.q = linear_times(b, t_widen(b, in.q), g->q_factor);
   block.k = linear_times(b, t_widen(b, in.k), g->k_norm);
 
@@ -251,11 +299,15 @@ static Val add_dg_terms(const Gradients *g, Block *block, Val terms) {
   return terms;
 }
 
-static void store_key_gradients(const Gradients *g, Patch patch, const Block *block) {
+static void store_key_gradients(const Gradients *g, Patch patch, const Block *block, Sums *sums) {
   const Linear *d = g->d;
   Builder *b = d->b;
   Val gradients[] = {[DQ_PART] = t_scaled(b, block->dq, linear_scalar(d, ROLE_SCALE)), [DK_PART] = NO_TILE};
   gradients[DK_PART] = linear_times(b, block->dk, g->weakening);
+  if (!d->is_refining) {
+    sums->dq_squares = linear_dots(b, gradients[DQ_PART], gradients[DQ_PART], sums->dq_squares);
+    sums->dk_squares = linear_dots(b, gradients[DK_PART], gradients[DK_PART], sums->dk_squares);
+  }
   for (int i = 0; i < COUNT(gradients); i++) {
     if (d->key_gradients.rank) {
       Val view = linear_chunk_block(d, d->key_gradients, g->item.index, patch.block, patch.columns);
@@ -278,7 +330,7 @@ static void store_gate_gradients(const Gradients *g, Patch patch, Val gradient, 
 
 /* ---- The two kinds of gates ---- */
 
-static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Sizes *sizes) {
+static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Sums *sums) {
   const Linear *d = g->d;
   Builder *b = d->b;
   int size = d->schedule.keys;
@@ -288,15 +340,15 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Size
   pair_gradients.overlaps = share_pairs(g, pair_gradients.overlaps, decay, &g->doverlaps);
   Val from_start = pair_gate_terms(g, &pairs, pair_gradients), zero = ir_f32(b, 0);
   Val to_end = t_fill(b, zero, size, 1), throughout = t_fill(b, zero, d->value_size, 1);
-  CHANNEL_BLOCKS(d, CHANGING(&from_start, &to_end, &throughout, &sizes->terms)) {
+  CHANNEL_BLOCKS(d, CHANGING(&from_start, &to_end, &throughout, SUMS(sums))) {
     Patch patch = chunk_patch(d, g->item, block.index);
     Block found = state_gradients(g, load_block(g, patch), pairs.head.decays);
     throughout = linear_plus(b, throughout, found.throughout);
-    from_start = t_reduce(b, "sum", found.from_start, 1, from_start);
-    to_end = t_reduce(b, "sum", found.to_end, 1, to_end);
+    from_start = t_sum_products(b, found.from_start, 1, from_start);
+    to_end = t_sum_products(b, found.to_end, 1, to_end);
     add_pair_gradients(g, &found);
-    sizes->terms = add_dg_terms(g, &found, sizes->terms);
-    store_key_gradients(g, patch, &found);
+    sums->dg.terms = add_dg_terms(g, &found, sums->dg.terms);
+    store_key_gradients(g, patch, &found, sums);
   }
   Patch whole = linear_with_gates(d, chunk_patch(d, g->item, NO_TILE));
   from_start = t_write(b, t_transpose(b, from_start));
@@ -307,10 +359,10 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Size
       MAP(b, ir_select(b, ir_compare(b, x[2], CMP_GE, x[3]), x[0], x[1]), later, earlier, tokens, t_iota(b, size, 1));
   Val gradient = t_reduce(b, "sum", terms, 1, NO_TILE);
   gradient = linear_add_product(b, gradient, throughout, MAP(b, ir_exp2(b, x[0]), pairs.total));
-  store_gate_gradients(g, whole, gradient, sizes);
+  store_gate_gradients(g, whole, gradient, &sums->dg);
 }
 
-static void block_gradients(const Gradients *g, Patch patch, Sizes *sizes) {
+static void block_gradients(const Gradients *g, Patch patch, Sums *sums) {
   const Linear *d = g->d;
   Builder *b = d->b;
   patch = linear_with_gates(d, patch);
@@ -330,28 +382,33 @@ static void block_gradients(const Gradients *g, Patch patch, Sizes *sizes) {
     gradient = level_gate_gradients(b, &level, add_level_gradients(g, &level, &found), gradient);
     is_done = level.is_last;
   }
-  sizes->terms = add_dg_terms(g, &found, sizes->terms);
-  store_key_gradients(g, patch, &found);
-  store_gate_gradients(g, patch, gradient, sizes);
+  sums->dg.terms = add_dg_terms(g, &found, sums->dg.terms);
+  store_key_gradients(g, patch, &found, sums);
+  store_gate_gradients(g, patch, gradient, &sums->dg);
 }
 
-static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients, Sizes *sizes) {
+static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients, Sums *sums) {
   share_pairs(g, pair_gradients.scores, NO_TILE, &g->dscores);
   share_pairs(g, pair_gradients.overlaps, NO_TILE, &g->doverlaps);
-  CHANNEL_BLOCKS(g->d, CHANGING(&sizes->result, &sizes->terms))
-  block_gradients(g, chunk_patch(g->d, g->item, block.index), sizes);
+  CHANNEL_BLOCKS(g->d, CHANGING(SUMS(sums)))
+  block_gradients(g, chunk_patch(g->d, g->item, block.index), sums);
 }
 
 static void take_gradients(const Linear *d, ChunkItem item, int waves) {
   Builder *b = d->b;
   Gradients g = {.d = d, .item = item, .waves = waves};
   PairGradients pair_gradients = begin_gradients(&g);
-  Sizes dg = {0};
+  Val zeros = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
+  Sums sums = {0};
+  sums.dg.result = sums.dg.terms = measures_dg(d) ? zeros : NO_TILE;
+  sums.dq_squares = sums.dk_squares = d->is_refining ? NO_TILE : zeros;
+  (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients, &sums);
+  if (!d->is_refining) {
+    linear_record_squares(d, item.index, DQ_SQUARES, sums.dq_squares);
+    linear_record_squares(d, item.index, DK_SQUARES, sums.dk_squares);
+  }
   if (measures_dg(d))
-    dg.result = dg.terms = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
-  (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients, &dg);
-  if (measures_dg(d))
-    linear_record_fall(d, item.index, DG_MEASURE, linear_fall(b, linear_share_sizes(b, dg)));
+    linear_record_fall(d, item.index, DG_MEASURE, linear_fall(b, linear_share_sizes(b, sums.dg)));
 }
 
 /* Each workgroup looks at several chunks, so that the kernel soon ends where none is aligned. */

@@ -52,7 +52,7 @@ Val linear_add_product(Builder *b, Val sum, Val left, Val right) {
 }
 
 Val linear_dots(Builder *b, Val left, Val right, Val addend) {
-  return t_reduce(b, "sum", linear_times(b, left, right), 1, addend);
+  return t_sum_products(b, linear_times(b, left, right), 1, addend);
 }
 
 Val linear_over(Builder *b, Val tile, Val scales) {

@@ -29,7 +29,8 @@ static void reserve_chunks(Linear *d) {
                               chunk);
   if (d->has_channel_gates)
     d->fades = linear_per_chunk(d, d->b->f32, 1, d->key_size);
-  d->retention = t_temporary(d->b, d->module, d->b->f32, LIST(Formula, d->heads, d->chunks));
+  if (d->is_backward)
+    d->squares = linear_per_chunk(d, d->b->f32, TOKEN_SQUARES, chunk);
   if (linear_refines(d))
     d->alignment = t_temporary(d->b, d->module, d->b->f32, LIST(Formula, d->heads, d->chunks));
 }
@@ -39,7 +40,7 @@ static void reserve_gradients(Linear *d) {
   int chunk = d->schedule.keys;
   Type carried = linear_is_scaled(d) ? b->f32 : d->type;
   d->snapshots = linear_reserve_snapshots(d);
-  d->energies = linear_per_chunk(d, b->f32, 2, d->value_size);
+  d->energies = linear_per_chunk(d, b->f32, ENERGY_ROWS, d->value_size);
   d->news = linear_per_chunk(d, carried, 2 * chunk, d->value_size);
   if (has(d->op, "l2norm") || int_attribute(d->op, "group") > 1)
     d->key_gradients = linear_is_scaled(d) ? linear_per_chunk(d, carried, LOW_HALVES * chunk, d->key_size) : d->factors;
@@ -49,8 +50,8 @@ static void reserve_gradients(Linear *d) {
 static void reserve_sums(Linear *d) {
   Builder *b = d->b;
   Formula entries = FORMULA(b, "_ * _", d->heads, d->chunks);
-  d->measures = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, 2), f_int(b, MEASURES), entries));
-  d->retaken = t_temporary(b, d->module, b->f32, LIST(Formula, d->sequences, d->heads));
+  d->measures = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, MEASURE_PARTS), f_int(b, MEASURES), entries));
+  d->retaken = t_temporary(b, d->module, b->i32, LIST(Formula, d->sequences, d->heads, f_int(b, 4)));
   Formula sums[] = {d->heads, f_int(b, 2), d->chunks, f_int(b, d->has_channel_gates ? d->key_size : 1)};
   if (linear_has(d, ROLE_A_LOG) || linear_has(d, ROLE_DT_BIAS))
     d->gate_sums = t_temporary(b, d->module, b->f32, sums, COUNT(sums));
@@ -167,6 +168,8 @@ void build_linear(Builder *b, Op module, Op op) {
     reserve_sums(&d);
   if (d.has_delta)
     reserve_verdicts(&d);
+  if (!d.is_scan_alone)
+    d.retention = t_temporary(b, module, b->f32, LIST(Formula, d.heads, d.chunks));
   Formula lasting = t_workspace(b, module);
   if (!d.is_scan_alone) {
     reserve_chunks(&d);

@@ -61,12 +61,13 @@ typedef struct {
   /* On the way back, for each chunk and head. Each has two parts. */
   Temporary snapshots;     /* the state before the chunk, and the gradient of that after it */
   Temporary energies;      /* a row for each, by the sweep's step, after those steps that measure it */
-  Temporary news;          /* U and dv */
+  Temporary squares;       /* the lengths of its tokens' factors and gradients */
+  Temporary news;          /* C and dv */
   Temporary key_gradients; /* dq and dk of one value head, before any norm; no element if they are final */
   Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */
   Temporary gate_sums;     /* [heads, 2, chunks, gates]: its shares of dA_log and ddt_bias */
-  Temporary measures;      /* [2, measures, heads x chunks]: each one's fall, and its size */
-  Temporary retaken;       /* [sequences, key heads]: the verdict on those */
+  Temporary measures;      /* [parts, measures, heads x chunks] */
+  Temporary retaken;       /* [sequences, key heads, 4]: the verdict on those */
 
   /* Of the kernel that is being built. */
   Map scalars;
@@ -81,7 +82,7 @@ typedef struct {
 /* QUERY_ENERGY is the sum of the squares of the chunk's scaled queries. The last two are for fp16 alone: what a 1 in
  * each row of Y stands for, and what Z was multiplied by. */
 enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, QUERY_ENERGY, OUTPUT_UNIT, UPDATE_SCALE, GATES };
-/* On the way back. The last five are for fp16 alone: what a 1 stands for in each row of k, q, Z, M and Y transposed. */
+/* On the way back. The last five are for fp16 alone: what a 1 stands for in each row of k, q, Z, N and Y transposed. */
 enum {
   KEY_NORMS,
   QUERY_NORMS,
@@ -98,11 +99,18 @@ static inline bool linear_is_scaled(const Linear *d) { return mlirTypeIsAF16(d->
 enum { DECAYED_KEYS, DECAYED_QUERIES, UPDATE_HIGH, UPDATE_LOW, FACTORS };
 static inline bool linear_has_factors(const Linear *d) { return d->has_channel_gates || d->is_backward; }
 
+/* The parts of Linear.news. With the correction C, a token writes U = beta (v + C) to the state. */
+enum { CORRECTION_PART, DV_PART };
+
 /* The parts of Linear.key_gradients. In bf16 they take the place of the factors, which are no longer needed. */
 enum { DQ_PART, DK_PART, LOW_HALVES, KEY_GRADIENT_PARTS = 2 * LOW_HALVES };
 
-/* On the way back: M, and Y transposed in halves. Only an aligned chunk has the low one. */
+/* On the way back: N, and Y transposed in halves. Only an aligned chunk has the low one. */
 enum { SOLVE, OUTPUTS_HIGH, OUTPUTS_LOW, SQUARES };
+
+typedef struct {
+  Val first, end;
+} Span;
 
 /* A decay of 2^-64 erases a state as well as any. */
 enum { ERASING_DECAY = -64 };
@@ -223,6 +231,9 @@ Val linear_outputs_have_cancelled(const Linear *d, Val block, int blocks);
 Val linear_segment_count(const Linear *d);
 Val linear_entry(const Linear *d, Val segment);
 
+/* How many of the `most` chunks from `chunk` on, going by a `step` of 1 or -1, it takes to erase a state. */
+Val linear_memory(const Linear *d, Val chunk, Val step, Val most);
+
 /* Whether the final state may take the initial one's place, and a block of that one for a sequence in doubt. */
 static inline bool linear_may_overwrite_state(const Linear *d) { return !d->is_backward && linear_has(d, ROLE_STATE); }
 Val linear_saved_state(const Linear *d, Val block);
@@ -307,7 +318,7 @@ Val linear_continues(const Linear *d, Val wanted);
 Val linear_initial_state(const Linear *d, Val block, Val wanted);
 
 /* A block of the rows of a state's transpose, which are its key channels: initial_state or dfinal_state. */
-Val linear_state_channels(const Linear *d, Role role, Val block);
+Val linear_state_channels(const Linear *d, Role role, Val block, Val wanted);
 
 /* Whether the caller takes anything from the state that this sweep ends with. */
 Val linear_wants_last_state(const Linear *d);

@@ -7,21 +7,23 @@
 
 #include <math.h>
 
-/* How many times larger than a result its terms may be, before its error passes about two thirds of the limit. */
-static double margin_of(const Linear *d, Measure measure) {
+double linear_margin(const Linear *d, Measure measure) {
   static const struct {
     double bf16, fp16;
-  } margins[] = {[DQ_MEASURE] = {6, 32}, [DK_MEASURE] = {6, 32}, [DBETA_MEASURE] = {6, 24}, [DG_MEASURE] = {20, 60},
-                 [DQ_READ] = {8, 22},    [DK_READ] = {4.5, 16},  [DV_READ] = {6, 16}};
+  } margins[] = {[DQ_MEASURE] = {6, 32},  [DK_MEASURE] = {6, 32}, [DBETA_MEASURE] = {6, 24},
+                 [DG_MEASURE] = {20, 60}, [DQ_READ] = {8, 22},    [DK_READ] = {4.5, 16},
+                 [DQ_BORDER] = {8, 22},   [DK_BORDER] = {6, 18},  [DV_BORDER] = {6, 16}};
   return linear_is_scaled(d) ? margins[measure].fp16 : margins[measure].bf16;
 }
 
 /* With channel gates, the queries are rounded too. */
 double linear_read_margin(const Linear *d) {
   if (d->is_backward)
-    return margin_of(d, DQ_READ);
+    return linear_margin(d, DQ_READ);
   return (linear_is_scaled(d) ? 12 : 4) / (d->has_channel_gates ? M_SQRT2 : 1);
 }
+
+double linear_rounding_for_dq(const Linear *d) { return d->has_delta ? 1 : linear_is_scaled(d) ? 0x1p-22 : 0x1p-16; }
 
 /* ---- Records ---- */
 
@@ -33,7 +35,7 @@ Val linear_measure_entry(const Linear *d, Val chunk) {
 void linear_clear_measures(const Linear *d, Val chunk) {
   Builder *b = d->b;
   Val entry = linear_measure_entry(d, chunk);
-  Val zeros = t_fill(b, ir_f32(b, 0), 2, MEASURES), parts = t_iota(b, 2, 1), measures = t_iota(b, 1, MEASURES);
+  Val zeros = t_fill(b, ir_f32(b, 0), 4, MEASURES), parts = t_iota(b, 4, 1), measures = t_iota(b, 1, MEASURES);
   t_scatter(b, linear_open(d, d->measures), LIST(Val, parts, measures, entry), 1, zeros);
 }
 
@@ -58,7 +60,7 @@ Val linear_fall(Builder *b, Sizes slots) {
   return MAP(b, ir_div(b, x[0], x[1]), terms, total(b, slots.result));
 }
 
-static void record(const Linear *d, Val chunk, int part, Measure measure, Val value) {
+void linear_record(const Linear *d, Val chunk, int part, Measure measure, Val value) {
   Builder *b = d->b;
   Val entry = linear_measure_entry(d, chunk);
   t_scatter(b, linear_open(d, d->measures), LIST(Val, ir_i32(b, part), ir_i32(b, measure), entry), 1, value);
@@ -67,41 +69,34 @@ static void record(const Linear *d, Val chunk, int part, Measure measure, Val va
 /* In margins. It is zero within the first, and finite. */
 void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall) {
   Builder *b = d->b;
-  fall = t_scaled(b, fall, ir_f32(b, 1 / margin_of(d, measure)));
+  fall = t_scaled(b, fall, ir_f32(b, 1 / linear_margin(d, measure)));
   fall = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, ir_f32(b, 1)), x[0]), fall);
-  record(d, chunk, FALL, measure, MAP(b, ir_min(b, x[0], ir_f32(b, 0x1p24)), fall));
+  linear_record(d, chunk, FALL, measure, MAP(b, ir_min(b, x[0], ir_f32(b, 0x1p24)), fall));
 }
 
-/* ---- dbeta and dg ---- */
+/* ---- Energies ---- */
 
-/* dbeta cancels as far as the residual does, where the state already holds what v brings. That changes slowly along a
- * sequence, and so does the size of dg, so the chunk's first tokens stand for all where they have many channels. */
-static void measure_values(const Linear *d, ChunkItem item) {
-  enum { SAMPLE = 4 };
+void linear_record_energy(const Linear *d, Val entry, Val block, Val energy, bool is_initial) {
   Builder *b = d->b;
-  Val zero = ir_i32(b, 0), view = linear_token_view(d, linear_input(d, ROLE_V), d->head);
-  Patch all = {.first = item.first, .count = d->schedule.keys, .block = zero, .columns = d->key_size}, few = all;
-  few.count = SAMPLE;
-  Val v = t_load(b, view, item.first, SAMPLE, d->value_size);
-  Val news = t_load(b, linear_chunk_view(d, d->news, item.index, 0, SAMPLE), zero, SAMPLE, d->value_size);
-  Val dg = linear_load_per_token(d, ROLE_G, d->has_channel_gates ? few : all);
-  Val dbeta = linear_load_per_token(d, ROLE_BETA, all), beta = chunk_strengths(d, linear_strengths(d, few));
-  Val residual = linear_over(b, linear_magnitudes(b, t_widen(b, news), NO_TILE), beta);
-  Sizes residuals = linear_share_sizes(b, (Sizes){residual, t_widen(b, v)});
-  dbeta = share(b, dbeta);
-  dg = share(b, t_scaled(b, dg, ir_f32(b, (double)all.count / rows_of(dg))));
-  linear_record_fall(d, item.index, DBETA_MEASURE, linear_fall(b, residuals));
-  record(d, item.index, SIZE, DBETA_MEASURE, total(b, dbeta));
-  record(d, item.index, SIZE, DG_MEASURE, total(b, dg));
-}
-
-/* ---- Products with the states ---- */
-
-void linear_record_energy(const Linear *d, Val entry, Val block, Val energy) {
-  Builder *b = d->b;
-  Val rows = indices_from(b, ir_times(b, block, d->schedule.rows), d->schedule.rows, 1);
-  Val part = ir_select(b, d->is_reversed, ir_i32(b, 1), ir_i32(b, 0));
+  Val rows = indices_from(b, ir_times(b, block, d->schedule.rows), d->schedule.rows, 1),
+      first = ir_i32(b, 2 * is_initial);
+  Val part = ir_select(b, d->is_reversed, ir_plus(b, first, 1), first);
   t_scatter(b, linear_open(d, d->energies), LIST(Val, entry, d->head, part, rows), 1, energy);
+}
+
+Val linear_load_energy(const Linear *d, Val entry, bool is_gradient, Val is_initial) {
+  Builder *b = d->b;
+  Val view = linear_chunk_view(d, d->energies, entry, 0, ENERGY_ROWS), row = ir_i32(b, is_gradient);
+  return t_load(b, view, ir_select(b, is_initial, ir_plus(b, row, 2), row), 1, d->value_size);
+}
+
+Steps linear_steps(const Linear *d, ChunkItem item, bool is_gradient) {
+  Builder *b = d->b;
+  Val place = ir_div(b, item.first, ir_i32(b, d->schedule.keys));
+  Steps steps = {.first_chunk = ir_sub(b, item.index, place)};
+  steps.last = ir_plus(b, linear_chunk_count(d, d->token_count), -1);
+  steps.own = is_gradient ? ir_sub(b, steps.last, place) : place;
+  return steps;
 }
 
 /* The lesser of the measurements around the chunk, since gates may erase the first and a late token may bring all of
@@ -109,34 +104,67 @@ void linear_record_energy(const Linear *d, Val entry, Val block, Val energy) {
 static Val load_energy(const Linear *d, ChunkItem item, bool is_gradient) {
   Builder *b = d->b;
   int period = linear_watch_period(d);
-  Val zero = ir_i32(b, 0), place = ir_div(b, item.first, ir_i32(b, d->schedule.keys)),
-      first = ir_sub(b, item.index, place);
-  Val last = ir_plus(b, linear_chunk_count(d, d->token_count), -1), step = is_gradient ? ir_sub(b, last, place) : place;
-  Val due = ir_and(b, ir_plus(b, step, period - 1), ir_i32(b, -period)), around[2];
-  around[0] = ir_max(b, ir_plus(b, due, -period), zero);
-  around[1] = ir_min(b, due, last);
+  Steps steps = linear_steps(d, item, is_gradient);
+  Val due = ir_plus(b, steps.own, period - 1), around[2];
+  due = ir_and(b, due, ir_i32(b, -period));
+  around[0] = ir_plus(b, ir_max(b, due, ir_i32(b, period)), -period);
+  around[1] = ir_min(b, due, steps.last);
+  Val is_initial[2] = {ir_compare(b, steps.own, CMP_EQ, ir_i32(b, 0))};
+  is_initial[1] = ir_bool(b, false);
   for (int i = 0; i < COUNT(around); i++) {
-    Val view = linear_chunk_view(d, d->energies, ir_add(b, first, around[i]), is_gradient, 1);
-    around[i] = t_load(b, view, zero, 1, d->value_size);
+    Val entry = ir_add(b, steps.first_chunk, around[i]);
+    around[i] = linear_load_energy(d, entry, is_gradient, is_initial[i]);
   }
   return MAP(b, ir_min(b, x[0], x[1]), around[0], around[1]);
 }
 
-enum { READ_SAMPLE = 8 };
+/* ---- A chunk's first tokens ---- */
 
-static Val load_part(const Linear *d, Temporary temporary, ChunkItem item, int part, Val row, int columns) {
+enum { SAMPLE = 8 };
+
+typedef struct {
+  Val v, correction, residual;
+} Sample;
+
+static Val load_news(const Linear *d, ChunkItem item, int part) {
   Builder *b = d->b;
-  Val view = linear_chunk_view(d, temporary, item.index, part * d->schedule.keys, d->schedule.keys);
-  return t_widen(b, t_load(b, view, row, READ_SAMPLE, columns));
+  Val view = linear_chunk_view(d, d->news, item.index, part * d->schedule.keys, SAMPLE);
+  return t_widen(b, t_load(b, view, ir_i32(b, 0), SAMPLE, d->value_size));
 }
 
-/* Of this head alone, and before any norm. */
-static Val load_key_gradient(const Linear *d, ChunkItem item, Role role, Val row) {
+static Val load_values(const Linear *d, Role role, Val first) {
+  Val view = linear_token_view(d, linear_input(d, role), d->head);
+  return t_widen(d->b, t_load(d->b, view, first, SAMPLE, d->value_size));
+}
+
+static Sample load_sample(const Linear *d, ChunkItem item) {
+  Sample sample = {.v = load_values(d, ROLE_V, item.first)};
+  sample.correction = d->has_delta ? load_news(d, item, CORRECTION_PART) : NO_TILE;
+  sample.residual = d->has_delta ? linear_plus(d->b, sample.v, sample.correction) : sample.v;
+  return sample;
+}
+
+static Val sample_squares(const Linear *d, ChunkItem item, TokenSquares which, Val row) {
   Builder *b = d->b;
-  if (d->key_gradients.rank)
-    return load_part(d, d->key_gradients, item, role == ROLE_K ? DK_PART : DQ_PART, row, d->key_size);
-  Val view = linear_token_view(d, linear_gradient(d, role), d->head);
-  return t_widen(b, t_load(b, view, ir_add(b, item.first, row), READ_SAMPLE, d->key_size));
+  Val rows = indices_from(b, row, SAMPLE, 1);
+  return t_gather(b, linear_open(d, d->squares), LIST(Val, item.index, d->head, ir_i32(b, which), rows), 1);
+}
+
+/* dbeta cancels as far as the residual does, where the state already holds what v brings. That changes slowly along a
+ * sequence, and so does the size of dg, so the first tokens stand for all where they have many channels. */
+static void measure_values(const Linear *d, ChunkItem item, const Sample *sample) {
+  Builder *b = d->b;
+  Patch all = {.first = item.first, .count = d->schedule.keys, .block = ir_i32(b, 0), .columns = d->key_size},
+        few = all;
+  few.count = SAMPLE / 2;
+  Val dg = linear_load_per_token(d, ROLE_G, d->has_channel_gates ? few : all);
+  Val dbeta = linear_load_per_token(d, ROLE_BETA, all);
+  Sizes residuals = linear_share_sizes(b, (Sizes){sample->residual, sample->v});
+  dbeta = share(b, dbeta);
+  dg = share(b, t_scaled(b, dg, ir_f32(b, (double)all.count / rows_of(dg))));
+  linear_record_fall(d, item.index, DBETA_MEASURE, linear_fall(b, residuals));
+  linear_record(d, item.index, SIZE, DBETA_MEASURE, total(b, dbeta));
+  linear_record(d, item.index, SIZE, DG_MEASURE, total(b, dg));
 }
 
 static Val weighted_squares(Builder *b, Val tile, Val weights, Val addend) {
@@ -153,77 +181,61 @@ static void record_read(const Linear *d, Val chunk, Measure measure, Sizes squar
   ratios = linear_share_sizes(b, ratios);
   Val sizes = share(b, squares.result);
   linear_record_fall(d, chunk, measure, MAP(b, ir_keep_if(b, may_fall, ir_sqrt(b, x[0])), linear_fall(b, ratios)));
-  record(d, chunk, SIZE, measure, MAP(b, ir_sqrt(b, x[0]), total(b, sizes)));
+  linear_record(d, chunk, SIZE, measure, MAP(b, ir_sqrt(b, x[0]), total(b, sizes)));
 }
 
-static Val load_dout(const Linear *d, ChunkItem item, Val row) {
-  Builder *b = d->b;
-  Val view = linear_token_view(d, linear_input(d, ROLE_DOUT), d->head);
-  return t_widen(b, t_load(b, view, ir_add(b, item.first, row), READ_SAMPLE, d->value_size));
-}
-
-/* The chunk's first sample of dout that is not all zero, or else its last. A loss often leaves out most tokens. */
+/* The chunk's first sample of dout that is not all zero, if it has one. A loss often leaves out most tokens. */
 static Val first_with_dout(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
-  Val row = ir_i32(b, 0), end = ir_i32(b, d->schedule.keys - READ_SAMPLE), step = ir_i32(b, READ_SAMPLE);
-  IR_SCOPE(b, loop, ir_strided_for_begin(b, row, end, step, CHANGING(&row)))
-  IR_IF(b, ir_compare(b, row, CMP_EQ, loop.index), CHANGING(&row)) {
-    Val has_any = t_any_beyond(b, load_dout(d, item, row), 0);
-    row = ir_select(b, has_any, row, ir_add(b, row, step));
-  }
-  return row;
+  Val squares = linear_load_squares(d, item.index, DOUT_SQUARES), size = ir_i32(b, d->schedule.keys),
+      zero = ir_f32(b, 0);
+  Val to_end = MAP(b, ir_to_f32(b, ir_sub(b, size, x[0])), t_iota(b, 1, d->schedule.keys));
+  to_end = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, zero), x[0]), to_end, squares);
+  Val row = ir_sub(b, size, VAL(b, "arith.fptosi", b->i32, IN(t_extract(b, t_reduce(b, "max", to_end, 1, NO_TILE)))));
+  return ir_and(b, row, ir_i32(b, d->schedule.keys - SAMPLE));
 }
 
 static Sizes dq_squares(const Linear *d, ChunkItem item, Val energy) {
   Builder *b = d->b;
   Val row = first_with_dout(d, item), scale = linear_scalar(d, ROLE_SCALE), factor = ir_mul(b, scale, scale);
-  Val dout = load_dout(d, item, row), dq = load_key_gradient(d, item, ROLE_Q, row);
+  Val dout = load_values(d, ROLE_DOUT, ir_add(b, item.first, row));
   Val terms = t_scaled(b, weighted_squares(b, dout, energy, NO_TILE), factor);
-  return (Sizes){linear_dots(b, dq, dq, NO_TILE), terms};
+  return (Sizes){sample_squares(d, item, DQ_SQUARES, row), terms};
 }
 
-/* dq also reads the chunk's own rounded values, as far back as they last. That is half of the chunk on average, but on
- * similar keys the solve's roundings are alike, and count for more. Without the delta term, dq has both
- * halves of the state. */
-static Val energy_for_dq(const Linear *d, Val chunk, Val energy, Val own_squares, Val halvings) {
+/* dq also reads the chunk's own rounded corrections, as far back as they last. That is half of the chunk on average,
+ * but on similar keys the solve's roundings are alike, and count for more. */
+static Val own_energy(const Linear *d, ChunkItem item, Val corrections, Val halvings) {
   Builder *b = d->b;
-  Val parts = ir_scaled(b, halvings, 2 * M_LN2), samples = ir_f32(b, (double)d->schedule.keys / READ_SAMPLE);
-  Val is_aligned = d->has_delta ? linear_is_aligned(d, chunk) : ir_bool(b, false);
+  Val squares = linear_times(b, corrections, corrections);
+  if (!has(d->op, "l2norm")) {
+    Val k = t_widen(b, t_load(b, linear_key_view(d, ROLE_K), item.first, SAMPLE, d->key_size));
+    squares = linear_times(b, squares, linear_dots(b, k, k, NO_TILE));
+  }
+  Val parts = ir_scaled(b, halvings, 2 * M_LN2), samples = ir_f32(b, (double)d->schedule.keys / SAMPLE);
+  Val is_aligned = linear_is_aligned(d, item.index);
   parts = ir_max(b, parts, ir_select(b, is_aligned, ir_f32(b, 0.75), ir_f32(b, 2)));
-  Val own = t_reduce_down(b, "sum", own_squares);
-  own = t_scaled(b, own, ir_div(b, samples, parts));
-  Val rounded = ir_f32(b, d->has_delta ? 1 : linear_is_scaled(d) ? 0x1p-22 : 0x1p-16);
-  return MAP(b, ir_fma(b, x[0], rounded, x[1]), energy, own);
+  Val own = t_reduce_down(b, "sum", squares);
+  return t_scaled(b, own, ir_div(b, samples, parts));
 }
 
-/* A product with a state cancels where its other factor has no part along most of that state.
- *
- * Where each token halves the state, a chunk has no fall. Under a norm, its true dq and dk are then only what the
- * rounding of dout left of them, so nothing would be gained by taking them again. */
-static void measure_reads(const Linear *d, ChunkItem item) {
+/* A product with a state cancels where its other factor has no part along most of that state. The sample stands for its
+ * chunk only where the state lasts, and not where each token halves it. */
+static void measure_reads(const Linear *d, ChunkItem item, const Sample *sample) {
   Builder *b = d->b;
-  Val zero = ir_i32(b, 0), k_squares = NO_TILE;
   Val halvings = ir_abs(b, t_element(b, linear_open(d, d->retention), LIST(Val, d->head, item.index)));
   Val lasts = ir_compare(b, halvings, CMP_LT, ir_f32(b, d->schedule.keys));
   Val energy = load_energy(d, item, false), denergy = load_energy(d, item, true);
-  Val news = load_part(d, d->news, item, 0, zero, d->value_size);
-  Val dv = load_part(d, d->news, item, 1, zero, d->value_size), dk = load_key_gradient(d, item, ROLE_K, zero);
-  Val beta = linear_strengths(d, (Patch){.first = item.first, .count = READ_SAMPLE});
-  if (!has(d->op, "l2norm")) {
-    Val k = t_widen(b, t_load(b, linear_key_view(d, ROLE_K), item.first, READ_SAMPLE, d->key_size));
-    k_squares = linear_dots(b, k, k, NO_TILE);
-  }
-  Val terms = weighted_squares(b, news, denergy, NO_TILE);
-  terms = d->has_delta ? weighted_squares(b, dv, energy, terms) : terms;
-  record_read(d, item.index, DK_READ, (Sizes){linear_dots(b, dk, dk, NO_TILE), terms}, lasts);
-
-  terms = linear_times(b, linear_times(b, beta, beta), k_squares);
-  terms = linear_times(b, terms, t_reduce(b, "sum", denergy, 1, NO_TILE));
-  terms = t_scaled(b, terms, ir_f32(b, 1.0 / columns_of(input_of(d->op, ROLE_K))));
-  record_read(d, item.index, DV_READ, (Sizes){linear_dots(b, dv, dv, NO_TILE), terms}, lasts);
+  Val beta = linear_strengths(d, (Patch){.first = item.first, .count = SAMPLE});
+  Val terms = weighted_squares(b, sample->residual, denergy, NO_TILE);
+  terms = linear_times(b, linear_times(b, terms, beta), beta);
+  terms = d->has_delta ? weighted_squares(b, load_news(d, item, DV_PART), energy, terms) : terms;
+  record_read(d, item.index, DK_READ, (Sizes){sample_squares(d, item, DK_SQUARES, ir_i32(b, 0)), terms}, lasts);
   if (!linear_has(d, ROLE_DOUT))
     return;
-  energy = energy_for_dq(d, item.index, energy, linear_times(b, linear_times(b, news, news), k_squares), halvings);
+  energy = t_scaled(b, energy, ir_f32(b, linear_rounding_for_dq(d)));
+  if (d->has_delta)
+    energy = linear_plus(b, energy, own_energy(d, item, linear_times(b, sample->correction, beta), halvings));
   record_read(d, item.index, DQ_READ, dq_squares(d, item, energy), lasts);
 }
 
@@ -233,9 +245,11 @@ static void measure_reads(const Linear *d, ChunkItem item) {
 void linear_measure_chunks(Linear d) {
   ChunkItem item = linear_begin_chunks(&d, "gated_delta_measure", &(Schedule){.waves = 1});
   IR_IF(d.b, ir_and(d.b, item.exists, ir_not(d.b, d.is_faulty)), NULL, 0) {
+    Sample sample = load_sample(&d, item);
     if (d.has_delta)
-      measure_values(&d, item);
-    measure_reads(&d, item);
+      measure_values(&d, item, &sample);
+    measure_reads(&d, item, &sample);
+    linear_measure_borders(&d, item);
   }
 }
 
@@ -248,7 +262,7 @@ void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val h
     MEMBERS(d, NULL, 0) {
       Linear member = linear_member(d, members.index);
       linear_record_fall(&member, chunk, i, fall);
-      record(&member, chunk, SIZE, i, size);
+      linear_record(&member, chunk, SIZE, i, size);
     }
   }
 }

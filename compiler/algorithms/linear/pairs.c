@@ -34,11 +34,10 @@ Pairs head_pairs(const Linear *d, ChunkItem item, Val beta, bool needs_norms) {
 
 /* An error in the later token's factor is one in that token's own q or k. Those of the earlier tokens would add up over
  * similar keys, so that factor has two halves. */
-static Val add_level(const Linear *d, const Level *level, Val later, Halves earlier, Val sums) {
-  Builder *b = d->b;
+static Val add_level(Builder *b, const Level *level, Val later, bool in_halves, Halves earlier, Val sums) {
   Type bf16 = element_of(earlier.high);
   later = linear_times(b, later, level->up);
-  Halves left = linear_is_scaled(d) ? linear_split(b, later, bf16) : (Halves){linear_narrow(b, later, bf16)};
+  Halves left = in_halves ? linear_split(b, later, bf16) : (Halves){linear_narrow(b, later, bf16)};
   Val found = within_spans(b, level, linear_multiply(b, t_mma_transposed, left, earlier, NO_TILE));
   return linear_plus(b, sums, found);
 }
@@ -50,9 +49,9 @@ static void add_levels(const Linear *d, Halves gates, Val q, Val k, Pairs *pairs
   IR_IF(b, ir_not(b, is_done), changed, COUNT(changed)) {
     Level level = level_of(b, gates, step.index);
     Halves earlier = linear_shared_halves(b, linear_times(b, k, level.down), element_of(gates.high));
-    pairs->scores = add_level(d, &level, q, earlier, pairs->scores);
+    pairs->scores = add_level(b, &level, q, linear_is_scaled(d) || d->is_backward, earlier, pairs->scores);
     if (d->has_delta)
-      pairs->overlaps = add_level(d, &level, k, earlier, pairs->overlaps);
+      pairs->overlaps = add_level(b, &level, k, linear_is_scaled(d), earlier, pairs->overlaps);
     is_done = level.is_last;
   }
 }

@@ -75,10 +75,10 @@ static void store_alignment(const Linear *d, ChunkItem item, const Solved *s, Sc
   }
 }
 
-/* The way forward needs U = M R and not the outputs, and the way back takes the outputs' gradient through Y. */
-static void store_for_gradients(const Linear *d, ChunkItem item, const Solved *s) {
+/* The way forward needs the corrections and not the outputs, and the way back takes the outputs' gradient through Y. */
+static void store_for_gradients(const Linear *d, ChunkItem item, Val beta, const Solved *s) {
   Builder *b = d->b;
-  store_outputs(d, item, linear_over(b, s->solve, s->k_norm), SOLVE_UNITS);
+  store_outputs(d, item, triangle(b, linear_over(b, s->solve, linear_times(b, beta, s->k_norm)), CMP_LT), SOLVE_UNITS);
   Val scales = column_scales(d, s->y);
   Scaled y = linear_scaled(d, s->y, scales.ptr ? linear_transposed(b, scales) : NO_TILE);
   linear_store_rows(d, d->outputs, item.index, OUTPUTS_HIGH * d->schedule.keys, linear_transposed(b, y.factor));
@@ -124,9 +124,9 @@ static void store_update(const Linear *d, ChunkItem item, const Pairs *pairs, co
 
 static void prepare_chunk(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
-  Val beta = chunk_strengths(d, linear_strengths(d, chunk_patch(d, item, NO_TILE)));
+  Solved s = {.given_beta = linear_strengths(d, chunk_patch(d, item, NO_TILE))};
+  Val beta = chunk_strengths(d, s.given_beta);
   Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, true);
-  Solved s = {0};
   Halves seen = solve_chunk(d, &pairs, beta, &s);
   store_lone_gate(d, item, QUERY_ENERGY, s.query_energy);
   Channels first = linear_has_factors(d) ? chunk_first_channels(d, item) : (Channels){0};
@@ -142,7 +142,7 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
   if (!d->has_channel_gates)
     store_gate(d, item, STATE_GATE, spoilt_by(b, linear_times(b, decays.kept, decays.fade), s.retention));
   if (d->is_backward)
-    store_for_gradients(d, item, &s);
+    store_for_gradients(d, item, beta, &s);
   else
     store_outputs(d, item, s.y, OUTPUT_UNIT);
   if (linear_has_factors(d))

@@ -59,22 +59,26 @@ Val linear_saved_state(const Linear *d, Val block) {
   return t_load(b, block_view(d, d->starts, linear_entry(d, zero), block), zero, d->schedule.rows, d->key_size);
 }
 
-/* The last chunk from `first` on such that those from it to `end` erase what came before, or else `first`. */
-static Val first_remembered(const Scan *s, Val first, Val end) {
+Val linear_memory(const Linear *d, Val chunk, Val step, Val most) {
   enum { AT_ONCE = 16 }; /* so that the reads overlap */
-  Builder *b = s->d->b;
-  Val start = end, retention = ir_f32(b, 0), last = ir_plus(b, end, -1);
-  IR_SCOPE(
-      b, back,
-      ir_strided_for_begin(b, ir_i32(b, 0), ir_sub(b, end, first), ir_i32(b, AT_ONCE), CHANGING(&start, &retention))) {
+  Builder *b = d->b;
+  Val count = ir_i32(b, 0), retention = ir_f32(b, 0);
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, count, most, ir_i32(b, AT_ONCE), CHANGING(&count, &retention))) {
     for (int i = 0; i < AT_ONCE; i++) {
       Val is_erased = ir_compare(b, retention, CMP_LE, ir_f32(b, ERASING_DECAY));
-      Val earlier = scan_retention(s->d, scan_chunk_at(s, ir_sub(b, last, ir_plus(b, back.index, i))));
-      start = ir_select(b, is_erased, start, ir_plus(b, start, -1));
-      retention = ir_select(b, is_erased, retention, ir_add(b, retention, earlier));
+      Val next = scan_retention(d, ir_add(b, chunk, ir_mul(b, step, ir_plus(b, loop.index, i))));
+      count = ir_select(b, is_erased, count, ir_plus(b, count, 1));
+      retention = ir_select(b, is_erased, retention, ir_add(b, retention, next));
     }
   }
-  return ir_max(b, start, first);
+  return ir_min(b, count, most);
+}
+
+/* The last step from `first` on such that those from it to `end` erase what came before, or else `first`. */
+static Val first_remembered(const Scan *s, Val first, Val end) {
+  Builder *b = s->d->b;
+  Val last = scan_chunk_at(s, ir_plus(b, end, -1)), back = ir_sub(b, scan_chunk_at(s, ir_plus(b, end, -2)), last);
+  return ir_sub(b, end, linear_memory(s->d, last, back, ir_sub(b, end, first)));
 }
 
 static void sweep_chunks(const Scan *s, Val first, Val end, Sweep *carried) {
@@ -136,6 +140,8 @@ static void sweep_segment(Scan *s, Val segment, Sweep *sweep) {
   Val end = ir_min(b, ir_add(b, first, share), chunks);
   if (!s->has_results && !d->is_scan_alone)
     first = first_remembered(s, first, end);
+  if (s->has_results && d->is_backward)
+    scan_watch_start(s, sweep, first, end);
   if (s->has_results && linear_has(d, ROLE_CHECKPOINT_OFFSETS))
     sweep_past_checkpoints(s, first, end, is_last_segment(d, segment), sweep);
   else

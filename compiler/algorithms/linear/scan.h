@@ -37,6 +37,8 @@ void scan_advance(const Scan *s, Val step, Sweep *sweep);
 /* ---- vanishing.c ---- */
 
 Sweep scan_start(const Scan *s, Val state);
+/* On the way back, takes in the state before a sequence's first step, if that is among these. */
+void scan_watch_start(const Scan *s, const Sweep *sweep, Val first, Val end);
 /* Takes in the state after a chunk, whose slowest channel has decayed by `gate`. */
 void scan_watch(const Scan *s, Sweep *sweep, Val step, Val gate);
 

@@ -156,12 +156,12 @@ Val linear_initial_state(const Linear *d, Val block, Val wanted) {
   return MAP(b, ir_add(b, x[0], x[1]), state, gradient);
 }
 
-Val linear_state_channels(const Linear *d, Role role, Val block) {
+Val linear_state_channels(const Linear *d, Role role, Val block, Val wanted) {
   Linear transposed = *d;
   transposed.key_size = d->value_size;
   transposed.value_size = d->key_size;
   transposed.is_stored_by_rows = !d->is_stored_by_rows;
-  return load_state(&transposed, role, block, ir_bool(d->b, true));
+  return load_state(&transposed, role, block, wanted);
 }
 
 static void store_state(const Linear *d, Val states, const Val *outer, int count, Val block, Val state) {

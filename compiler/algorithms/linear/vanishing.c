@@ -74,6 +74,13 @@ int linear_watch_period(const Linear *d) {
   return period;
 }
 
+void scan_watch_start(const Scan *s, const Sweep *sweep, Val first, Val end) {
+  Builder *b = s->d->b;
+  Val zero = ir_i32(b, 0), is_first = ir_compare(b, first, CMP_EQ, zero);
+  IR_IF(b, ir_and(b, is_first, ir_compare(b, end, CMP_GT, zero)), NULL, 0)
+    linear_record_energy(s->d, s->first_chunk, s->block, linear_dots(b, sweep->state, sweep->state, NO_TILE), true);
+}
+
 void scan_watch(const Scan *s, Sweep *sweep, Val step, Val gate) {
   const Linear *d = s->d;
   Builder *b = d->b;
@@ -92,7 +99,7 @@ void scan_watch(const Scan *s, Sweep *sweep, Val step, Val gate) {
   WHEN(b, is_due, &sweep->peaks, &sweep->energy, &sweep->mean_energy) {
     Val energy = measure_state(d, sweep, has_readers);
     if (records)
-      linear_record_energy(d, ir_add(b, s->first_chunk, step), s->block, energy);
+      linear_record_energy(d, ir_add(b, s->first_chunk, step), s->block, energy, false);
     else if (has_readers)
       scan_take_energy(b, sweep, energy);
   }

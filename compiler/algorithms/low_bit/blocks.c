@@ -49,8 +49,7 @@ static Val clear_rows(const Block *block, int side, Val place, Val tokens, Val *
   Builder *b = block->stored->b;
   const KeyTile *tile = block->tile;
   Val zero = ir_f32(b, 0), spoilt = t_fill(b, zero, rows_of(*rows), 1);
-  Val nans = t_reduce(b, "sum", t_scaled(b, *rows, zero), columns_of(*rows) / PATCH, NO_TILE); /* of each lane */
-  ir_set(definition(nans), "fused", attr_flag(b, true));
+  Val nans = t_sum_products(b, t_scaled(b, *rows, zero), columns_of(*rows) / PATCH, NO_TILE); /* of each lane */
   Val is_hidden = MAP(b, ir_compare(b, x[0], CMP_LT, ir_i32(b, 0)), tokens);
   WHEN(b, t_any(b, MAP(b, ir_or(b, ir_compare(b, x[0], CMP_NE, zero), x[1]), nans, is_hidden)), rows, &spoilt) {
     Val is_spoilt = MAP(b, ir_compare(b, x[0], CMP_NE, zero), t_reduce(b, "sum", nans, 1, NO_TILE));
