@@ -205,6 +205,12 @@ def Tile_FetchOp : VerifiedOp<Tile_Dialect, "fetch", [MemoryEffects<[MemRead]>]>
   let assemblyFormat = "$view `[` $row `]` attr-dict `:` type($view) `->` type($result)";
 }
 
+def Tile_PrefetchOp : Op<Tile_Dialect, "prefetch"> {
+  let summary = "Starts those of `rows` rows from `row` on that a view has for the cache, if the target can";
+  let arguments = (ins Tile_View:$view, I32:$row, ConfinedAttr<I32Attr, [IntPositive]>:$rows);
+  let assemblyFormat = "$view `[` $row `]` attr-dict `:` type($view)";
+}
+
 def Tile_WriteOp : VerifiedOp<Tile_Dialect, "write", [MemoryEffects<[MemWrite]>]> {
   let summary = "Writes a tile to a slot, at `offset` in the kernel's `written_bytes`";
   let arguments = (ins Tile_Tile:$tile, OptionalAttr<I32Attr>:$offset);

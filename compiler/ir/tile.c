@@ -247,6 +247,10 @@ Val t_fetch(Builder *b, Val view, Val row, int rows, int columns) {
   return VAL(b, "tile.fetch", slot_type(b, element_of(view), rows, columns), IN(view, row));
 }
 
+void t_prefetch(Builder *b, Val view, Val row, int rows) {
+  OP(b, "tile.prefetch", IN(view, row), ATTRS({"rows", attr_i32(b, rows)}));
+}
+
 Val t_write(Builder *b, Val tile) {
   return VAL(b, "tile.write", slot_type(b, element_of(tile), rows_of(tile), columns_of(tile)), IN(tile));
 }

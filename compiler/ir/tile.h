@@ -75,6 +75,7 @@ Val t_narrow_view(Builder *b, Val view, Val rows, const Val *row_mask, int words
 Val t_element(Builder *b, Val tensor, const Val *indices, int rank);
 Val t_load(Builder *b, Val view, Val row, int rows, int columns);
 Val t_fetch(Builder *b, Val view, Val row, int rows, int columns);
+void t_prefetch(Builder *b, Val view, Val row, int rows);
 Val t_write(Builder *b, Val tile);
 Val t_read(Builder *b, Val slot);
 Val t_spread(Builder *b, Val slot, int repeats, int columns);

@@ -218,6 +218,7 @@ static const OpLowering shared_lowerings[] = {
     {"tile.tensor", lower_nothing},
     {"tile.view", lower_view},
     {"tile.load", lower_load},
+    {"tile.prefetch", lower_nothing},
     {"tile.store", lower_store},
     {"tile.read", lower_read},
     {"tile.spread", lower_spread},

@@ -198,6 +198,11 @@ static bool may_pass_rows(const View *view, const Layout *layout, Val first_row)
   return !ir_known(first_row, &first) || !ir_known(view->rows, &rows) || first + count > rows;
 }
 
+static Val column_address(Lowering *l, const View *view, Val row, Val column) {
+  Val address = view_address(l, view, row);
+  return ll_offset(l->b, address, ir_times(l->b, column, view->element_bytes));
+}
+
 /* Loads into `loaded`, or else stores `lanes`. */
 static void access_guarded(Lowering *l, const View *view, Val first_row, Val wanted, const Lanes *lanes,
                            Lanes *loaded) {
@@ -205,6 +210,8 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
   const Layout *layout = &lanes->layout;
   int run = view_run(view, layout), bytes = view->element_bytes;
   Val thread_row = ir_add(b, first_row, thread_position(l, layout, ROW)), column = thread_position(l, layout, COLUMN);
+  /* Within each guard, the whole address would be worked out again. */
+  Val first_address = !loaded || is_paged(view->tensor) ? (Val){0} : column_address(l, view, thread_row, column);
   bool *taken = NEW(b, bool, lanes->count);
   int *list = NEW(b, int, lanes->count);
   for (int first = 0; first < lanes->count; first += run) {
@@ -224,8 +231,8 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
     for (int i = 0; i < accesses; i++)
       values[i] = ll_zero(b, packed_type(l, lanes, run));
     IR_IF(b, inside, ir_variables(b, values, accesses), accesses) {
-      Val base = view_address(l, view, row);
-      base = ll_offset(b, base, ir_times(b, column, bytes));
+      Val base = first_address.ptr ? ll_offset(b, first_address, rows_to_bytes(l, view, ir_i32(b, start.at[ROW])))
+                                   : column_address(l, view, row, column);
       for (int i = 0; i < count; i++) {
         Val address = ll_offset(b, base, ir_i32(b, digits_point(&layout->reg, list[i]).at[COLUMN] * bytes));
         if (loaded)

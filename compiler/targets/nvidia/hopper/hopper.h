@@ -227,6 +227,8 @@ void hopper_lower_load(Lowering *l, Op op);
 
 /* ---- thread_copies.c ---- */
 
+void hopper_lower_prefetch(Lowering *l, Op op);
+
 /* From a whole warp. */
 void zero_rows_from(Lowering *l, const SlotLayout *slot, Val start, Val first_row);
 void zero_masked_rows(Lowering *l, const View *view, const SlotLayout *slot, Val start);

@@ -100,6 +100,7 @@ const OpLowering hopper_lowerings[] = {
     {"tile.ballot", lower_ballot},
     {"tile.mma", hopper_lower_mma},
     {"tile.load", hopper_lower_load},
+    {"tile.prefetch", hopper_lower_prefetch},
     {"tile.accumulate", hopper_lower_accumulate},
     {"tile.store", hopper_lower_store},
     {"tile.read", hopper_lower_read},

@@ -75,6 +75,19 @@ static void prefetch_row(Lowering *l, const View *view, Val address, Val is_want
                 LIST(Val, address, is_wanted));
 }
 
+void hopper_lower_prefetch(Lowering *l, Op op) {
+  Builder *b = l->b;
+  const View *view = view_of(l, operand(op, 0));
+  int rows = int_attribute(op, "rows"), threads = WARP_SIZE * l->schedule.waves;
+  Val thread = ir_add(b, ir_times(b, l->wave, WARP_SIZE), l->lane);
+  for (int first = 0; first < rows; first += threads) {
+    Val own = ir_plus(b, thread, first), row = ir_add(b, scalar_of(l, operand(op, 1)), own);
+    Val is_wanted = ir_compare(b, own, CMP_LT, ir_i32(b, rows));
+    is_wanted = ir_and(b, is_wanted, ir_is_below(b, row, view->rows));
+    prefetch_row(l, view, VAL(b, "llvm.ptrtoint", b->i64, IN(view_address(l, view, row))), is_wanted);
+  }
+}
+
 RowSources find_sources(Lowering *l, const View *view, Val first_row, const SlotLayout *slot) {
   Builder *b = l->b;
   RowSources sources = {.rows = digits_size_along(&slot->order, ROW) / copying_warps(l)};
