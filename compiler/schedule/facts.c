@@ -98,6 +98,7 @@ static void add_attention(Builder *b, Facts *facts, const Chip *chip, Op op) {
 
 static void add_linear(Builder *b, Facts *facts, Op op) {
   add(b, facts, "head", columns_of(input_of(op, ROLE_K)));
+  add(b, facts, "delta", !has(op, "no_delta"));
   add(b, facts, "channel_gates", has_channel_gates(op));
   add(b, facts, "fp16", mlirTypeIsAF16(element_of(input_of(op, ROLE_K))));
 }

@@ -54,6 +54,15 @@ static Val fetch_factor(const Linear *d, Val chunk, Val factor) {
   return t_fetch(d->b, view, ir_times(d->b, factor, d->schedule.keys), d->schedule.keys, d->key_size);
 }
 
+static Val has_low_half(const Linear *d, Val chunk) {
+  return d->schedule.lazy ? linear_needs_low_half(d, scan_retention(d, chunk)) : ir_bool(d->b, true);
+}
+
+static Val low_factor(const Linear *d, Val chunk) {
+  Val is_there = has_low_half(d, chunk);
+  return ir_select(d->b, is_there, ir_i32(d->b, UPDATE_LOW), ir_i32(d->b, FACTORS));
+}
+
 /* A gate is loaded ahead as a column, which takes each lane one register, and reaches its users as a row in a slot. */
 static Val load_column(const Linear *d, Temporary rows, Val chunk, Val row, int count) {
   Builder *b = d->b;
@@ -98,13 +107,12 @@ static void read_prepared(const Scan *s, Val chunk, Chunk *c) {
   Builder *b = d->b;
   Val always = ir_bool(b, true);
   t_stage(b, "z");
-  Val has_low_half = d->schedule.lazy ? linear_needs_low_half(d, scan_retention(d, chunk)) : always;
   if (linear_has_factors(d)) {
     c->update.high = fetch_factor(d, chunk, ir_i32(b, UPDATE_HIGH));
-    c->update.low = fetch_factor(d, chunk, ir_select(b, has_low_half, ir_i32(b, UPDATE_LOW), ir_i32(b, FACTORS)));
+    c->update.low = fetch_factor(d, chunk, low_factor(d, chunk));
   } else {
     c->update.high = fetch_prepared(d, d->updates[0], chunk, d->key_size, always);
-    c->update.low = fetch_prepared(d, d->updates[1], chunk, d->key_size, has_low_half);
+    c->update.low = fetch_prepared(d, d->updates[1], chunk, d->key_size, has_low_half(d, chunk));
   }
   t_stage(b, "y");
   if (s->has_results)
@@ -320,7 +328,7 @@ static void advance_either_way(const Scan *s, Val step, Sweep *sweep) {
   Val dout = s->dout.ptr ? t_fetch(b, s->dout, ir_select(b, d->is_reversed, first, zero), size, rows) : NO_TILE;
   t_stage(b, "z");
   c.update.high = fetch_factor(d, chunk, by_direction(d, UPDATE_HIGH, keys));
-  c.update.low = fetch_factor(d, chunk, by_direction(d, UPDATE_LOW, DECAYED_QUERIES));
+  c.update.low = fetch_factor(d, chunk, ir_select(b, d->is_reversed, ir_i32(b, DECAYED_QUERIES), low_factor(d, chunk)));
   t_stage(b, "y");
   view = linear_chunk_view(d, d->outputs, chunk, 0, 2 * size);
   c.outputs = s->has_results ? t_fetch(b, view, by_direction(d, 0, size), size, size) : NO_TILE;

@@ -9,14 +9,19 @@
 
 #include "compiler/ir/functions.h"
 
+#include <math.h>
+
 void linear_record_squares(const Linear *d, Val chunk, TokenSquares which, Val column) {
   linear_store_rows(d, d->squares, chunk, which, t_transpose(d->b, column));
 }
 
 static Val squared(Builder *b, Val tile) { return linear_times(b, tile, tile); }
 
-void chunk_record_weights(const Linear *d, ChunkItem item, const Pairs *pairs, const Solved *s, Decays squares) {
+void chunk_record_weights(const Linear *d, ChunkItem item, const Pairs *pairs, const Solved *s, Decays sums) {
   Builder *b = d->b;
+  Val share = ir_f32(b, 1.0 / columns_of(input_of(d->op, ROLE_K)));
+  Decays squares = {sums.kept.ptr ? t_scaled(b, sums.kept, share) : squared(b, pairs->head.decays.kept)};
+  squares.fade = sums.fade.ptr ? t_scaled(b, sums.fade, share) : squared(b, pairs->head.decays.fade);
   Val q = linear_times(b, pairs->q_squares, squared(b, s->q_factor));
   Val k = linear_times(b, pairs->k_squares, squared(b, s->k_norm));
   Val written = linear_times(b, squares.fade, squared(b, s->given_beta));
@@ -56,34 +61,56 @@ static Val border_energy(const Linear *d, ChunkItem item, bool is_gradient) {
   return energy;
 }
 
-static void judge_tokens(const Linear *d, Val chunk, Measure measure, Sizes squares) {
+/* ---- A row for each of dq, dk and dv ---- */
+
+enum { GRADIENTS = 3, STACK = 4 };
+
+enum { TOKEN_ALLOWANCE = 5 }; /* in margins, as a row has of the limit */
+
+static Val load_stack(const Linear *d, Val chunk, TokenSquares first, int count) {
+  Val view = linear_chunk_view(d, d->squares, chunk, first, count);
+  return t_load(d->b, view, ir_i32(d->b, 0), STACK, d->schedule.keys);
+}
+
+static Val pick(Builder *b, Val row, Val dq, Val dk, Val dv) {
+  Val later = ir_select(b, ir_compare(b, row, CMP_EQ, ir_i32(b, 1)), dk, dv);
+  return ir_select(b, ir_compare(b, row, CMP_EQ, ir_i32(b, 0)), dq, later);
+}
+
+static Val stacked(Builder *b, Val dq, Val dk, Val dv) {
+  return MAP(b, pick(b, x[0], dq, dk, dv), t_iota(b, STACK, 1));
+}
+
+/* dq is dout S, dk is U dS - dv S, and dv is beta k dS. Their other factors are taken to weigh every channel alike. */
+static Val terms_of(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
-  Val terms = sum_of(b, squares.terms);
-  linear_record_fall(d, chunk, measure, MAP(b, ir_sqrt(b, ir_div(b, x[0], x[1])), terms, sum_of(b, squares.result)));
-  linear_record(d, chunk, SIZE, measure, sum_of(b, MAP(b, ir_sqrt(b, x[0]), squares.result)));
-  double margin = ROW_ALLOWANCE * linear_margin(d, measure);
-  Val needed = t_scaled(b, squares.terms, ir_f32(b, 1 / (margin * margin)));
-  needed = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, x[1]), x[0]), needed, squares.result);
-  needed = t_reduce(b, "max", needed, 1, NO_TILE);
-  linear_record(d, chunk, ROW_DOUBT, measure, MAP(b, ir_scaled(b, ir_sqrt(b, x[0]), d->schedule.keys), needed));
+  Val scale = linear_scalar(d, ROLE_SCALE), zero = ir_f32(b, 0), one = ir_f32(b, 1);
+  double per_value = 1.0 / columns_of(input_of(d->op, ROLE_V)), per_key = 1.0 / columns_of(input_of(d->op, ROLE_K));
+  Val energy = ir_scaled(b, t_extract(b, border_energy(d, item, false)), per_value);
+  Val denergy = t_extract(b, border_energy(d, item, true));
+  Val for_dq = ir_scaled(b, ir_mul(b, ir_mul(b, energy, scale), scale), linear_rounding_for_dq(d));
+  Val for_dk = ir_scaled(b, denergy, per_value), for_dv = ir_scaled(b, denergy, per_key);
+  Val terms = load_stack(d, item.index, KEPT_SQUARES, GRADIENTS);
+  terms = linear_times(b, terms, stacked(b, for_dq, for_dk, for_dv));
+  Val factors = load_stack(d, item.index, DOUT_SQUARES, GRADIENTS - 1);
+  terms = linear_times(b, terms, linear_plus(b, factors, stacked(b, zero, zero, one)));
+  if (!d->has_delta)
+    return terms;
+  Val recalled = load_product(d, item.index, KEPT_SQUARES, DV_SQUARES);
+  return linear_add_product(b, terms, recalled, stacked(b, zero, energy, zero));
 }
 
 void linear_measure_borders(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
-  Val chunk = item.index, scale = linear_scalar(d, ROLE_SCALE);
-  Val per_value = ir_f32(b, 1.0 / columns_of(input_of(d->op, ROLE_V)));
-  Val per_key = ir_f32(b, 1.0 / columns_of(input_of(d->op, ROLE_K)));
-  Val energy = t_scaled(b, border_energy(d, item, false), per_value), denergy = border_energy(d, item, true);
-  Val read = linear_times(b, linear_load_squares(d, chunk, KEPT_SQUARES), energy);
-  Val dq = linear_times(b, read, linear_load_squares(d, chunk, DOUT_SQUARES));
-  dq = t_scaled(b, dq, ir_scaled(b, ir_mul(b, scale, scale), linear_rounding_for_dq(d)));
-  Val dv = linear_load_squares(d, chunk, WRITTEN_KEY_SQUARES);
-  dv = linear_times(b, dv, t_scaled(b, denergy, per_key));
-  Val dk = load_product(d, chunk, WRITTEN_SQUARES, RESIDUAL_SQUARES);
-  dk = linear_times(b, dk, t_scaled(b, denergy, per_value));
-  Val dv_squares = linear_load_squares(d, chunk, DV_SQUARES);
-  dk = d->has_delta ? linear_add_product(b, dk, read, dv_squares) : dk;
-  judge_tokens(d, chunk, DQ_BORDER, (Sizes){linear_load_squares(d, chunk, DQ_SQUARES), dq});
-  judge_tokens(d, chunk, DK_BORDER, (Sizes){linear_load_squares(d, chunk, DK_SQUARES), dk});
-  judge_tokens(d, chunk, DV_BORDER, (Sizes){dv_squares, dv});
+  Val margins[GRADIENTS], terms = terms_of(d, item), results = load_stack(d, item.index, DQ_SQUARES, GRADIENTS);
+  for (int i = 0; i < GRADIENTS; i++)
+    margins[i] = ir_f32(b, pow(linear_margin(d, DQ_BORDER + i), -2));
+  terms = linear_times(b, terms, stacked(b, margins[0], margins[1], margins[2]));
+  Val all = sum_of(b, terms), falls = MAP(b, ir_sqrt(b, ir_div(b, x[0], x[1])), all, sum_of(b, results));
+  linear_record(d, item.index, FALL, DQ_BORDER, linear_past_margin(b, falls));
+  linear_record(d, item.index, SIZE, DQ_BORDER, sum_of(b, MAP(b, ir_sqrt(b, x[0]), results)));
+  Val needed = t_scaled(b, terms, ir_f32(b, pow(TOKEN_ALLOWANCE, -2)));
+  needed = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, x[1]), x[0]), needed, results);
+  needed = MAP(b, ir_scaled(b, ir_sqrt(b, x[0]), d->schedule.keys), t_reduce(b, "max", needed, 1, NO_TILE));
+  linear_record(d, item.index, ROW_DOUBT, DQ_BORDER, needed);
 }

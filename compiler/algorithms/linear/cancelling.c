@@ -34,6 +34,7 @@ typedef struct {
 } Doubts;
 
 static Doubts sequence_doubts(const Linear *d) {
+  enum { ROW_ALLOWANCE = 4 };
   Builder *b = d->b;
   Val count = linear_chunk_count(d, d->token_count), first_chunk = linear_first_chunk(d, d->sequence);
   Val part = share_of(b, ir_times(b, count, int_attribute(d->op, "group"))), allowance = ir_f32(b, ROW_ALLOWANCE);

@@ -34,11 +34,11 @@ typedef enum {
   MEASURES = 16 /* what a tile has room for */
 } Measure;
 enum { FALL, SIZE, ROW_DOUBT, MEASURE_PARTS };
-enum { ROW_ALLOWANCE = 4 }; /* how many margins a single row may fall */
 
 /* How many times larger than a result its terms may be, before its error passes about two thirds of the limit. */
 double linear_margin(const Linear *d, Measure measure);
 Val linear_measure_entry(const Linear *d, Val chunk);
+/* Each row of `value` is for one measure, from `measure` on. */
 void linear_record(const Linear *d, Val chunk, int part, Measure measure, Val value);
 void linear_clear_measures(const Linear *d, Val chunk);
 
@@ -54,6 +54,7 @@ Sizes linear_share_sizes(Builder *b, Sizes tiles);
 
 /* How many times larger the terms are. */
 Val linear_fall(Builder *b, Sizes slots);
+Val linear_past_margin(Builder *b, Val margins); /* zero within the first, and finite */
 void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall);
 
 /* Records dq and dk, from a key head, and in a kernel of its own all that is left. */
@@ -66,9 +67,9 @@ void linear_measure_chunks(Linear d);
  */
 typedef enum {
   KEPT_SQUARES,
-  KEPT_QUERY_SQUARES,
   WRITTEN_SQUARES,
   WRITTEN_KEY_SQUARES,
+  KEPT_QUERY_SQUARES,
   DOUT_SQUARES,
   RESIDUAL_SQUARES,
   DQ_SQUARES,

@@ -42,19 +42,23 @@ static Channels load_channels(const Linear *d, ChunkItem item, Val block) {
 }
 
 /* A view that starts at a constant column would have to be loaded whole. */
+Val chunk_first_block(Builder *b) { return t_param(b, b->i32, f_int(b, 0)); }
+
+Val chunk_next_block(const Linear *d, Val block) {
+  Val last = ir_i32(d->b, d->key_size / d->schedule.channels - 1);
+  return ir_min(d->b, ir_plus(d->b, block, 1), last);
+}
+
 Channels chunk_first_channels(const Linear *d, ChunkItem item) {
-  Builder *b = d->b;
-  return d->schedule.load_ahead ? load_channels(d, item, t_param(b, b->i32, f_int(b, 0))) : (Channels){0};
+  return d->schedule.load_ahead ? load_channels(d, item, chunk_first_block(d->b)) : (Channels){0};
 }
 
 Channels chunk_take_channels(const Linear *d, ChunkItem item, Val block, Channels *next) {
-  Builder *b = d->b;
   if (!d->schedule.load_ahead)
     return load_channels(d, item, block);
   Channels taken = *next;
   taken.patch.block = block;
-  Val last = ir_i32(b, d->key_size / d->schedule.channels - 1);
-  *next = load_channels(d, item, ir_min(b, ir_plus(b, block, 1), last));
+  *next = load_channels(d, item, chunk_next_block(d, block));
   return taken;
 }
 

@@ -11,6 +11,10 @@ Patch chunk_patch(const Linear *d, ChunkItem item, Val block);
 Scope chunk_blocks_begin(const Linear *d, Val **variables, int count);
 #define CHANNEL_BLOCKS(d, ...) IR_SCOPE((d)->b, block, chunk_blocks_begin(d, __VA_ARGS__))
 
+/* For loading ahead. The last block is its own next. */
+Val chunk_first_block(Builder *b);
+Val chunk_next_block(const Linear *d, Val block);
+
 /* Whether products read their factors from slots. If not, a tile that is only a left factor needs none. */
 bool chunk_multiplies_slots(const Linear *d);
 
@@ -118,7 +122,8 @@ typedef struct {
   Val solve;          /* M, with each row times its key's norm factor */
   Halves weights;     /* the same, finite, in slots */
   Val y, retention, query_energy;
-  Val votes; /* see chunk_votes */
+  Val needs_low_half; /* of Z */
+  Val votes;          /* see chunk_votes */
 } Solved;
 
 /* Each stores a column as one of the chunk's rows in Linear.gates: itself, or the inverse of any scales. */
@@ -139,8 +144,8 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
 
 /* ---- borders.c ---- */
 
-/* The first four of Linear.squares, from columns of the squared decays. */
-void chunk_record_weights(const Linear *d, ChunkItem item, const Pairs *pairs, const Solved *s, Decays squares);
+/* The first four of Linear.squares. Channel gates give the `sums` of their squared decays. */
+void chunk_record_weights(const Linear *d, ChunkItem item, const Pairs *pairs, const Solved *s, Decays sums);
 
 /* ---- aligned.c ---- */
 

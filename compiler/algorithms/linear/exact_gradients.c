@@ -60,12 +60,31 @@ static Val mirrored(Builder *b, Span span, Val token) {
 static Val has_start(Builder *b, Span tokens) { return ir_compare(b, tokens.first, CMP_EQ, ir_i32(b, 0)); }
 static Val has_end(const Linear *d, Span tokens) { return ir_compare(d->b, tokens.end, CMP_EQ, d->token_count); }
 
+/* At a chunk's first token, prefetches the next chunk of the inputs and of the parts that earlier passes stored. */
+static void look_ahead(const Linear *d, Val token, int direction, int news, int key_gradients) {
+  Builder *b = d->b;
+  int size = d->schedule.keys;
+  Val zero = ir_i32(b, 0), place = token, phase = ir_take_digit(b, &place, ir_i32(b, size));
+  IR_IF(b, ir_compare(b, phase, CMP_EQ, ir_i32(b, direction > 0 ? 0 : size - 1)), NULL, 0) {
+    place = ir_max(b, ir_plus(b, place, direction), zero);
+    place = ir_min(b, place, ir_plus(b, linear_chunk_count(d, d->token_count), -1));
+    Val chunk = ir_add(b, place, linear_first_chunk(d, d->sequence));
+    linear_prefetch(d, ir_times(b, place, size), size,
+                    LIST(Role, ROLE_Q, ROLE_K, ROLE_V, ROLE_G, ROLE_BETA, ROLE_DOUT));
+    if (news)
+      t_prefetch(b, linear_chunk_view(d, d->news, chunk, 0, news * size), zero, news * size);
+    if (key_gradients)
+      t_prefetch(b, linear_chunk_view(d, d->key_gradients, chunk, 0, key_gradients * size), zero, key_gradients * size);
+  }
+}
+
 /* ---- Over the rows ---- */
 
 static void find_residuals(const Linear *d, Span tokens, Val block) {
   Builder *b = d->b;
   Val state = linear_initial_state(d, block, has_start(b, tokens));
   IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&state))) {
+    look_ahead(d, loop.index, 1, 0, 0);
     Val residual = take_token(d, block, loop.index, &state);
     store_column(d, d->news, RESIDUAL_PART, token_block(loop.index, block), residual);
   }
@@ -75,7 +94,9 @@ static void find_dv(Linear d, Span tokens, Val block) {
   Builder *b = d.b;
   Val always = d.is_reversed = ir_bool(b, true), gradient = linear_initial_state(&d, block, has_end(&d, tokens));
   IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&gradient))) {
-    Val token = mirrored(b, tokens, loop.index), found = undo_token(&d, block, token, &gradient);
+    Val token = mirrored(b, tokens, loop.index);
+    look_ahead(&d, token, -1, 0, 0);
+    Val found = undo_token(&d, block, token, &gradient);
     store_column(&d, d.news, DV_PART, token_block(token, block), found);
   }
   linear_store_final_state(&d, block, gradient, always, has_start(b, tokens));
@@ -122,6 +143,7 @@ static Val is_last(Builder *b, Patch patch, Span tokens) {
 /* Stores dq, and the terms of dk and dg that read F. Gives the next state, or for the last token F. */
 static Val read_channels(const Linear *d, Patch patch, Span tokens, Val state) {
   Builder *b = d->b;
+  look_ahead(d, patch.first, 1, DV_PART + 1, 0);
   Token t = load_token(d, patch);
   state = linear_times(b, state, t.decay);
   Val dq = linear_dots(b, state, t.dout, NO_TILE), dg = linear_times(b, dq, t.q);
@@ -144,6 +166,7 @@ static Val load_column(const Linear *d, int part, Patch patch) {
  * there. Behind a steep gate, nothing but rounding is left of that difference. */
 static void unwrite_channels(const Linear *d, Patch patch, Span tokens, Val *gradient, Val *dg) {
   Builder *b = d->b;
+  look_ahead(d, patch.first, -1, DV_PART + 1, DG_PART + 1);
   Token t = load_token(d, patch);
   Val found = linear_dots(b, *gradient, t.news, NO_TILE);
   Val crossing = linear_add_product(b, *dg, linear_negated(b, found), t.k);

@@ -85,6 +85,15 @@ static void store_factor(const Linear *d, Val view, int factor, Val tile) {
   t_store(d->b, view, ir_i32(d->b, factor * d->schedule.keys), t_cast(d->b, tile, d->type, "nearest-even", false));
 }
 
+static void store_update(const Linear *d, Val view, const Solved *solved, Halves faded, Val scales) {
+  Builder *b = d->b;
+  Val z = linear_times(b, linear_multiply(b, t_transposed_mma, solved->weights, faded, NO_TILE), scales);
+  Val high = linear_narrow(b, z, d->type);
+  store_factor(d, view, UPDATE_HIGH, high);
+  IR_IF(b, solved->needs_low_half, NULL, 0)
+    store_factor(d, view, UPDATE_LOW, linear_remainder(b, z, high));
+}
+
 /* The channels that pad a key never decay. */
 static Val without_padding(const Linear *d, Patch patch, Val fades) {
   Builder *b = d->b;
@@ -93,15 +102,6 @@ static Val without_padding(const Linear *d, Patch patch, Val fades) {
     return fades;
   Val channels = indices_from(b, ir_times(b, patch.block, patch.columns), 1, patch.columns), end = ir_i32(b, size);
   return MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_LT, end), x[0]), fades, channels);
-}
-
-/* With channel gates, they are the means of these `sums`. */
-static Decays squared_decays(const Linear *d, Decays head, Decays sums) {
-  Builder *b = d->b;
-  Val share = ir_f32(b, 1.0 / columns_of(input_of(d->op, ROLE_K)));
-  Decays squares = {d->has_channel_gates ? t_scaled(b, sums.kept, share) : linear_times(b, head.kept, head.kept)};
-  squares.fade = d->has_channel_gates ? t_scaled(b, sums.fade, share) : linear_times(b, head.fade, head.fade);
-  return squares;
 }
 
 void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels next) {
@@ -144,16 +144,18 @@ void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs
     q = linear_times(b, linear_times(b, t_widen(b, q), decays.kept), scales.queries);
     if (d->has_delta)
       store_factor(d, view, DECAYED_KEYS, linear_times(b, k, last.keys));
+    /* Z comes first where its slots can then serve the next product, which makes room for more workgroups. */
+    bool is_first = !chunk_multiplies_slots(d);
+    if (is_first)
+      store_update(d, view, solved, faded, scales.update);
     if (recalls)
       q = linear_multiply(b, t_mma, minus_y, linear_shared_halves(b, k, bf16), q);
     store_factor(d, view, DECAYED_QUERIES, linear_times(b, q, last.queries));
-    Val z = linear_times(b, linear_multiply(b, t_transposed_mma, solved->weights, faded, NO_TILE), scales.update);
-    Halves update = linear_split(b, z, d->type);
-    store_factor(d, view, UPDATE_HIGH, update.high);
-    store_factor(d, view, UPDATE_LOW, update.low);
+    if (!is_first)
+      store_update(d, view, solved, faded, scales.update);
   }
   if (slowest.ptr)
     store_gate(d, item, STATE_GATE, slowest);
-  if (d->is_backward)
-    chunk_record_weights(d, item, pairs, solved, squared_decays(d, pairs->head.decays, sums));
+  if (sums.kept.ptr)
+    chunk_record_weights(d, item, pairs, solved, sums);
 }

@@ -1,27 +1,16 @@
 /* The gradients of one chunk of one head, from what the scans left: the state S before it, the gradient dS of the state
- * after it, U and dv.
+ * after it, C and dv.
  *
  * Here q and k are normalised, and q is scaled. Each term of a gate's gradient belongs to a stretch of tokens that the
  * gate lies within. Terms of no decay, such as a token's own, are left out, since they would have to cancel, and they
  * dwarf the rest where gates are steep. */
+#include "compiler/algorithms/linear/gradients.h"
+
 #include "compiler/algorithms/linear/cancelling.h"
-#include "compiler/algorithms/linear/chunk.h"
 
 #include "compiler/ir/functions.h"
 
 #include <math.h>
-
-typedef struct {
-  const Linear *d;
-  ChunkItem item;
-  int waves;
-  Scaled dout, news, dv;     /* left factors: tiles, or slots */
-  Halves dscores, doverlaps; /* slots of the pairs' gradients; with one gate for the head, times their decays */
-  Val beta;
-  Val own;              /* a column: the gradient of each token's score with itself */
-  Val k_norm, q_factor; /* columns */
-  Val weakening;        /* a column: each beta as it was given, over the one that was used */
-} Gradients;
 
 /* Columns that are summed over the blocks of channels. */
 typedef struct {
@@ -45,124 +34,6 @@ static Halves shared_factor(const Linear *d, Val tile) {
                                                : (Halves){t_write(b, linear_narrow(b, tile, bf16))};
 }
 
-/* ---- Values ---- */
-
-/* A tile as it is stored. */
-static Scaled left_factor(const Linear *d, Val tile) {
-  bool is_ready = !linear_is_scaled(d) && same_type(element_of(tile), d->type);
-  Scaled left = is_ready ? (Scaled){tile} : linear_scaled_rows(d, t_widen(d->b, tile));
-  left.factor = chunk_multiplies_slots(d) ? t_write(d->b, left.factor) : left.factor;
-  return left;
-}
-
-static Scaled left_halves(const Linear *d, Val tile) {
-  Builder *b = d->b;
-  Val scales = linear_row_scales(d, tile);
-  tile = linear_times(b, tile, scales);
-  Halves halves = (chunk_multiplies_slots(d) ? linear_shared_halves : linear_split)(b, tile, d->type);
-  return (Scaled){.factor = halves.high, .low = halves.low, .scales = scales};
-}
-
-static Val load_values(const Gradients *g, Role role) {
-  const Linear *d = g->d;
-  Builder *b = d->b;
-  if (!linear_has(d, role))
-    return t_fill(b, ir_f32(b, 0), d->schedule.keys, d->value_size);
-  Val view = linear_token_view(d, linear_input(d, role), d->head);
-  return t_load(b, view, g->item.first, d->schedule.keys, d->value_size);
-}
-
-static Val load_norms(const Gradients *g, int row) {
-  const Linear *d = g->d;
-  return has(d->op, "l2norm") ? load_gate_column(d, g->item, row) : t_fill(d->b, ir_f32(d->b, 1), d->schedule.keys, 1);
-}
-
-/* A target's quotient of equal numbers need not be 1. */
-static Val exact_ratio(Builder *b, Val x0, Val x1) {
-  Val are_equal = ir_compare(b, x0, CMP_EQ, x1);
-  return ir_select(b, are_equal, ir_f32(b, 1), ir_div(b, x0, x1));
-}
-
-/* The gradients of the decayed q.k and k.k, in f32. There is none of the second without the delta term. */
-typedef struct {
-  Val scores, overlaps;
-} PairGradients;
-
-static void record_squares(const Gradients *g, TokenSquares which, Val tile) {
-  if (!g->d->is_refining)
-    linear_record_squares(g->d, g->item.index, which, linear_dots(g->d->b, tile, tile, NO_TILE));
-}
-
-static Val load_news(const Gradients *g, int part) {
-  const Linear *d = g->d;
-  Val view = linear_chunk_view(d, d->news, g->item.index, 0, 2 * d->schedule.keys);
-  return t_load(d->b, view, ir_i32(d->b, part * d->schedule.keys), d->schedule.keys, d->value_size);
-}
-
-static Val in_slot(Builder *b, Val factor) { return factor.ptr && is_tile(factor) ? t_write(b, factor) : factor; }
-
-/* Makes U = beta (v + C), and gives it in two slots for the pairs. Where one token holds the state, a norm after the
- * layer leaves dout no part along that token's v. So v enters as it is, and only C is rounded. */
-static Scaled take_news(Gradients *g, Val v, Val correction) {
-  const Linear *d = g->d;
-  Builder *b = d->b;
-  Val residual = t_widen(b, v);
-  residual = correction.ptr ? linear_plus(b, residual, t_widen(b, correction)) : residual;
-  record_squares(g, RESIDUAL_SQUARES, residual);
-  bool is_split = correction.ptr && (linear_is_scaled(d) || d->is_refining);
-  Scaled parts = is_split ? left_halves(d, residual) : left_factor(d, v);
-  g->news = d->is_refining ? parts : (Scaled){parts.factor, parts.scales};
-  if (correction.ptr && !is_split) {
-    parts.low = left_factor(d, correction).factor;
-    g->news = left_factor(d, residual);
-  }
-  Val ones = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1);
-  g->news.scales = linear_over(b, parts.scales.ptr ? parts.scales : ones, g->beta);
-  parts.scales = linear_transposed(b, g->news.scales);
-  parts.factor = in_slot(b, parts.factor);
-  parts.low = in_slot(b, parts.low);
-  return parts;
-}
-
-static void store_dv(const Gradients *g, Val dv) {
-  const Linear *d = g->d;
-  Builder *b = d->b;
-  dv = linear_times(b, t_widen(b, dv), g->weakening);
-  record_squares(g, DV_SQUARES, dv);
-  Val gradient = linear_gradient(d, ROLE_V), rounded = linear_round(d, dv, gradient);
-  t_store(b, linear_token_view(d, gradient, d->head), g->item.first, rounded);
-}
-
-/* Stores dv and dbeta. U and dv are each a multiple of their token's beta, so dbeta is their product over its square.
- */
-static PairGradients begin_gradients(Gradients *g) {
-  const Linear *d = g->d;
-  Builder *b = d->b;
-  Patch patch = chunk_patch(d, g->item, NO_TILE);
-  Val dout = load_values(g, ROLE_DOUT), v = load_values(g, ROLE_V);
-  Val correction = d->has_delta ? load_news(g, CORRECTION_PART) : NO_TILE;
-  bool is_precise = d->is_refining && d->has_delta;
-  Val dv = is_precise ? chunk_precise_dv(d, g->item, dout) : load_news(g, DV_PART);
-  Val given = linear_strengths(d, patch);
-  g->beta = chunk_strengths(d, given);
-  g->k_norm = load_norms(g, KEY_NORMS);
-  g->q_factor = load_norms(g, QUERY_NORMS);
-  g->q_factor = t_scaled(b, g->q_factor, linear_scalar(d, ROLE_SCALE));
-  g->weakening = MAP(b, exact_ratio(b, x[0], x[1]), given, g->beta);
-  g->dout = left_factor(d, dout);
-  record_squares(g, DOUT_SQUARES, t_widen(b, dout));
-  Scaled earlier = take_news(g, v, correction);
-  g->dv = (is_precise ? left_halves : left_factor)(d, dv);
-  store_dv(g, dv);
-
-  Val dscores = linear_scaled_product(b, t_mma_transposed, g->dout, earlier);
-  Val recalls = linear_has(d, ROLE_BETA) ? linear_scaled_product(b, t_mma_transposed, g->dv, earlier) : NO_TILE;
-  g->own = diagonal(b, dscores);
-  if (recalls.ptr)
-    linear_differentiate_strengths(d, patch, linear_over(b, linear_over(b, diagonal(b, recalls), g->beta), g->beta));
-  return (PairGradients){.scores = dscores, .overlaps = d->has_delta ? linear_negated(b, recalls) : NO_TILE};
-}
-
 /* Gives those of two different tokens, times their `decay` if there is one, and leaves them in slots. */
 static Val share_pairs(const Gradients *g, Val gradient, Val decay, Halves *slots) {
   Builder *b = g->d->b;
@@ -178,16 +49,30 @@ static Val share_pairs(const Gradients *g, Val gradient, Val decay, Halves *slot
 /* A block of channels as it is stored. */
 typedef struct {
   Val state, dstate, q, k;
+  Patch patch;
 } Loaded;
+#define LOADED(in) &(in)->state, &(in)->dstate, &(in)->q, &(in)->k, &(in)->patch.gates
 
-static Loaded load_block(const Gradients *g, Patch patch) {
+static Loaded load_block(const Gradients *g, Val block) {
   const Linear *d = g->d;
-  Loaded in;
+  Patch patch = chunk_patch(d, g->item, block);
+  Loaded in = {.patch = d->has_channel_gates ? linear_with_gates(d, patch) : patch};
   in.state = linear_load_snapshot(d, g->item.index, patch.block, false);
   in.dstate = linear_load_snapshot(d, g->item.index, patch.block, true);
   in.q = chunk_load(d, ROLE_Q, patch);
   in.k = chunk_load(d, ROLE_K, patch);
   return in;
+}
+
+static bool loads_ahead(const Linear *d) { return d->schedule.load_ahead > 1 && !d->is_refining; }
+
+static Loaded take_block(const Gradients *g, Val block, Loaded *next) {
+  if (!loads_ahead(g->d))
+    return load_block(g, block);
+  Loaded taken = *next;
+  taken.patch.block = block;
+  *next = load_block(g, chunk_next_block(g->d, block));
+  return taken;
 }
 
 /* dg cancels only in aligned chunks. Its terms come from dq, which then gets each token's own term last. */
@@ -240,7 +125,7 @@ static Val pair_gate_terms(const Gradients *g, const Pairs *pairs, PairGradients
   Val terms = linear_times(b, linear_times(b, decayed.scores, pairs->scores), g->q_factor);
   if (decayed.overlaps.ptr)
     terms = linear_add_product(b, terms, linear_times(b, decayed.overlaps, pairs->overlaps), g->k_norm);
-  terms = triangle(b, linear_times(b, terms, t_transpose(b, load_norms(g, KEY_NORMS))), CMP_LT);
+  terms = triangle(b, linear_times(b, terms, t_transpose(b, gradients_load_norms(g, KEY_NORMS))), CMP_LT);
   Val as_later = t_reduce(b, "sum", terms, 1, NO_TILE),
       as_earlier = t_write(b, t_transpose(b, t_sum_rows(b, terms, g->waves)));
   return MAP(b, ir_sub(b, x[0], x[1]), as_later, t_read(b, as_earlier));
@@ -330,7 +215,7 @@ static void store_gate_gradients(const Gradients *g, Patch patch, Val gradient, 
 
 /* ---- The two kinds of gates ---- */
 
-static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Sums *sums) {
+static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Loaded next, Sums *sums) {
   const Linear *d = g->d;
   Builder *b = d->b;
   int size = d->schedule.keys;
@@ -340,12 +225,12 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Sums
   pair_gradients.overlaps = share_pairs(g, pair_gradients.overlaps, decay, &g->doverlaps);
   Val from_start = pair_gate_terms(g, &pairs, pair_gradients), zero = ir_f32(b, 0);
   Val to_end = t_fill(b, zero, size, 1), throughout = t_fill(b, zero, d->value_size, 1);
-  CHANNEL_BLOCKS(d, CHANGING(&from_start, &to_end, &throughout, SUMS(sums))) {
+  CHANNEL_BLOCKS(d, CHANGING(&from_start, &to_end, &throughout, SUMS(sums), LOADED(&next))) {
     Patch patch = chunk_patch(d, g->item, block.index);
-    Block found = state_gradients(g, load_block(g, patch), pairs.head.decays);
+    Block found = state_gradients(g, take_block(g, block.index, &next), pairs.head.decays);
     throughout = linear_plus(b, throughout, found.throughout);
-    from_start = t_sum_products(b, found.from_start, 1, from_start);
-    to_end = t_sum_products(b, found.to_end, 1, to_end);
+    from_start = t_reduce(b, "sum", found.from_start, 1, from_start);
+    to_end = t_reduce(b, "sum", found.to_end, 1, to_end);
     add_pair_gradients(g, &found);
     sums->dg.terms = add_dg_terms(g, &found, sums->dg.terms);
     store_key_gradients(g, patch, &found, sums);
@@ -362,11 +247,10 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Sums
   store_gate_gradients(g, whole, gradient, &sums->dg);
 }
 
-static void block_gradients(const Gradients *g, Patch patch, Sums *sums) {
+static void block_gradients(const Gradients *g, Loaded in, Sums *sums) {
   const Linear *d = g->d;
   Builder *b = d->b;
-  patch = linear_with_gates(d, patch);
-  Loaded in = load_block(g, patch);
+  Patch patch = in.patch;
   Val logs = linear_decays(d, patch);
   Halves gates = channel_gates(b, logs);
   Decays decays = channel_decays(b, gates);
@@ -387,22 +271,24 @@ static void block_gradients(const Gradients *g, Patch patch, Sums *sums) {
   store_gate_gradients(g, patch, gradient, &sums->dg);
 }
 
-static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients, Sums *sums) {
+static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients, Loaded next, Sums *sums) {
   share_pairs(g, pair_gradients.scores, NO_TILE, &g->dscores);
   share_pairs(g, pair_gradients.overlaps, NO_TILE, &g->doverlaps);
-  CHANNEL_BLOCKS(g->d, CHANGING(SUMS(sums)))
-  block_gradients(g, chunk_patch(g->d, g->item, block.index), sums);
+  CHANNEL_BLOCKS(g->d, CHANGING(SUMS(sums), LOADED(&next)))
+  block_gradients(g, take_block(g, block.index, &next), sums);
 }
 
 static void take_gradients(const Linear *d, ChunkItem item, int waves) {
   Builder *b = d->b;
   Gradients g = {.d = d, .item = item, .waves = waves};
-  PairGradients pair_gradients = begin_gradients(&g);
+  PairGradients pair_gradients = gradients_begin(&g);
+  Loaded first = loads_ahead(d) ? load_block(&g, chunk_first_block(b)) : (Loaded){0};
+  linear_prefetch_snapshots(d, item.index);
   Val zeros = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
   Sums sums = {0};
   sums.dg.result = sums.dg.terms = measures_dg(d) ? zeros : NO_TILE;
   sums.dq_squares = sums.dk_squares = d->is_refining ? NO_TILE : zeros;
-  (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients, &sums);
+  (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients, first, &sums);
   if (!d->is_refining) {
     linear_record_squares(d, item.index, DQ_SQUARES, sums.dq_squares);
     linear_record_squares(d, item.index, DK_SQUARES, sums.dk_squares);

@@ -126,8 +126,8 @@ static void fit_schedule(Linear *d) {
   bool is_recurrent = has(d->op, "recurrent");
   if (is_recurrent)
     schedule->keys = DECODE_CHUNK;
-  schedule->channels = schedule->channels ? schedule->channels : NARROWEST;
-  if (schedule->channels != 32 && schedule->channels != NARROWEST)
+  schedule->channels = schedule->channels ? schedule->channels : WIDEST_BLOCK;
+  if (schedule->channels != 32 && schedule->channels != WIDEST_BLOCK)
     refuse_schedule(d->b, "channels must be 32 or 64");
   if (schedule->rows & (schedule->rows - 1))
     refuse_schedule(d->b, "rows must be a power of two");

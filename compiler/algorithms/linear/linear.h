@@ -10,6 +10,8 @@
 
 enum { TOKEN_AXIS = 1, HEAD_AXIS = 2 }; /* of q, k, v, g and the output, after the batch */
 
+enum { WIDEST_BLOCK = 64 }; /* of channels */
+
 /* Its own keys of a schedule. */
 typedef struct {
   int rows;             /* of a state, for each workgroup */
@@ -20,7 +22,7 @@ typedef struct {
   int shared_out;       /* its output leaves through shared memory, which makes the stores wide */
   int shared_snapshots; /* and so do the snapshots */
   int channels;         /* of q and k that are worked on at a time, where decays must be part of them */
-  int load_ahead;       /* the first kernel loads each block of channels while it works on the one before */
+  int load_ahead;       /* how many kernels load each block of channels while they work on the one before */
 } LinearSchedule;
 
 typedef struct {
@@ -122,7 +124,7 @@ Val linear_needs_low_half(const Linear *d, Val retention);
 /* A matrix for each chunk and head. */
 Temporary linear_per_chunk(const Linear *d, Type element, int rows, int columns);
 
-void linear_prepare(Linear *d);
+void linear_prepare(const Linear *whole);
 void linear_summarise(Linear *d);
 void linear_join(const Linear *whole);
 void linear_scan(Linear *d);
@@ -190,6 +192,9 @@ Val linear_key_view(const Linear *d, Role role);
 /* The columns of v or the output that belong to a block of state rows. */
 Val linear_value_view(const Linear *d, Val tensor, Val block);
 
+/* Some of the sequence's tokens of each of these inputs that the op has. */
+void linear_prefetch(const Linear *d, Val first, int count, const Role *roles, int role_count);
+
 /* A chunk's matrix in the workspace: some rows, or all of them in a block of columns. */
 Val linear_chunk_view(const Linear *d, Temporary temporary, Val chunk, int first_row, int rows);
 Val linear_chunk_block(const Linear *d, Temporary temporary, Val chunk, Val block, int width);
@@ -244,6 +249,7 @@ Temporary linear_reserve_snapshots(const Linear *d);
 
 /* A sweep keeps a block of rows, as they are or rounded, and a chunk's gradients load a block of channels. */
 void linear_keep_snapshot(const Linear *d, Val chunk, Val block, Val state, Val rounded);
+void linear_prefetch_snapshots(const Linear *d, Val chunk);
 Val linear_load_snapshot(const Linear *d, Val chunk, Val block, bool is_gradient);
 
 /* ---- aligned.c: chunks whose gradients cancel ---- */

@@ -12,7 +12,7 @@ double linear_margin(const Linear *d, Measure measure) {
     double bf16, fp16;
   } margins[] = {[DQ_MEASURE] = {6, 32},  [DK_MEASURE] = {6, 32}, [DBETA_MEASURE] = {6, 24},
                  [DG_MEASURE] = {20, 60}, [DQ_READ] = {8, 22},    [DK_READ] = {4.5, 16},
-                 [DQ_BORDER] = {8, 22},   [DK_BORDER] = {6, 18},  [DV_BORDER] = {6, 16}};
+                 [DQ_BORDER] = {8, 22},   [DK_BORDER] = {6, 18},  [DV_BORDER] = {3.5, 12}};
   return linear_is_scaled(d) ? margins[measure].fp16 : margins[measure].bf16;
 }
 
@@ -63,15 +63,18 @@ Val linear_fall(Builder *b, Sizes slots) {
 void linear_record(const Linear *d, Val chunk, int part, Measure measure, Val value) {
   Builder *b = d->b;
   Val entry = linear_measure_entry(d, chunk);
-  t_scatter(b, linear_open(d, d->measures), LIST(Val, ir_i32(b, part), ir_i32(b, measure), entry), 1, value);
+  Val measures = indices_from(b, ir_i32(b, measure), rows_of(value), 1);
+  t_scatter(b, linear_open(d, d->measures), LIST(Val, ir_i32(b, part), measures, entry), 1, value);
 }
 
-/* In margins. It is zero within the first, and finite. */
+Val linear_past_margin(Builder *b, Val margins) {
+  margins = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, ir_f32(b, 1)), x[0]), margins);
+  return MAP(b, ir_min(b, x[0], ir_f32(b, 0x1p24)), margins);
+}
+
 void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall) {
-  Builder *b = d->b;
-  fall = t_scaled(b, fall, ir_f32(b, 1 / linear_margin(d, measure)));
-  fall = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, ir_f32(b, 1)), x[0]), fall);
-  linear_record(d, chunk, FALL, measure, MAP(b, ir_min(b, x[0], ir_f32(b, 0x1p24)), fall));
+  fall = t_scaled(d->b, fall, ir_f32(d->b, 1 / linear_margin(d, measure)));
+  linear_record(d, chunk, FALL, measure, linear_past_margin(d->b, fall));
 }
 
 /* ---- Energies ---- */
@@ -203,17 +206,26 @@ static Sizes dq_squares(const Linear *d, ChunkItem item, Val energy) {
   return (Sizes){sample_squares(d, item, DQ_SQUARES, row), terms};
 }
 
-/* dq also reads the chunk's own rounded corrections, as far back as they last. That is half of the chunk on average,
+static Val larger_size(Builder *b, Val x0, Val x1) {
+  x0 = ir_abs(b, x0);
+  return ir_max(b, x0, ir_abs(b, x1));
+}
+
+/* dq also reads the chunk's own rounded values, as far back as they last. That is half of the chunk on average,
  * but on similar keys the solve's roundings are alike, and count for more. */
-static Val own_energy(const Linear *d, ChunkItem item, Val corrections, Val halvings) {
+static Val own_energy(const Linear *d, ChunkItem item, const Sample *sample, Val beta, Val halvings) {
   Builder *b = d->b;
-  Val squares = linear_times(b, corrections, corrections);
+  Val values = sample->residual;
+  if (d->has_delta)
+    values = MAP(b, larger_size(b, x[0], x[1]), values, sample->correction);
+  values = linear_times(b, values, beta);
+  Val squares = linear_times(b, values, values);
   if (!has(d->op, "l2norm")) {
     Val k = t_widen(b, t_load(b, linear_key_view(d, ROLE_K), item.first, SAMPLE, d->key_size));
     squares = linear_times(b, squares, linear_dots(b, k, k, NO_TILE));
   }
   Val parts = ir_scaled(b, halvings, 2 * M_LN2), samples = ir_f32(b, (double)d->schedule.keys / SAMPLE);
-  Val is_aligned = linear_is_aligned(d, item.index);
+  Val is_aligned = d->has_delta ? linear_is_aligned(d, item.index) : ir_bool(b, false);
   parts = ir_max(b, parts, ir_select(b, is_aligned, ir_f32(b, 0.75), ir_f32(b, 2)));
   Val own = t_reduce_down(b, "sum", squares);
   return t_scaled(b, own, ir_div(b, samples, parts));
@@ -234,8 +246,7 @@ static void measure_reads(const Linear *d, ChunkItem item, const Sample *sample)
   if (!linear_has(d, ROLE_DOUT))
     return;
   energy = t_scaled(b, energy, ir_f32(b, linear_rounding_for_dq(d)));
-  if (d->has_delta)
-    energy = linear_plus(b, energy, own_energy(d, item, linear_times(b, sample->correction, beta), halvings));
+  energy = linear_plus(b, energy, own_energy(d, item, sample, beta, halvings));
   record_read(d, item.index, DQ_READ, dq_squares(d, item, energy), lasts);
 }
 

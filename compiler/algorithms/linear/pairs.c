@@ -49,6 +49,7 @@ static void add_levels(const Linear *d, Halves gates, Val q, Val k, Pairs *pairs
   IR_IF(b, ir_not(b, is_done), changed, COUNT(changed)) {
     Level level = level_of(b, gates, step.index);
     Halves earlier = linear_shared_halves(b, linear_times(b, k, level.down), element_of(gates.high));
+    /* A loud dout can meet a score that has cancelled, so on the way back the queries have two halves too. */
     pairs->scores = add_level(b, &level, q, linear_is_scaled(d) || d->is_backward, earlier, pairs->scores);
     if (d->has_delta)
       pairs->overlaps = add_level(b, &level, k, linear_is_scaled(d), earlier, pairs->overlaps);

@@ -44,6 +44,8 @@ static Halves solve_chunk(const Linear *d, const Pairs *pairs, Val beta, Solved 
   s->retention = MAP(b, ir_add(b, x[0], x[1]), pairs->total, t_reduce(b, "sum", growth, 1, NO_TILE));
   /* Reflections cancel too much for Z to do without its low half, however the state fades. */
   s->retention = MAP(b, ir_select(b, reflects, ir_abs(b, x[0]), x[0]), s->retention);
+  s->needs_low_half =
+      d->schedule.lazy ? t_any(b, MAP(b, linear_needs_low_half(d, x[0]), s->retention)) : ir_bool(b, true);
   Halves seen = linear_split(b, triangle(b, linear_times(b, pairs->scores, decay), CMP_LE), ir_type(b, "bf16"));
   if (d->has_delta) {
     Val lower = triangle(b, linear_times(b, linear_times(b, pairs->overlaps, decay), row_factors), CMP_LT);
@@ -91,7 +93,7 @@ static void store_for_gradients(const Linear *d, ChunkItem item, Val beta, const
     store_alignment(d, item, s, y);
 }
 
-/* The solve's rows times their decays to the chunk's end, in slots. */
+/* The solve's rows times their decays to the chunk's end, as a right factor. */
 typedef struct {
   Halves halves;
   Val scale;
@@ -102,6 +104,10 @@ static Faded fade_solve(const Linear *d, Val solve, Val fade) {
   solve = linear_times(b, solve, fade);
   Faded faded = {.scale = linear_whole_scale(d, solve)};
   faded.halves = linear_shared_halves(b, linear_times(b, solve, faded.scale), d->type);
+  if (!chunk_multiplies_slots(d)) { /* k then takes their place */
+    faded.halves.high = t_read(b, faded.halves.high);
+    faded.halves.low = t_read(b, faded.halves.low);
+  }
   return faded;
 }
 
@@ -114,8 +120,7 @@ static void store_update(const Linear *d, ChunkItem item, const Pairs *pairs, co
   z = linear_times(b, z, scale);
   Val high = linear_narrow(b, z, d->type);
   linear_store_rows(d, d->updates[0], item.index, 0, high);
-  IR_IF(b, d->schedule.lazy ? t_any(b, MAP(b, linear_needs_low_half(d, x[0]), s->retention)) : ir_bool(b, true), NULL,
-        0)
+  IR_IF(b, s->needs_low_half, NULL, 0)
     linear_store_rows(d, d->updates[1], item.index, 0, linear_remainder(b, z, high));
   store_gate(d, item, RECALL_GATE, linear_times(b, pairs->head.decays.kept, s->k_norm));
   store_gate(d, item, OUTPUT_GATE, linear_times(b, pairs->head.decays.kept, s->q_factor));
@@ -126,9 +131,13 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
   Solved s = {.given_beta = linear_strengths(d, chunk_patch(d, item, NO_TILE))};
   Val beta = chunk_strengths(d, s.given_beta);
+  if (d->has_channel_gates && !d->schedule.load_ahead)
+    linear_prefetch(d, item.first, d->schedule.keys, LIST(Role, ROLE_Q, ROLE_K, ROLE_G));
   Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, true);
   Halves seen = solve_chunk(d, &pairs, beta, &s);
   store_lone_gate(d, item, QUERY_ENERGY, s.query_energy);
+  if (d->is_backward && !d->has_channel_gates)
+    chunk_record_weights(d, item, &pairs, &s, (Decays){0});
   Channels first = linear_has_factors(d) ? chunk_first_channels(d, item) : (Channels){0};
   s.weights = linear_shared_halves(b, made_finite(b, s.solve), element_of(seen.high));
   Decays decays = pairs.head.decays;
@@ -149,7 +158,10 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
     store_factors(d, item, beta, &pairs, &s, first);
 }
 
-void linear_prepare(Linear *d) {
+void linear_prepare(const Linear *whole) {
+  Linear own = *whole, *d = &own;
+  if (!d->has_channel_gates) /* it then has registers for whole cache lines */
+    d->schedule.channels = WIDEST_BLOCK;
   /* Its phases wait for each other, so other workgroups must fill the gaps. */
   Schedule schedule = chunk_schedule(d, d->has_channel_gates ? 2 : d->key_size > 128 ? 1 : 3);
   ChunkItem item = linear_begin_chunks(d, "gated_delta_prepare", &schedule);

@@ -187,6 +187,17 @@ Val linear_value_view(const Linear *d, Val tensor, Val block) {
   return token_block(d, tensor, d->head, (ColumnBlock){block, d->schedule.rows, d->value_size});
 }
 
+void linear_prefetch(const Linear *d, Val first, int count, const Role *roles, int role_count) {
+  for (const Role *role = roles; role < roles + role_count; role++) {
+    if (!linear_has(d, *role))
+      continue;
+    Val tensor = linear_input(d, *role), head = *role == ROLE_Q || *role == ROLE_K ? linear_key_head(d) : d->head;
+    if (rank_of(tensor) == HEAD_AXIS + 1)
+      tensor = t_arrange(d->b, tensor, LIST(int, 0, TOKEN_AXIS, HEAD_AXIS, NEW_AXIS));
+    t_prefetch(d->b, linear_token_view(d, tensor, head), first, count);
+  }
+}
+
 Val linear_chunk_view(const Linear *d, Temporary temporary, Val chunk, int first_row, int rows) {
   Builder *b = d->b;
   return t_view(b, linear_open(d, temporary), LIST(Val, chunk, d->head, ir_i32(b, first_row), ir_i32(b, 0)), 2,

@@ -42,6 +42,13 @@ static Val channel_view(const Linear *d, Val chunk, Val block) {
   return t_view(b, tensor, LIST(Val, chunk, d->head, block, zero, zero), 3, ir_i32(b, 2 * d->value_size));
 }
 
+void linear_prefetch_snapshots(const Linear *d, Val chunk) {
+  int rows = 2 * d->value_size;
+  Val zero = ir_i32(d->b, 0);
+  if (!is_in_blocks(d))
+    t_prefetch(d->b, linear_chunk_view(d, d->snapshots, chunk, 0, rows), zero, rows);
+}
+
 Val linear_load_snapshot(const Linear *d, Val chunk, Val block, bool is_gradient) {
   Val view = channel_view(d, chunk, block), first = ir_i32(d->b, is_gradient ? d->value_size : 0);
   return t_load(d->b, view, first, d->value_size, d->schedule.channels);

@@ -72,7 +72,8 @@ const Vocabulary linear_decode_vocabulary = {
 static const ScheduleKey linear_backward_keys[] = {
     SWEEP_KEYS,
     SCHEDULE_KEY(LinearSchedule, channels, .most = 64, VALUES(32, 64)),
-    SCHEDULE_KEY(LinearSchedule, load_ahead, .most = 1),
+    SCHEDULE_KEY(LinearSchedule, load_ahead, .most = 2),
+    SCHEDULE_KEY(LinearSchedule, lazy, .most = 8, NOT_TUNED),
     {0},
 };
 
