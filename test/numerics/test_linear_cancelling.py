@@ -59,10 +59,10 @@ def test_similar_keys_whose_solve_rounds_alike(any_chip, tmp_path):
 
 
 @pytest.mark.parametrize(("key_size", "value_size", "channels"), [(128, 128, False), (200, 130, True)])
-def test_repeated_tokens(device, tmp_path, key_size, value_size, channels):
+def test_repeated_tokens(any_chip, tmp_path, key_size, value_size, channels):
     inputs = with_dout(repeated_tokens(100, key_size=key_size, value_size=value_size), channels)
     inputs["dout"][:, :40] = 0
-    assert is_retaken(device, tmp_path, inputs, qk_l2norm=True)
+    assert is_retaken(any_chip, tmp_path, inputs, qk_l2norm=True)
 
 
 def test_values_that_the_state_has_learnt_to_predict(any_chip, tmp_path):

@@ -57,18 +57,18 @@ def test_lengths_around_a_chunk(device, operand):
     ],
     ids=["OLMo Hybrid", "floored", "tiled", "GLA of odd sizes", "Mamba-2"],
 )
-def test_members(device, options):
-    check(device, **BACK, **options, seq_q=70, batch=2, layout="padded")
+def test_members(any_chip, options):
+    check(any_chip, **BACK, **options, seq_q=70, batch=2, layout="padded")
 
 
 @BOTH_GATES
-def test_packed_sequences_and_spare_rows(device, tmp_path, channels):
+def test_packed_sequences_and_spare_rows(any_chip, tmp_path, channels):
     inputs = with_dout(small(150, v_heads=2), channels)
     for name in ("q", "k", "v", "dout"):
         inputs[name][:, :3] = inputs[name][:, 148:] = np.nan
     inputs |= {"cu_seqlens": indices(3, 3, 36, 37, 37, 101, 148), "A_log": (np.array([-2.0, 0.5]), "f32")}
     inputs |= {"initial_state": (states(6, 2, 64, 64), "f32"), "dfinal_state": (states(6, 2, 64, 64)[::-1], "f32")}
-    found = check_tensors(device, tmp_path, inputs, **BACK, qk_l2norm=True)
+    found = check_tensors(any_chip, tmp_path, inputs, **BACK, qk_l2norm=True)
     assert not any(found[name][:, [0, 2, 148, 149]].any() for name in ("dq", "dk", "dv", "dg", "dbeta"))
     assert np.array_equal(found["dinitial_state"][0], inputs["dfinal_state"][0][0])
 
@@ -79,20 +79,20 @@ def test_the_final_state_can_be_the_only_seed(any_chip, tmp_path):
 
 
 @BOTH_GATES
-def test_split_sequences_in_both_directions(device, tmp_path, channels):
+def test_split_sequences_in_both_directions(any_chip, tmp_path, channels):
     inputs = small(800) | {"cu_seqlens": indices(0, 740, 800)}
     inputs["g"][0][:] /= 50
     inputs |= {"initial_state": (states(2, 1, 64, 64), "f32"), "dfinal_state": (states(2, 1, 64, 64)[::-1], "f32")}
-    check_tensors(device, tmp_path, with_dout(inputs, channels), **BACK, **SPLIT)
+    check_tensors(any_chip, tmp_path, with_dout(inputs, channels), **BACK, **SPLIT)
     inputs["g"] = (np.where(np.arange(800) % 300 == 299, -np.inf, -1e-3)[None, :, None], "f32")
-    check_tensors(device, tmp_path, with_dout(inputs, channels), **BACK, **SPLIT)
+    check_tensors(any_chip, tmp_path, with_dout(inputs, channels), **BACK, **SPLIT)
 
 
 @BOTH_GATES
-def test_gates_of_any_steepness(device, tmp_path, channels):
+def test_gates_of_any_steepness(any_chip, tmp_path, channels):
     patterns = gate_patterns(140)
     for g in [*(patterns[..., [head]] for head in (0, 1, 3, 4, 5)), *(np.full((1, 140, 1), g) for g in (-5.0, -50))]:
-        check_tensors(device, tmp_path, with_dout(small(140) | {"g": (g, "f32")}, channels), **BACK)
+        check_tensors(any_chip, tmp_path, with_dout(small(140) | {"g": (g, "f32")}, channels), **BACK)
 
 
 @pytest.mark.parametrize(("g", "out", "dg"), [(-5, 0.50169, 0.0016959), (-20, 0.5, 5.153e-10)])
@@ -107,12 +107,12 @@ def test_steep_gates_keep_their_small_gradients(any_chip, tmp_path, g, out, dg):
 
 @BOTH_GATES
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
-def test_similar_keys(device, tmp_path, channels, dtype):
+def test_similar_keys(any_chip, tmp_path, channels, dtype):
     """dg cancels to far less than its terms, and the norm removes nearly all of dq and dk."""
     for noise, g, state in ((0.02, -0.05, 0), (0.1, -0.05, 0), (0.1, -1, 0), (0.1, -1e-3, 1), (0.5, -1e-3, 1)):
         inputs = with_decay(similar_keys(150, [noise], 64), g)
         inputs["initial_state"] = (state * states(1, 1, 128, 64), "f32")
-        check_tensors(device, tmp_path, with_dout(inputs, channels), dtype, **BACK, qk_l2norm=True)
+        check_tensors(any_chip, tmp_path, with_dout(inputs, channels), dtype, **BACK, qk_l2norm=True)
 
 
 def test_queries_along_their_own_keys(any_chip, tmp_path):

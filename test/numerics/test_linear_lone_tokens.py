@@ -68,7 +68,7 @@ def test_a_lone_token_in_the_initial_state(any_chip, tmp_path):
 
 
 @pytest.mark.parametrize(("place", "channels"), [(128, False), (448, True), (768, False)])
-def test_one_row_that_cancels_takes_only_its_chunk_again(device, tmp_path, place, channels):
+def test_one_row_that_cancels_takes_only_its_chunk_again(any_chip, tmp_path, place, channels):
     """A loud dout starts a chunk, and the key before it has no part along its query."""
     inputs = with_dout(with_decay(small(780, v_heads=2), -0.4))
     inputs = by_channel(inputs, -0.4) if channels else inputs
@@ -77,7 +77,7 @@ def test_one_row_that_cancels_takes_only_its_chunk_again(device, tmp_path, place
     inputs["k"][:, place - 1] = unit(without(inputs["k"][:, place - 1], inputs["q"][:, place]))
     inputs |= {"cu_seqlens": indices(0, 64, 780), "A_log": (np.array([-0.5, 0.0]), "f32")}
     inputs |= {"initial_state": (states(2, 2, 64, 64), "f32"), "dfinal_state": (states(2, 2, 64, 64)[::-1], "f32")}
-    dv = check_tensors(device, tmp_path, inputs, **BACK, operand="dv:f32")["dv"][0]
+    dv = check_tensors(any_chip, tmp_path, inputs, **BACK, operand="dv:f32")["dv"][0]
     retaken = np.flatnonzero((dv != rounded(dv, "bf16")).any(axis=(1, 2)))  # the chunks carry dv in bf16
     assert place - 1 in retaken
     assert place - 64 <= retaken.min() < retaken.max() < place + 64

@@ -64,11 +64,11 @@ def test_queries_with_no_part_along_most_of_the_state(any_chip, tmp_path, update
 
 
 @pytest.mark.parametrize("options", [{}, SPLIT], ids=["whole", "split"])
-def test_outputs_that_cancel_in_a_pool(device, tmp_path, options):
+def test_outputs_that_cancel_in_a_pool(any_chip, tmp_path, options):
     """The scan has by then overwritten the state that the sequence started from."""
     inputs = unseen_means(620, 3, heads=2) | {"cu_seqlens": indices(0, 610, 620), "state_slots": indices(1, 0)}
     inputs["state_pool"] = (states(2, 2, 64, 64), "f32")
-    assert errors(device, tmp_path, inputs, **RULE, **options, update="add")["out"] < 2e-3
+    assert errors(any_chip, tmp_path, inputs, **RULE, **options, update="add")["out"] < 2e-3
 
 
 def test_only_outputs_that_matter_in_the_launch_are_taken_again(any_chip, tmp_path):
