@@ -67,6 +67,7 @@ Val ir_max(Builder *b, Val x, Val y) { return binary(b, is_float(x) ? "arith.max
 Val ir_clamp(Builder *b, Val x, Val low, Val high) { return ir_min(b, ir_max(b, x, low), high); }
 
 Val ir_to_f32(Builder *b, Val integer) { return VAL(b, "arith.sitofp", b->f32, IN(integer)); }
+Val ir_to_i32(Builder *b, Val real) { return VAL(b, "arith.fptosi", b->i32, IN(real)); }
 
 /* A constant of all ones reads as -1, and so does true. */
 Val ir_and(Builder *b, Val x, Val y) {

@@ -26,6 +26,7 @@ Val ir_not(Builder *b, Val flag);
 Val ir_fma(Builder *b, Val x, Val y, Val addend);
 Val ir_negate(Builder *b, Val x);
 Val ir_to_f32(Builder *b, Val integer);
+Val ir_to_i32(Builder *b, Val real); /* toward zero */
 
 /* Integers must not be negative. */
 Val ir_div(Builder *b, Val x, Val y);

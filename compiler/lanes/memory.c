@@ -210,7 +210,8 @@ static void access_guarded(Lowering *l, const View *view, Val first_row, Val wan
   const Layout *layout = &lanes->layout;
   int run = view_run(view, layout), bytes = view->element_bytes;
   Val thread_row = ir_add(b, first_row, thread_position(l, layout, ROW)), column = thread_position(l, layout, COLUMN);
-  /* Within each guard, the whole address would be worked out again. */
+  /* Within each guard, the whole address would be worked out again. Stores keep theirs there, since ptxas else
+   * serialises the products of a sweep. */
   Val first_address = !loaded || is_paged(view->tensor) ? (Val){0} : column_address(l, view, thread_row, column);
   bool *taken = NEW(b, bool, lanes->count);
   int *list = NEW(b, int, lanes->count);

@@ -30,6 +30,10 @@ def tokens(length, *, batch=1, heads=1, v_heads=None, key_size=128, value_size=1
     }
 
 
+def small(length, **sizes):
+    return tokens(length, key_size=64, value_size=64, **sizes)
+
+
 def part(inputs, rows):
     """Some of the tokens."""
     return {name: (x[0][:, rows], x[1]) if isinstance(x, tuple) else x[:, rows] for name, x in inputs.items()}

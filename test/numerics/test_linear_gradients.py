@@ -11,6 +11,7 @@ from linear_data import (
     gate_patterns,
     indices,
     similar_keys,
+    small,
     states,
     tokens,
     unit,
@@ -22,10 +23,6 @@ from linear_data import (
 from harness import check, check_each, check_tensors, rounded
 
 KDA = "g:f32:4"
-
-
-def small(length, **sizes):
-    return tokens(length, key_size=64, value_size=64, **sizes)
 
 
 @pytest.mark.parametrize("operand", [[], [KDA]], ids=["head", "channel"])

@@ -9,8 +9,8 @@ from linear_data import (
     errors,
     indices,
     outputs,
+    small,
     states,
-    tokens,
     unit,
     with_decay,
     with_dout,
@@ -21,10 +21,6 @@ from linear_data import (
 from harness import check_tensors, rounded
 
 BOTH_UPDATES = pytest.mark.parametrize("update", ["delta", "add"])
-
-
-def small(length, **sizes):
-    return tokens(length, key_size=64, value_size=64, **sizes)
 
 
 def under_a_norm(inputs, update, dtype="bf16"):

@@ -56,7 +56,7 @@ static void add_pairs(Addition a) {
     if (!has_columns(index))
       continue;
     Val top = t_reduce(b, "max", MAP(b, ir_to_f32(b, x[0]), index), 1, NO_TILE);
-    of_rows.indices[axis] = top = MAP(b, VAL(b, "arith.fptosi", b->i32, IN(x[0])), top);
+    of_rows.indices[axis] = top = MAP(b, ir_to_i32(b, x[0]), top);
     differs = ir_or(b, differs, t_any(b, MAP(b, ir_compare(b, x[0], CMP_NE, x[1]), index, top)));
   }
   IR_IF(b, differs, NULL, 0)

@@ -70,7 +70,7 @@ static Val column_sum(Builder *b, Val column) {
     Val half =
         MAP(b, shift ? ir_shift_right(b, x[0], shift) : ir_and(b, x[0], ir_i32(b, (1 << HALF_BITS) - 1)), column);
     Val total = t_reduce_column(b, "sum", MAP(b, ir_to_f32(b, x[0]), half));
-    sum = ir_add(b, sum, ir_times(b, VAL(b, "arith.fptosi", b->i32, IN(t_extract(b, total))), 1 << shift));
+    sum = ir_add(b, sum, ir_times(b, ir_to_i32(b, t_extract(b, total)), 1 << shift));
   }
   return sum;
 }

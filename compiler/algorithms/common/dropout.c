@@ -61,7 +61,7 @@ Val drop_pairs(const Pairs *pairs, Patch patch, Val kept) {
   Val low = low_word(b, offset);
   Val words[] = {low, high_word(b, offset), pairs->batch, pairs->head};
   philox(b, setting(pairs, SEED), words);
-  Val steps = VAL(b, "arith.fptosi", b->i32, IN(ir_mul(b, setting(pairs, RATE), ir_f32(b, 1 << RATE_BITS))));
+  Val steps = ir_to_i32(b, ir_mul(b, setting(pairs, RATE), ir_f32(b, 1 << RATE_BITS)));
   Val threshold = ir_times(b, ir_min(b, steps, ir_i32(b, (1 << RATE_BITS) - 1)), 1 << (32 - RATE_BITS));
 
   Val corner = ir_add(b, ir_add(b, words[0], ir_times(b, patch.firsts[QUERIES], GOLDEN)), patch.firsts[KEYS]);

@@ -133,8 +133,8 @@ static Span doubtful_tokens(const Linear *d, Val mean) {
       from_start = MAP(b, ir_max(b, x[0], ir_keep_if(b, x[1], ir_add(b, one, x[2]))), from_start, counts, places);
     }
   }
-  Span span = {.first = ir_sub(b, count, VAL(b, "arith.fptosi", b->i32, IN(largest(b, from_end))))};
-  span.end = VAL(b, "arith.fptosi", b->i32, IN(largest(b, from_start)));
+  Span span = {.first = ir_sub(b, count, ir_to_i32(b, largest(b, from_end)))};
+  span.end = ir_to_i32(b, largest(b, from_start));
   return span;
 }
 

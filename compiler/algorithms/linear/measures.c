@@ -194,7 +194,7 @@ static Val first_with_dout(const Linear *d, ChunkItem item) {
       zero = ir_f32(b, 0);
   Val to_end = MAP(b, ir_to_f32(b, ir_sub(b, size, x[0])), t_iota(b, 1, d->schedule.keys));
   to_end = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, zero), x[0]), to_end, squares);
-  Val row = ir_sub(b, size, VAL(b, "arith.fptosi", b->i32, IN(t_extract(b, t_reduce(b, "max", to_end, 1, NO_TILE)))));
+  Val row = ir_sub(b, size, ir_to_i32(b, t_extract(b, t_reduce(b, "max", to_end, 1, NO_TILE))));
   return ir_and(b, row, ir_i32(b, d->schedule.keys - SAMPLE));
 }
 

@@ -78,8 +78,6 @@ static Work begin_work(const Lists *lists, const char *name, Formula copies) {
   return work;
 }
 
-static Val to_i32(Builder *b, Val x) { return VAL(b, "arith.fptosi", b->i32, IN(x)); }
-
 /* ---- The survey ---- */
 
 static Val is_in_span(Builder *b, Span span, Val key) {
@@ -123,7 +121,7 @@ static void survey_part(const Lists *lists, const Work *work, Span span, Val par
     found = MAP(b, ir_select(b, x[0], x[1], zero), inside, survey_keys(lists, work, kv_idx, found));
   Val seen = MAP(b, VAL(b, "arith.shli", b->i32, IN(ir_and(b, x[0], ir_i32(b, 1)), x[1])), found, column);
   Val shares = MAP(b, ir_to_f32(b, ir_or(b, x[0], ir_and(b, x[1], ir_i32(b, HIDDEN)))), seen, found);
-  Val words = MAP(b, to_i32(b, x[0]), t_reduce(b, "sum", shares, 1, NO_TILE));
+  Val words = MAP(b, ir_to_i32(b, x[0]), t_reduce(b, "sum", shares, 1, NO_TILE));
   Val place = ir_add(b, work->first_part, part);
   t_scatter(b, t_open(b, lists->survey), LIST(Val, work->pairs.head, place, word), 1, words);
 }
@@ -187,7 +185,7 @@ static Val pack_blocks(const Lists *lists, const Survey *survey, Val first, Val 
   Val summary = MAP(b, summary_of(lists, survey, x[0], end), block);
   Val others = MAP(b, ir_select(b, is_listed(b, summary_of(lists, survey, x[0], end)), one, none), other);
   Val counted = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_LE, x[0]), x[2], none), block, other, others);
-  Val so_far = MAP(b, to_i32(b, x[0]), t_reduce(b, "sum", counted, 1, count));
+  Val so_far = MAP(b, ir_to_i32(b, x[0]), t_reduce(b, "sum", counted, 1, count));
   Val first_entry = ir_times(b, survey->first_part, blocks_in_part(lists->keys));
   Val own = MAP(b, ir_add(b, first_entry, x[0]), block);
   own = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LT, end), x[1], nowhere), block, own);

@@ -88,9 +88,9 @@ Val sums_before(Builder *b, Val counts, Val *total) {
   Val all = t_read(b, t_write(b, t_transpose(b, reals)));
   Val own = t_iota(b, LIST_LANES, 1), other = t_iota(b, 1, LIST_LANES);
   Val earlier = MAP(b, ir_select(b, ir_compare(b, x[1], CMP_LT, x[0]), x[2], ir_f32(b, 0)), own, other, all);
-  *total = VAL(b, "arith.fptosi", b->i32, IN(t_extract(b, t_reduce(b, "sum", all, 1, NO_TILE))));
+  *total = ir_to_i32(b, t_extract(b, t_reduce(b, "sum", all, 1, NO_TILE)));
   Val sums = t_read(b, t_write(b, t_reduce(b, "sum", earlier, 1, NO_TILE)));
-  return MAP(b, VAL(b, "arith.fptosi", b->i32, IN(x[0])), sums);
+  return MAP(b, ir_to_i32(b, x[0]), sums);
 }
 
 /* ---- Reading the caller's lists ---- */

@@ -29,7 +29,6 @@ typedef struct {
 } Planner;
 
 static Val in_blocks(const Planner *p, double keys) { return ir_f32(p->b, keys / p->share->tiling.block); }
-static Val whole(Builder *b, Val number) { return VAL(b, "arith.fptosi", b->i32, IN(number)); }
 static Val times(Builder *b, Val left, Val right) { return MAP(b, ir_mul(b, x[0], x[1]), left, right); }
 static Val larger(Builder *b, Val left, Val right) { return MAP(b, ir_max(b, x[0], x[1]), left, right); }
 static Val plus(Builder *b, Val left, Val right) { return MAP(b, ir_add(b, x[0], x[1]), left, right); }
@@ -166,7 +165,7 @@ static void divide_partial_rows(const Planner *p, const Val longest[MOST_SHARES]
   const Tiling *small = &p->work->shares->tiling;
   Val tokens[MOST_SHARES];
   for (int i = 0; i < MOST_SHARES; i++)
-    tokens[i] = whole(b, t_extract(b, t_reduce_down(b, "max", longest[i])));
+    tokens[i] = ir_to_i32(b, t_extract(b, t_reduce_down(b, "max", longest[i])));
   Val of_token = t_param(b, b->i32, FORMULA(b, "device.units * _", small->split * small->heads * SPLIT_ROUNDS));
   Val wanted = ir_mul(b, ir_min(b, tokens[0], ir_i32(b, small->tokens)), of_token);
   Val part = ir_min(b, wanted, ir_shift_right(b, budget->partial_rows, 1));
@@ -252,7 +251,7 @@ static Val choose_limit(const Planner *p, const Budget *budget, Val workers) {
 static Val merges_of(const Planner *p, const Weights *weights, const Cut *cut) {
   Builder *b = p->b;
   Val rows = MAP(b, ir_mul(b, x[0], p->heads), weights->live);
-  Val tiles = MAP(b, ir_to_f32(b, merge_tiles(p->work, x[0], whole(b, x[1]))), rows, cut->splits);
+  Val tiles = MAP(b, ir_to_f32(b, merge_tiles(p->work, x[0], ir_to_i32(b, x[1]))), rows, cut->splits);
   Val is_split = MAP(b, ir_compare(b, x[0], CMP_GT, ir_f32(b, 0)), cut->partial_rows);
   return kept_if(b, is_split, tiles);
 }
@@ -298,7 +297,7 @@ static void tally(const Planner *p, Val own_number, Val own_piece, Val limit, Va
       sums[i] = more[i].ptr ? plus(b, sums[i], more[i]) : sums[i];
   }
   for (int i = 0; i < TALLIES; i++)
-    tallies[i] = more[i].ptr ? whole(b, total_of(b, sums[i])) : ir_i32(b, 0);
+    tallies[i] = more[i].ptr ? ir_to_i32(b, total_of(b, sums[i])) : ir_i32(b, 0);
 }
 
 /* ---- Writing ---- */
@@ -377,7 +376,7 @@ static void plan_sequence(const Planner *p, Own own, const Weights *weights, Val
   }
   Cut own_cut = cut(p, weights, t_fill(b, limit, 1, 1));
   tally(p, own.number, t_extract(b, own_cut.piece), limit, tallies);
-  own.splits = whole(b, t_extract(b, own_cut.splits));
+  own.splits = ir_to_i32(b, t_extract(b, own_cut.splits));
   own.first_partial = ir_add(b, own.first_partial, tallies[PARTIALS_BEFORE]);
   Val is_sound = ir_compare(b, tallies[FAULTS], CMP_EQ, zero);
   IR_IF(b, is_first, NULL, 0) {
@@ -386,12 +385,12 @@ static void plan_sequence(const Planner *p, Own own, const Weights *weights, Val
     write_count(p, COUNT_MERGES, ir_select(b, is_sound, tallies[ALL_MERGES], zero));
   }
   IR_IF(b, is_sound, NULL, 0) {
-    write_items(p, &own, zero, own.live, whole(b, t_extract(b, own_cut.items)), tallies[ITEMS_BEFORE]);
+    write_items(p, &own, zero, own.live, ir_to_i32(b, t_extract(b, own_cut.items)), tallies[ITEMS_BEFORE]);
     if (split)
-      write_merges(p, &own, whole(b, t_extract(b, merges_of(p, weights, &own_cut))), tallies[MERGES_BEFORE]);
+      write_merges(p, &own, ir_to_i32(b, t_extract(b, merges_of(p, weights, &own_cut))), tallies[MERGES_BEFORE]);
     own.splits = ir_i32(b, 1);
     if (weights->padding.ptr) { /* which costs next to nothing, and so comes last */
-      Val count = whole(b, t_extract(b, weights->padding));
+      Val count = ir_to_i32(b, t_extract(b, weights->padding));
       write_items(p, &own, own.live, own.room, count, ir_add(b, tallies[ALL_ITEMS], tallies[PADDING_BEFORE]));
     }
   }

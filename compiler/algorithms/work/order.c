@@ -52,9 +52,7 @@ static Val classes_of(const Sorter *s, Val numbers) {
 
 static Val one_if(Builder *b, Val flag) { return ir_keep_if(b, flag, ir_f32(b, 1)); }
 
-static Val whole_sums(Builder *b, Val tile) {
-  return MAP(b, VAL(b, "arith.fptosi", b->i32, IN(x[0])), t_reduce(b, "sum", tile, 1, NO_TILE));
-}
+static Val whole_sums(Builder *b, Val tile) { return MAP(b, ir_to_i32(b, x[0]), t_reduce(b, "sum", tile, 1, NO_TILE)); }
 
 static void build_tallies(const Sorter *s) {
   Builder *b = s->b;
