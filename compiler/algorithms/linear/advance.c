@@ -64,14 +64,8 @@ static Val low_factor(const Linear *d, Val chunk) {
 }
 
 /* A gate is loaded ahead as a column, which takes each lane one register, and reaches its users as a row in a slot. */
-static Val load_column(const Linear *d, Temporary rows, Val chunk, Val row, int count) {
-  Builder *b = d->b;
-  Val origin[] = {chunk, d->head, row, ir_i32(b, 0)};
-  return t_load(b, t_view(b, linear_open(d, rows), origin, COUNT(origin), 3, ir_i32(b, count)), origin[3], count, 1);
-}
-
 static Val load_gate(const Linear *d, Val chunk, int gate, bool is_wanted) {
-  return is_wanted ? load_column(d, d->gates, chunk, ir_i32(d->b, gate), d->schedule.keys) : NO_TILE;
+  return is_wanted ? linear_load_column(d, d->gates, chunk, ir_i32(d->b, gate), d->schedule.keys) : NO_TILE;
 }
 
 static Val shared_row(Builder *b, Val column) { return column.ptr ? t_write(b, t_transpose(b, column)) : NO_TILE; }
@@ -79,9 +73,9 @@ static Val gate_row(Builder *b, Val slot) { return slot.ptr && !is_tile(slot) ? 
 
 static void load_state_gates(const Linear *d, Val chunk, Chunk *c) {
   if (!d->has_channel_gates || d->has_delta)
-    c->state_gate = c->slowest_gate = load_column(d, d->gates, chunk, ir_i32(d->b, STATE_GATE), 1);
+    c->state_gate = c->slowest_gate = linear_load_column(d, d->gates, chunk, ir_i32(d->b, STATE_GATE), 1);
   if (d->has_channel_gates)
-    c->state_gate = load_column(d, d->fades, chunk, ir_i32(d->b, 0), d->key_size);
+    c->state_gate = linear_load_column(d, d->fades, chunk, ir_i32(d->b, 0), d->key_size);
 }
 
 static void read_gates(const Scan *s, Val chunk, Chunk *c) {
@@ -92,9 +86,9 @@ static void read_gates(const Scan *s, Val chunk, Chunk *c) {
   Val recall_gate = load_gate(d, chunk, RECALL_GATE, has_token_gates && d->has_delta);
   Val output_gate = load_gate(d, chunk, OUTPUT_GATE, has_token_gates && s->has_results);
   load_state_gates(d, chunk, c);
-  c->query_energy = s->has_results ? load_column(d, d->gates, chunk, ir_i32(b, QUERY_ENERGY), 1) : NO_TILE;
+  c->query_energy = s->has_results ? linear_load_column(d, d->gates, chunk, ir_i32(b, QUERY_ENERGY), 1) : NO_TILE;
   Val output_unit = load_gate(d, chunk, OUTPUT_UNIT, is_scaled && s->has_results);
-  c->update_scale = is_scaled ? load_column(d, d->gates, chunk, ir_i32(b, UPDATE_SCALE), 1) : NO_TILE;
+  c->update_scale = is_scaled ? linear_load_column(d, d->gates, chunk, ir_i32(b, UPDATE_SCALE), 1) : NO_TILE;
   t_stage(b, "share");
   c->recall_gate = shared_row(b, recall_gate);
   c->output_unit = shared_row(b, output_unit);
@@ -238,6 +232,8 @@ static void advance_state(const Scan *s, Val step, Sweep *sweep) {
   t_stage(b, "query");
   Val seen = c.queries.ptr ? t_mma_transposed(b, rounded, c.queries, NO_TILE) : NO_TILE;
   t_stage(b, "decay");
+  if (s->has_results)
+    t_store(b, s->energies, step, t_transpose(b, linear_dots(b, state, state, NO_TILE)));
   state = linear_times(b, state, gate_row(b, c.state_gate));
 
   t_stage(b, "residual");
@@ -265,7 +261,7 @@ static void advance_state(const Scan *s, Val step, Sweep *sweep) {
   Product *product = d->is_scan_alone || linear_has_factors(d) ? t_mma : t_mma_transposed;
   state = linear_over(b, linear_multiply(b, product, news, c.update, state), scales);
   if (s->has_results) {
-    sweep->results = scan_add_squares(b, sweep->results, out);
+    scan_add_outputs(b, sweep, out);
     store_tokens(d, s->out, ir_times(b, step, d->schedule.keys), out);
   }
   finish_step(s, step, state, &c, sweep);
@@ -280,7 +276,7 @@ static Val by_direction(const Linear *d, int forward, int reversed) {
 }
 
 static Val load_units(const Linear *d, Val chunk, int forward, int reversed) {
-  return linear_is_scaled(d) ? load_column(d, d->gates, chunk, by_direction(d, forward, reversed), d->schedule.keys)
+  return linear_is_scaled(d) ? linear_load_column(d, d->gates, chunk, by_direction(d, forward, reversed), d->schedule.keys)
                              : NO_TILE;
 }
 

@@ -29,7 +29,7 @@ static Val doubt_of(Builder *b, Val fall, Val size) {
 /* Columns of each measure's doubt for one chunk of the sequence. A single row has an allowance. */
 typedef struct {
   Val usual;     /* the mean, unless a few chunks stand out */
-  Val of_rows;   /* the largest among the chunks that fall past the allowance */
+  Val of_rows;   /* the largest among the chunks that fall past the allowance, unless each token is measured */
   Val of_tokens; /* the largest that a single token has */
 } Doubts;
 
@@ -55,7 +55,8 @@ static Doubts sequence_doubts(const Linear *d) {
     }
   }
   Doubts doubts = {.usual = t_reduce(b, "max", peaks, 1, t_reduce(b, "sum", means, 1, NO_TILE))};
-  doubts.of_rows = t_reduce(b, "max", of_rows, 1, NO_TILE);
+  Val is_coarse = MAP(b, ir_compare(b, x[0], CMP_LT, ir_i32(b, DQ_ROWS)), t_iota(b, MEASURES, 1));
+  doubts.of_rows = MAP(b, ir_keep_if(b, x[0], x[1]), is_coarse, t_reduce(b, "max", of_rows, 1, NO_TILE));
   doubts.of_tokens = t_reduce(b, "max", of_tokens, 1, NO_TILE);
   return doubts;
 }
@@ -92,10 +93,7 @@ static Val unexcused(const Linear *d, Doubts own, Val *mean) {
   return MAP(b, doubt_beyond(b, x[0], x[1], x[2], x[3]), own.usual, excess, own.of_rows, *mean);
 }
 
-/* For all waves alike. */
-static Val has_positive(Builder *b, Val column) {
-  return ir_compare(b, t_extract(b, t_reduce_column(b, "max", column)), CMP_GT, ir_f32(b, 0));
-}
+static Val has_positive(Builder *b, Val column) { return ir_compare(b, linear_largest(b, column), CMP_GT, ir_f32(b, 0)); }
 
 /* The gradients of the last tokens then read all the errors that the state has gathered. */
 static Val has_worn_state(const Linear *d) {
@@ -103,7 +101,7 @@ static Val has_worn_state(const Linear *d) {
   Val any = ir_bool(b, false);
   MEMBERS(d, CHANGING(&any)) {
     Linear member = linear_member(d, members.index);
-    for (int block = 0; block < d->value_size / d->schedule.rows; block++) {
+    for (int block = 0; block < d->state_blocks; block++) {
       Val result = ir_i32(b, LAST_STATE);
       any = ir_or(b, any, linear_has_vanished(&member, result, ir_i32(b, block)));
     }
@@ -111,16 +109,11 @@ static Val has_worn_state(const Linear *d) {
   return any;
 }
 
-static Val largest(Builder *b, Val tile) {
-  return t_extract(b, t_reduce_column(b, "max", t_reduce(b, "max", tile, 1, NO_TILE)));
-}
-
 /* From the first to the last chunk with a token whose doubt is above the launch's `mean` size. */
 static Span doubtful_tokens(const Linear *d, Val mean) {
   Builder *b = d->b;
   Val count = linear_chunk_count(d, d->token_count), first_chunk = linear_first_chunk(d, d->sequence);
   Val from_end = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), from_start = from_end, all = ir_to_f32(b, count);
-  mean = MAP(b, ir_keep_if(b, ir_is_finite(b, x[0]), x[0]), mean);
   MEMBERS(d, CHANGING(&from_end, &from_start)) {
     Linear member = linear_member(d, members.index);
     Val first = linear_measure_entry(&member, first_chunk), end = ir_add(b, first, count);
@@ -133,27 +126,39 @@ static Span doubtful_tokens(const Linear *d, Val mean) {
       from_start = MAP(b, ir_max(b, x[0], ir_keep_if(b, x[1], ir_add(b, one, x[2]))), from_start, counts, places);
     }
   }
-  Span span = {.first = ir_sub(b, count, ir_to_i32(b, largest(b, from_end)))};
-  span.end = ir_to_i32(b, largest(b, from_start));
+  Span span = {.first = ir_sub(b, count, ir_to_i32(b, linear_largest(b, from_end)))};
+  span.end = ir_to_i32(b, linear_largest(b, from_start));
   return span;
 }
 
-Span linear_find_cancelled(const Linear *d) {
+Val linear_has_cancelled_token(const Linear *d, const Cancelled *found, Val chunk) {
   Builder *b = d->b;
-  Span whole = {.first = ir_i32(b, 0)};
-  whole.end = linear_chunk_count(d, d->token_count);
-  if (linear_has_few_channels(d))
-    return whole;
-  Val is_whole = d->has_delta ? has_worn_state(d) : ir_bool(b, false);
-  Doubts doubts = sequence_doubts(d);
-  Span span = {whole.first, whole.first};
-  IR_IF(b, has_positive(b, linear_plus(b, doubts.usual, doubts.of_tokens)),
-        CHANGING(&is_whole, &span.first, &span.end)) {
-    Val mean;
-    is_whole = ir_or(b, is_whole, has_positive(b, unexcused(d, doubts, &mean)));
-    span = doubtful_tokens(d, mean);
+  Val doubts = t_fill(b, ir_f32(b, 0), MEASURES, 1);
+  chunk = ir_add(b, chunk, linear_first_chunk(d, d->sequence));
+  MEMBERS(d, CHANGING(&doubts)) {
+    Linear member = linear_member(d, members.index);
+    Val place[] = {ir_i32(b, ROW_DOUBT), t_iota(b, MEASURES, 1), linear_measure_entry(&member, chunk)};
+    doubts = MAP(b, ir_max(b, x[0], x[1]), doubts, t_gather(b, linear_open(d, d->measures), place, COUNT(place), 1));
   }
-  span.first = ir_select(b, is_whole, whole.first, span.first);
-  span.end = ir_select(b, is_whole, whole.end, span.end);
-  return span;
+  return has_positive(b, MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, x[1]), x[0]), doubts, found->means));
+}
+
+Cancelled linear_find_cancelled(const Linear *d) {
+  Builder *b = d->b;
+  Val zero = ir_i32(b, 0), count = linear_chunk_count(d, d->token_count);
+  Cancelled found = {.chunks = {zero, zero}, .means = t_fill(b, ir_f32(b, 0), MEASURES, 1)};
+  if (linear_has_few_channels(d))
+    return (Cancelled){{zero, count}, ir_bool(b, true), found.means};
+  found.is_whole = d->has_delta ? has_worn_state(d) : ir_bool(b, false);
+  Doubts doubts = sequence_doubts(d);
+  IR_IF(b, has_positive(b, linear_plus(b, doubts.usual, doubts.of_tokens)),
+        CHANGING(&found.is_whole, &found.chunks.first, &found.chunks.end, &found.means)) {
+    Val means, has_cancelled = has_positive(b, unexcused(d, doubts, &means));
+    found.is_whole = ir_or(b, found.is_whole, has_cancelled);
+    found.means = MAP(b, ir_keep_if(b, ir_is_finite(b, x[0]), x[0]), means);
+    found.chunks = doubtful_tokens(d, found.means);
+  }
+  found.chunks.first = ir_select(b, found.is_whole, zero, found.chunks.first);
+  found.chunks.end = ir_select(b, found.is_whole, count, found.chunks.end);
+  return found;
 }

@@ -4,8 +4,8 @@
 
 #include "compiler/algorithms/linear/linear.h"
 
-/* How many times larger than a result the terms that it reads from a rounded state may be, also on the way forward. */
-double linear_read_margin(const Linear *d);
+/* How many times larger than an output the terms that it reads from a rounded state may be. */
+double linear_output_margin(const Linear *d);
 
 /* How much of a state's squared rounding error reaches dq, which may read two halves. */
 double linear_rounding_for_dq(const Linear *d);
@@ -28,9 +28,11 @@ typedef enum {
   DG_MEASURE,
   DQ_READ, /* of a sample, by the energy of each row of the states */
   DK_READ,
-  DQ_BORDER, /* of every token, by that of the whole states */
-  DK_BORDER,
-  DV_BORDER,
+  DQ_ROWS, /* of every token, by that of the whole states */
+  DK_ROWS,
+  DV_ROWS,
+  DBETA_ROWS,
+  DG_ROWS,
   MEASURES = 16 /* what a tile has room for */
 } Measure;
 enum { FALL, SIZE, ROW_DOUBT, MEASURE_PARTS };
@@ -61,29 +63,60 @@ void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall);
 void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves);
 void linear_measure_chunks(Linear d);
 
-/* ---- borders.c ---- */
+/* ---- lone_tokens.c ---- */
 
-/* The rows of Linear.squares. A token is kept from its chunk's start, and written with beta and its decay to the end.
- */
+/* The rows of Linear.squares. A token is kept from its chunk's start, and fades to its end. */
 typedef enum {
   KEPT_SQUARES,
-  WRITTEN_SQUARES,
-  WRITTEN_KEY_SQUARES,
-  KEPT_QUERY_SQUARES,
+  FADE_SQUARES,
+  KEPT_LOGS, /* the log2 of the first; with channel gates, as if each token had only its slowest */
+  QUERY_SQUARES,
+  KEY_SQUARES,
+  BETA_SQUARES,
   DOUT_SQUARES,
   RESIDUAL_SQUARES,
+  CORRECTION_SQUARES,
+  FOUND_SQUARES, /* of dv over beta */
   DQ_SQUARES,
   DK_SQUARES,
-  DV_SQUARES,
+  DG_SQUARES,
+  DLOG_SQUARES, /* of the same before the gate's activation */
+  DQ_NEEDED,
+  DK_NEEDED,
   TOKEN_SQUARES
 } TokenSquares;
 void linear_record_squares(const Linear *d, Val chunk, TokenSquares which, Val column);
-Val linear_load_squares(const Linear *d, Val chunk, TokenSquares which); /* as a row */
-void linear_measure_borders(const Linear *d, ChunkItem item);
+Val linear_load_squares(const Linear *d, Val chunk, TokenSquares which); /* as a column */
+void linear_measure_tokens(const Linear *d, ChunkItem item);
+
+/* From columns of squares: what each token's result needs beside its terms, and the chunk's doubt. */
+Val linear_needed_squares(const Linear *d, Measure measure, Val terms);
+void linear_record_row_doubt(const Linear *d, Val chunk, Measure measure, Val needed, Val results);
 
 /* ---- cancelling.c ---- */
 
-/* The sequence's chunks that are to be taken again for a key head. There may be none. */
-Span linear_find_cancelled(const Linear *d);
+/* What is to be taken again of a sequence, for a key head: all of it, or some of these chunks, or none. */
+typedef struct {
+  Span chunks;
+  Val is_whole;
+  Val means; /* a column of the launch's mean sizes */
+} Cancelled;
+Cancelled linear_find_cancelled(const Linear *d);
+Val linear_has_cancelled_token(const Linear *d, const Cancelled *found, Val chunk);
+
+/* ---- windows.c ---- */
+
+/* The chunks whose results are wanted, and around them the tokens that they depend on. */
+typedef struct {
+  Span chunks, tokens;
+} Window;
+
+/* Stores each of the sequence's windows, and passes it on. */
+typedef void WindowTaker(const Linear *d, Window window);
+void linear_find_windows(const Linear *d, WindowTaker *take);
+
+/* For a later kernel. */
+Val linear_window_count(const Linear *d);
+Window linear_load_window(const Linear *d, Val index);
 
 #endif

@@ -11,15 +11,13 @@
 
 #include <math.h>
 
-enum { RESULTS, TERMS };
-
 /* ---- Along a sweep ---- */
 
 void scan_open_balance(const Scan *s, Sweep *sweep) {
   const Linear *d = s->d;
   Builder *b = d->b;
   int lanes = mma_row_lanes(b, target_of(b, d->module), &d->kernel);
-  sweep->results = t_fill(b, ir_f32(b, 0), d->schedule.rows, lanes);
+  sweep->results = sweep->magnitudes = t_fill(b, ir_f32(b, 0), d->schedule.rows, lanes);
   sweep->terms = t_fill(b, ir_f32(b, 0), d->schedule.rows, d->is_scan_alone ? lanes : 1);
   if (!d->is_scan_alone)
     sweep->energy = sweep->mean_energy = linear_dots(b, sweep->state, sweep->state, NO_TILE);
@@ -43,20 +41,27 @@ Val scan_add_squares(Builder *b, Val sums, Val tile) {
   return t_sum_products(b, linear_times(b, tile, tile), columns_of(sums), sums);
 }
 
+void scan_add_outputs(Builder *b, Sweep *sweep, Val out) {
+  sweep->results = scan_add_squares(b, sweep->results, out);
+  sweep->magnitudes = t_reduce(b, "sum", MAP(b, ir_abs(b, x[0]), out), columns_of(sweep->results), sweep->magnitudes);
+}
+
 static Val total(Builder *b, Val tile) { return t_reduce_column(b, "sum", t_reduce(b, "sum", tile, 1, NO_TILE)); }
 
 /* A query is taken to weigh every channel alike. */
-Val scan_close_balance(const Scan *s, const Sweep *sweep, Val entry) {
+void scan_close_balance(const Scan *s, const Sweep *sweep, Val entry) {
   const Linear *d = s->d;
   Builder *b = d->b;
   int channels = d->is_scan_alone ? 1 : columns_of(input_of(d->op, ROLE_K));
   Val results = total(b, sweep->results), terms = total(b, sweep->terms), balances = linear_open(d, d->balances);
-  terms = t_scaled(b, terms, ir_f32(b, pow(linear_read_margin(d), -2) / channels));
-  Val place = ir_add(b, ir_times(b, entry, d->value_size / d->schedule.rows), s->block);
-  t_scatter(b, balances, LIST(Val, ir_i32(b, RESULTS), place), 1, results);
-  t_scatter(b, balances, LIST(Val, ir_i32(b, TERMS), place), 1, terms);
-  Val size = t_extract(b, results);
-  return ir_compare(b, t_extract(b, terms), CMP_GT, size);
+  terms = t_scaled(b, terms, ir_f32(b, pow(linear_output_margin(d), -2) / channels));
+  Val place = ir_add(b, ir_times(b, entry, d->state_blocks), s->block);
+  t_scatter(b, balances, LIST(Val, ir_i32(b, OUTPUT_SQUARES), place), 1, results);
+  t_scatter(b, balances, LIST(Val, ir_i32(b, OUTPUT_TERMS), place), 1, terms);
+  /* The length of the sum of the rows' magnitudes is at most the sum of their lengths, and seldom much less. */
+  Val sums = t_reduce(b, "sum", sweep->magnitudes, 1, NO_TILE);
+  Val lengths = MAP(b, ir_sqrt(b, x[0]), t_reduce_column(b, "sum", linear_times(b, sums, sums)));
+  t_scatter(b, balances, LIST(Val, ir_i32(b, OUTPUT_LENGTHS), place), 1, lengths);
 }
 
 /* ---- The verdict ---- */
@@ -65,23 +70,22 @@ typedef struct {
   Val results, terms;
 } Balance;
 
-/* Of `count` places, `stride` apart. */
-static Val sum_places(const Linear *d, int part, Val first, Val count, int stride) {
-  enum { AT_ONCE = 64 };
+Val linear_sum_places(const Linear *d, Temporary temporary, Val row, Places places) {
   Builder *b = d->b;
-  Val sums = t_fill(b, ir_f32(b, 0), 1, AT_ONCE), balances = linear_open(d, d->balances);
-  IR_SCOPE(b, loop, ir_strided_for_begin(b, ir_i32(b, 0), count, ir_i32(b, AT_ONCE), CHANGING(&sums))) {
-    Val indices = indices_from(b, loop.index, 1, AT_ONCE);
-    Val places = MAP(b, ir_add(b, first, ir_times(b, x[0], stride)), indices);
-    Val found = t_gather(b, balances, LIST(Val, ir_i32(b, part), places), 1);
+  Val sums = t_fill(b, ir_f32(b, 0), 1, places.at_once), tensor = linear_open(d, temporary), count = places.count;
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, ir_i32(b, 0), count, ir_i32(b, places.at_once), CHANGING(&sums))) {
+    Val indices = indices_from(b, loop.index, 1, places.at_once);
+    Val columns = MAP(b, ir_add(b, places.first, ir_times(b, x[0], places.stride)), indices);
+    Val found = t_gather(b, tensor, LIST(Val, row, columns), 1);
     sums = MAP(b, ir_add(b, x[0], ir_keep_if(b, ir_compare(b, x[2], CMP_LT, count), x[1])), sums, found, indices);
   }
   return t_extract(b, t_reduce(b, "sum", sums, 1, NO_TILE));
 }
 
 static Balance sum_balances(const Linear *d, Val first, Val count, int stride) {
-  Val results = sum_places(d, RESULTS, first, count, stride);
-  return (Balance){results, sum_places(d, TERMS, first, count, stride)};
+  Places places = {first, count, stride, 64};
+  Val results = linear_sum_places(d, d->balances, ir_i32(d->b, OUTPUT_SQUARES), places);
+  return (Balance){results, linear_sum_places(d, d->balances, ir_i32(d->b, OUTPUT_TERMS), places)};
 }
 
 /* The launch's outputs as a whole must keep the limit, and any of them five times that, beside the larger of their own
@@ -98,8 +102,9 @@ static Val is_excused(const Linear *d, Balance own, int blocks) {
   return ir_and(b, is_met, ir_compare(b, own.terms, CMP_LE, allowed));
 }
 
-Val linear_outputs_have_cancelled(const Linear *d, Val block, int blocks) {
+Val linear_outputs_have_cancelled(const Linear *d, Val block) {
   Builder *b = d->b;
+  int blocks = d->state_blocks;
   Val first = ir_add(b, ir_times(b, linear_entry(d, ir_i32(b, 0)), blocks), block);
   Balance own = sum_balances(d, first, linear_segment_count(d), blocks);
   Val verdict = ir_compare(b, own.terms, CMP_GT, own.results);

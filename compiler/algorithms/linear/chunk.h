@@ -106,7 +106,7 @@ typedef struct {
   Val scores, overlaps; /* q.k and k.k. With channel gates they include the decay, and there may be no overlaps. */
   Val k_squares, q_squares;
   Val total;       /* the most that the decays add up to in any direction */
-  HeadDecays head; /* with channel gates, for fp16 alone: those of each token's slowest channel */
+  HeadDecays head; /* with channel gates, for fp16 or the way back: those of each token's slowest channel */
   Val k;           /* with one gate for the head: k as a left factor */
 } Pairs;
 
@@ -121,7 +121,7 @@ typedef struct {
   Val q_factor;       /* the same times the scale */
   Val solve;          /* M, with each row times its key's norm factor */
   Halves weights;     /* the same, finite, in slots */
-  Val y, retention, query_energy;
+  Val y, retention, query_energy, loudest_query;
   Val needs_low_half; /* of Z */
   Val votes;          /* see chunk_votes */
 } Solved;
@@ -142,9 +142,9 @@ Val column_scales(const Linear *d, Val square);
 /* Stores Linear.factors and the gates that go with them. `next` starts as chunk_first_channels. */
 void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels next);
 
-/* ---- borders.c ---- */
+/* ---- lone_tokens.c ---- */
 
-/* The first four of Linear.squares. Channel gates give the `sums` of their squared decays. */
+/* The first six of Linear.squares. Channel gates give the `sums` of their squared decays. */
 void chunk_record_weights(const Linear *d, ChunkItem item, const Pairs *pairs, const Solved *s, Decays sums);
 
 /* ---- aligned.c ---- */

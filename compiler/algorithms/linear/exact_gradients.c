@@ -11,11 +11,6 @@ enum { WAVES = 8, BLOCK = 64 };           /* of a state's rows or channels */
 enum { RESIDUAL_PART = CORRECTION_PART }; /* of Linear.news, where dv also still lacks its factor of beta */
 enum { DG_PART = DK_PART + 1 };           /* of Linear.key_gradients */
 
-/* The chunks whose results are wanted, and around them the tokens that they depend on. */
-typedef struct {
-  Span chunks, tokens;
-} Window;
-
 /* ---- Between the passes ---- */
 
 typedef struct {
@@ -236,14 +231,9 @@ static Linear begin_sharing(const Linear *whole, const char *name, int tasks) {
   return d;
 }
 
-static Val is_wanted(Builder *b, Window window) {
-  return ir_compare(b, window.chunks.first, CMP_LT, window.chunks.end);
-}
-
 static void take_tasks(const Linear *d, Window window, int tasks, void (*take)(const Linear *, Span tokens, Val task)) {
   Builder *b = d->b;
   Val end = ir_i32(b, tasks * int_attribute(d->op, "group")), step = t_param(b, b->i32, sharers(d, tasks));
-  IR_IF(b, is_wanted(b, window), NULL, 0)
     IR_SCOPE(b, loop, ir_strided_for_begin(b, t_work(b, 1), end, step, NULL, 0)) {
       Val index = loop.index, task = ir_take_digit(b, &index, ir_i32(b, tasks));
       Linear member = linear_member(d, index);
@@ -252,80 +242,45 @@ static void take_tasks(const Linear *d, Window window, int tasks, void (*take)(c
     }
 }
 
-/* The recurrence starts from zero wherever the gates leave nothing of the state or of its gradient. */
-static Window window_around(const Linear *d, Span chunks) {
-  Builder *b = d->b;
-  Window window = {chunks, chunks};
-  Val first_chunk = linear_first_chunk(d, d->sequence),
-      after = ir_sub(b, linear_chunk_count(d, d->token_count), chunks.end);
-  Val earlier = ir_plus(b, ir_add(b, first_chunk, chunks.first), -1), later = ir_add(b, first_chunk, chunks.end);
-  Val back = ir_i32(b, -1), forth = ir_i32(b, 1);
-  Span *reach = &window.tokens;
-  IR_IF(b, is_wanted(b, window), CHANGING(&reach->first, &reach->end))
-    MEMBERS(d, CHANGING(&reach->first, &reach->end)) {
-      Linear member = linear_member(d, members.index);
-      reach->first =
-          ir_min(b, reach->first, ir_sub(b, chunks.first, linear_memory(&member, earlier, back, chunks.first)));
-      reach->end = ir_max(b, reach->end, ir_add(b, chunks.end, linear_memory(&member, later, forth, after)));
-    }
-  reach->first = ir_times(b, reach->first, d->schedule.keys);
-  reach->end = ir_min(b, ir_times(b, reach->end, d->schedule.keys), d->token_count);
-  return window;
-}
-
-#define FIELDS(w) {&(w).chunks.first, &(w).chunks.end, &(w).tokens.first, &(w).tokens.end}
-
-static void store_window(const Linear *d, Window window) {
-  Builder *b = d->b;
-  Val tensor = linear_open(d, d->retaken), *fields[] = FIELDS(window);
-  for (int i = 0; i < COUNT(fields); i++) {
-    Val place[] = {d->sequence, d->head, ir_i32(b, i)};
-    t_scatter(b, tensor, place, COUNT(place), 1, t_fill(b, *fields[i], 1, 1));
-  }
-}
-
-static Window load_window(const Linear *d) {
-  Window window;
-  Val tensor = linear_open(d, d->retaken), *fields[] = FIELDS(window);
-  for (int i = 0; i < COUNT(fields); i++)
-    *fields[i] = t_element(d->b, tensor, LIST(Val, d->sequence, d->head, ir_i32(d->b, i)));
-  return window;
-}
+static int row_tasks(const Linear *d) { return 2 * d->value_size / BLOCK; }
+static void take_rows(const Linear *d, Window window) { take_tasks(d, window, row_tasks(d), pass_over_rows); }
 
 /* Each of its workgroups comes to the verdict itself, which saves a kernel. */
 static void judge_and_take_rows(const Linear *whole) {
-  int tasks = 2 * whole->value_size / BLOCK;
-  Linear d = begin_sharing(whole, "gated_delta_exact_rows", tasks);
-  Span chunks = linear_find_cancelled(&d);
-  chunks.end = ir_select(d.b, d.is_faulty, chunks.first, chunks.end);
-  Window window = window_around(&d, chunks);
-  store_window(&d, window);
-  take_tasks(&d, window, tasks, pass_over_rows);
+  Linear d = begin_sharing(whole, "gated_delta_exact_rows", row_tasks(whole));
+  linear_find_windows(&d, take_rows);
 }
 
 static void take_channels(const Linear *whole) {
   int tasks = whole->key_size / BLOCK;
   Linear d = begin_sharing(whole, "gated_delta_exact_channels", tasks);
-  take_tasks(&d, load_window(&d), tasks, pass_over_channels);
+  IR_SCOPE(d.b, loop, counting_begin(d.b, linear_window_count(&d), NULL, 0))
+  take_tasks(&d, linear_load_window(&d, loop.index), tasks, pass_over_channels);
+}
+
+static void finish_chunk(const Linear *d, Val place) {
+  Builder *b = d->b;
+  ChunkItem item = {.index = ir_add(b, linear_first_chunk(d, d->sequence), place)};
+  item.first = ir_times(b, place, d->schedule.keys);
+  MEMBERS(d, NULL, 0) {
+    Linear member = linear_member(d, members.index);
+    finish_values(&member, item.first);
+    finish_gates(&member, item.index, item.first);
+  }
+  linear_finish_keys(d, item);
 }
 
 static void finish(const Linear *whole) {
   enum { MOST_SHARERS = 16 };
   Linear d = begin_sharing(whole, "gated_delta_exact_sums", MOST_SHARERS);
   Builder *b = d.b;
-  Span chunks = load_window(&d).chunks;
-  Val first = ir_add(b, chunks.first, t_work(b, 1));
-  IR_IF(b, ir_compare(b, first, CMP_LT, chunks.end), NULL, 0)
-    IR_SCOPE(b, loop,
-             ir_strided_for_begin(b, first, chunks.end, t_param(b, b->i32, sharers(&d, MOST_SHARERS)), NULL, 0)) {
-      ChunkItem item = {.index = ir_add(b, linear_first_chunk(&d, d.sequence), loop.index)};
-      item.first = ir_times(b, loop.index, d.schedule.keys);
-      MEMBERS(&d, NULL, 0) {
-        Linear member = linear_member(&d, members.index);
-        finish_values(&member, item.first);
-        finish_gates(&member, item.index, item.first);
-      }
-      linear_finish_keys(&d, item);
+  Val count = linear_window_count(&d), step = t_param(b, b->i32, sharers(&d, MOST_SHARERS));
+  IR_IF(b, ir_compare(b, count, CMP_GT, ir_i32(b, 0)), NULL, 0)
+    IR_SCOPE(b, windows, counting_begin(b, count, NULL, 0)) {
+      Span chunks = linear_load_window(&d, windows.index).chunks;
+      Val first = ir_add(b, chunks.first, t_work(b, 1));
+      IR_SCOPE(b, loop, ir_strided_for_begin(b, first, chunks.end, step, NULL, 0))
+      finish_chunk(&d, loop.index);
     }
 }
 

@@ -125,7 +125,9 @@ void linear_store_gate_sum(const Linear *d, Val chunk, int which, Val first_gate
   t_scatter(b, linear_open(d, d->gate_sums), place, COUNT(place), 1, row);
 }
 
-void linear_differentiate_decays(const Linear *d, Val chunk, Patch patch, Val gradient, int waves) {
+bool linear_activates_gates(const Linear *d) { return linear_has(d, ROLE_GATE_FLOOR) || linear_has(d, ROLE_A_LOG); }
+
+Val linear_differentiate_decays(const Linear *d, Val chunk, Patch patch, Val gradient, int waves) {
   Builder *b = d->b;
   struct {
     Val of_rate, of_bias;
@@ -149,6 +151,7 @@ void linear_differentiate_decays(const Linear *d, Val chunk, Patch patch, Val gr
     linear_store_gate_sum(d, chunk, 0, first_gate, t_sum_rows(b, terms.of_rate, waves));
   if (linear_has(d, ROLE_DT_BIAS))
     linear_store_gate_sum(d, chunk, 1, first_gate, t_sum_rows(b, terms.of_bias, waves));
+  return terms.of_bias;
 }
 
 /* ---- Strengths ---- */
@@ -163,13 +166,15 @@ Val linear_strengths(const Linear *d, Patch patch) {
   return within_sequence(d, beta, patch);
 }
 
-void linear_differentiate_strengths(const Linear *d, Patch patch, Val gradient) {
+Val linear_strength_slopes(const Linear *d, Patch patch) {
   Builder *b = d->b;
-  if (has(d->op, "beta_sigmoid")) {
-    gradient = t_scaled(b, gradient, ir_f32(b, most_strength(d)));
-    gradient = MAP(b, ir_mul(b, x[0], sigmoid_slope(b, x[1])), gradient, load_patch(d, ROLE_BETA, patch));
-  }
-  linear_store_per_token(d, ROLE_BETA, patch, gradient);
+  if (!has(d->op, "beta_sigmoid"))
+    return NO_TILE;
+  return MAP(b, ir_scaled(b, sigmoid_slope(b, x[0]), most_strength(d)), load_patch(d, ROLE_BETA, patch));
+}
+
+void linear_differentiate_strengths(const Linear *d, Patch patch, Val gradient) {
+  linear_store_per_token(d, ROLE_BETA, patch, linear_times(d->b, gradient, linear_strength_slopes(d, patch)));
 }
 
 /* ---- Norms ---- */

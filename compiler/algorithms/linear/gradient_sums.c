@@ -57,7 +57,7 @@ static Sizes finish_rows(const Linear *d, Val chunk, Val first, Role role, Val h
     sum = through_norm(d, t_widen(b, rows), sum, &terms);
   Val tensor = linear_gradient(d, role), rounded = linear_round(d, sum, tensor);
   t_store(b, linear_token_view(d, tensor, d->head), first, rounded);
-  return terms.ptr ? linear_share_sizes(b, (Sizes){sum, terms}) : (Sizes){0};
+  return d->is_retaking ? (Sizes){0} : linear_share_sizes(b, (Sizes){sum, terms});
 }
 
 void linear_finish_keys(const Linear *d, ChunkItem item) {
@@ -65,7 +65,7 @@ void linear_finish_keys(const Linear *d, ChunkItem item) {
   Sizes sizes[2] = {0};
   for (int i = 0; i < COUNT(sizes); i++)
     sizes[i] = finish_rows(d, item.index, item.first, i ? ROLE_K : ROLE_Q, has_low);
-  if (sizes[0].terms.ptr)
+  if (!d->is_retaking)
     linear_measure_keys(d, item.index, sizes, has_low);
 }
 

@@ -15,9 +15,9 @@
 /* Columns that are summed over the blocks of channels. */
 typedef struct {
   Sizes dg;                   /* only while refining */
-  Val dq_squares, dk_squares; /* and only otherwise */
+  Val dq_squares, dk_squares, dg_squares, dlog_squares; /* and only otherwise */
 } Sums;
-#define SUMS(s) &(s)->dg.result, &(s)->dg.terms, &(s)->dq_squares, &(s)->dk_squares
+#define SUMS(s) &(s)->dg.result, &(s)->dg.terms, &(s)->dq_squares, &(s)->dk_squares, &(s)->dg_squares, &(s)->dlog_squares
 
 /* One block of channels. */
 typedef struct {
@@ -207,10 +207,19 @@ static void store_key_gradients(const Gradients *g, Patch patch, const Block *bl
   }
 }
 
-static void store_gate_gradients(const Gradients *g, Patch patch, Val gradient, Sizes *sizes) {
+static Val add_squares(Builder *b, Val tile, Val sums) {
+  if (!sums.ptr)
+    return NO_TILE;
+  return columns_of(tile) > 1 ? linear_dots(b, tile, tile, sums) : linear_add_product(b, sums, tile, tile);
+}
+
+static void store_gate_gradients(const Gradients *g, Patch patch, Val gradient, Sums *sums) {
   const Linear *d = g->d;
-  sizes->result = sizes->result.ptr ? linear_magnitudes(d->b, gradient, sizes->result) : NO_TILE;
-  linear_differentiate_decays(d, g->item.index, patch, linear_finish_decay(d, patch, gradient), g->waves);
+  Builder *b = d->b;
+  sums->dg.result = sums->dg.result.ptr ? linear_magnitudes(b, gradient, sums->dg.result) : NO_TILE;
+  sums->dlog_squares = add_squares(b, gradient, sums->dlog_squares);
+  gradient = linear_differentiate_decays(d, g->item.index, patch, linear_finish_decay(d, patch, gradient), g->waves);
+  sums->dg_squares = add_squares(b, gradient, sums->dg_squares);
 }
 
 /* ---- The two kinds of gates ---- */
@@ -244,7 +253,7 @@ static void head_gate_gradients(Gradients *g, PairGradients pair_gradients, Load
       MAP(b, ir_select(b, ir_compare(b, x[2], CMP_GE, x[3]), x[0], x[1]), later, earlier, tokens, t_iota(b, size, 1));
   Val gradient = t_reduce(b, "sum", terms, 1, NO_TILE);
   gradient = linear_add_product(b, gradient, throughout, MAP(b, ir_exp2(b, x[0]), pairs.total));
-  store_gate_gradients(g, whole, gradient, &sums->dg);
+  store_gate_gradients(g, whole, gradient, sums);
 }
 
 static void block_gradients(const Gradients *g, Loaded in, Sums *sums) {
@@ -268,7 +277,7 @@ static void block_gradients(const Gradients *g, Loaded in, Sums *sums) {
   }
   sums->dg.terms = add_dg_terms(g, &found, sums->dg.terms);
   store_key_gradients(g, patch, &found, sums);
-  store_gate_gradients(g, patch, gradient, &sums->dg);
+  store_gate_gradients(g, patch, gradient, sums);
 }
 
 static void channel_gate_gradients(Gradients *g, PairGradients pair_gradients, Loaded next, Sums *sums) {
@@ -287,12 +296,12 @@ static void take_gradients(const Linear *d, ChunkItem item, int waves) {
   Val zeros = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
   Sums sums = {0};
   sums.dg.result = sums.dg.terms = measures_dg(d) ? zeros : NO_TILE;
-  sums.dq_squares = sums.dk_squares = d->is_refining ? NO_TILE : zeros;
+  sums.dq_squares = sums.dk_squares = sums.dg_squares = d->is_refining ? NO_TILE : zeros;
+  sums.dlog_squares = linear_activates_gates(d) ? sums.dg_squares : NO_TILE;
   (d->has_channel_gates ? channel_gate_gradients : head_gate_gradients)(&g, pair_gradients, first, &sums);
-  if (!d->is_refining) {
-    linear_record_squares(d, item.index, DQ_SQUARES, sums.dq_squares);
-    linear_record_squares(d, item.index, DK_SQUARES, sums.dk_squares);
-  }
+  Val squares[] = {sums.dq_squares, sums.dk_squares, sums.dg_squares, sums.dlog_squares};
+  for (int i = 0; i < COUNT(squares) && squares[i].ptr; i++)
+    linear_record_squares(d, item.index, DQ_SQUARES + i, squares[i]);
   if (measures_dg(d))
     linear_record_fall(d, item.index, DG_MEASURE, linear_fall(b, linear_share_sizes(b, sums.dg)));
 }

@@ -51,6 +51,10 @@ Val linear_add_product(Builder *b, Val sum, Val left, Val right) {
   return MAP(b, ir_fma(b, x[1], x[2], x[0]), sum, left, right);
 }
 
+Val linear_largest(Builder *b, Val tile) {
+  return t_extract(b, t_reduce_column(b, "max", columns_of(tile) > 1 ? t_reduce(b, "max", tile, 1, NO_TILE) : tile));
+}
+
 Val linear_dots(Builder *b, Val left, Val right, Val addend) {
   return t_sum_products(b, linear_times(b, left, right), 1, addend);
 }

@@ -51,7 +51,8 @@ static void reserve_sums(Linear *d) {
   Builder *b = d->b;
   Formula entries = FORMULA(b, "_ * _", d->heads, d->chunks);
   d->measures = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, MEASURE_PARTS), f_int(b, MEASURES), entries));
-  d->retaken = t_temporary(b, d->module, b->i32, LIST(Formula, d->sequences, d->heads, f_int(b, 4)));
+  d->windows = t_temporary(b, d->module, b->i32, LIST(Formula, d->chunks, d->heads, f_int(b, 4)));
+  d->window_counts = t_temporary(b, d->module, b->i32, LIST(Formula, d->sequences, d->heads));
   Formula sums[] = {d->heads, f_int(b, 2), d->chunks, f_int(b, d->has_channel_gates ? d->key_size : 1)};
   if (linear_has(d, ROLE_A_LOG) || linear_has(d, ROLE_DT_BIAS))
     d->gate_sums = t_temporary(b, d->module, b->f32, sums, COUNT(sums));
@@ -66,7 +67,7 @@ static Temporary state_list(const Linear *d, Formula count) {
 static void reserve_segments(Linear *d) {
   enum { FEWEST = 4, MOST = 32 };
   Builder *b = d->b;
-  Formula room = FORMULA(b, "device.units / _", d->value_size / d->schedule.rows);
+  Formula room = FORMULA(b, "device.units / _", d->state_blocks);
   Formula pieces = FORMULA(b, "_ / _", d->tokens, d->schedule.segment);
   Formula entries = FORMULA(b, "min(_, _ * _)", room, pieces, d->tracks);
   Formula count = FORMULA(b, "min(_ / max(_ * _, 1), _)", entries, d->sequences, d->tracks, MOST);
@@ -77,7 +78,7 @@ static void reserve_segments(Linear *d) {
     d->maps[half] = t_temporary(b, d->module, ir_type(b, "bf16"), LIST(Formula, entries, columns, columns));
   if (d->has_delta)
     d->peaks = t_temporary(b, d->module, b->f32,
-                           LIST(Formula, f_int(b, d->value_size / d->schedule.rows), entries, f_int(b, 2)));
+                           LIST(Formula, f_int(b, d->state_blocks), entries, f_int(b, 2)));
 }
 
 /* What the last sweep has for each segment, or for each whole sequence. */
@@ -89,17 +90,20 @@ static void reserve_entries(Linear *d) {
     d->starts = state_list(d, entries);
   else if (d->segments)
     d->starts = state_list(d, d->offsets.sizes[0]);
-  Formula blocks = FORMULA(b, "_ * _", entries, d->value_size / d->schedule.rows);
-  if (!d->is_backward)
-    d->balances = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, 2), blocks));
+  Formula blocks = FORMULA(b, "_ * _", entries, d->state_blocks);
+  if (d->is_backward)
+    return;
+  d->balances = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, BALANCE_PARTS), blocks));
+  d->doubts = t_temporary(b, d->module, b->f32, LIST(Formula, d->heads, d->chunks));
+  d->energies = linear_per_chunk(d, b->f32, 1, d->value_size);
 }
 
 static void reserve_verdicts(Linear *d) {
   Builder *b = d->b;
   Formula results = linear_has(d, ROLE_CHECKPOINT_OFFSETS) ? FORMULA(b, "1 + _", linear_checkpoint_count(d))
                                                            : f_int(b, d->is_backward ? BACK_RESULTS : 1);
-  Formula sizes[] = {linear_sequence_items(d), results, d->heads, f_int(b, d->value_size / d->schedule.rows)};
-  d->verdicts = t_temporary(b, d->module, b->f32, sizes, COUNT(sizes));
+  Formula places = FORMULA(b, "_ * _ * _ * _", results, linear_sequence_items(d), d->heads, d->state_blocks);
+  d->verdicts = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, STATE_PARTS), places));
 }
 
 /* ---- The kernels of an op ---- */
@@ -151,9 +155,10 @@ static Linear describe(Builder *b, Op module, Op op) {
   d.has_channel_gates = has_channel_gates(op);
   d.is_stored_by_rows = has(op, "v_first");
   d.type = element_of(v);
-  d.heads = f_size(b, tensor_name(b, v), HEAD_AXIS);
+  d.heads = d.value_heads = f_size(b, tensor_name(b, v), HEAD_AXIS);
   d.tracks = d.is_backward ? FORMULA(b, "2 * _", d.heads) : d.heads;
   fit_schedule(&d);
+  d.state_blocks = d.value_size / d.schedule.rows;
   d.chunks = linear_chunk_room(&d);
   return d;
 }
@@ -187,8 +192,10 @@ void build_linear(Builder *b, Op module, Op op) {
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     d.marks = state_list(&d, FORMULA(b, "_ * _ * _", d.sequences, linear_checkpoint_count(&d), d.heads));
   linear_scan(&d);
-  if (!d.is_backward || (d.has_delta && linear_has(&d, ROLE_STATE)))
+  if (!d.is_backward || (d.has_delta && linear_has(&d, ROLE_STATE))) {
+    linear_review(&d);
     linear_retake(&d);
+  }
   if (linear_has(&d, ROLE_CHECKPOINT_OFFSETS))
     linear_reach_checkpoints(&d);
   if (d.is_backward) {

@@ -36,6 +36,8 @@ typedef struct {
   bool has_delta, has_channel_gates;
   bool is_stored_by_rows;                   /* the caller's states lie as they are held */
   Formula sequences, length, tokens, heads; /* formulas: `length` is the token axis, and `heads` are v's */
+  Formula value_heads; /* the same, also in a kernel over the heads of k */
+  int state_blocks; /* of rows, in the scan */
   Formula chunks;                           /* with room for any packing */
 
   /* For each chunk and head, what the first kernel leaves for the scan. */
@@ -51,25 +53,26 @@ typedef struct {
   Formula segments;  /* a formula; NULL for never */
   Temporary offsets; /* where the segment takes a zero state */
   Temporary maps[2]; /* where it takes an identity if v is zero: transposed, in halves */
-  Temporary starts;  /* a whole sequence leaves its own here if its results are in doubt */
+  Temporary starts;  /* a whole sequence leaves its own here if the final state may take its place */
   Temporary peaks;   /* [blocks, entries, 2]: the peak of the state that it writes, and its decay */
 
   Temporary marks; /* for each sequence, checkpoint and head: the state at the start of its chunk */
-  /* [sequences, 1 + checkpoints, heads, blocks]: whether the final state, or a checkpoint's, has vanished. The scan
-   * then leaves the initial state as the mark. */
+  /* [2, (1 + checkpoints) x sequences x heads x blocks]: the size and the doubt of the final state, and of each mark */
   Temporary verdicts;
-  Temporary balances; /* [2, entries x blocks]: see cancelling_outputs.c */
+  Temporary balances; /* [3, entries x blocks]: see cancelling_outputs.c */
+  Temporary doubts;   /* [heads, chunks]: above zero where an output has cancelled by chance */
+  Temporary energies; /* for each chunk and head, a row: those of the state before it. The way back has more. */
 
   /* On the way back, for each chunk and head. Each has two parts. */
   Temporary snapshots;     /* the state before the chunk, and the gradient of that after it */
-  Temporary energies;      /* a row for each, by the sweep's step, after those steps that measure it */
   Temporary squares;       /* the lengths of its tokens' factors and gradients */
   Temporary news;          /* C and dv */
   Temporary key_gradients; /* dq and dk of one value head, before any norm; no element if they are final */
   Temporary alignment;     /* [heads, chunks]: above zero where the chunk's gradients are to be refined */
   Temporary gate_sums;     /* [heads, 2, chunks, gates]: its shares of dA_log and ddt_bias */
   Temporary measures;      /* [parts, measures, heads x chunks] */
-  Temporary retaken;       /* [sequences, key heads, 4]: the verdict on those */
+  Temporary windows;       /* [chunks, key heads, 4]: from each sequence's first chunk on, those to be taken again */
+  Temporary window_counts; /* [sequences, key heads] */
 
   /* Of the kernel that is being built. */
   Map scalars;
@@ -81,9 +84,9 @@ typedef struct {
   Val is_reversed; /* null, or whether a sweep carries the state's gradient from the last chunk to the first */
 } Linear;
 
-/* QUERY_ENERGY is the sum of the squares of the chunk's scaled queries. The last two are for fp16 alone: what a 1 in
+/* QUERY_ENERGY and LOUDEST_QUERY are the sum and the largest of the scaled queries' squared lengths. The last two are for fp16 alone: what a 1 in
  * each row of Y stands for, and what Z was multiplied by. */
-enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, QUERY_ENERGY, OUTPUT_UNIT, UPDATE_SCALE, GATES };
+enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, QUERY_ENERGY, LOUDEST_QUERY, OUTPUT_UNIT, UPDATE_SCALE, GATES };
 /* On the way back. The last five are for fp16 alone: what a 1 stands for in each row of k, q, Z, N and Y transposed. */
 enum {
   KEY_NORMS,
@@ -128,6 +131,7 @@ void linear_prepare(const Linear *whole);
 void linear_summarise(Linear *d);
 void linear_join(const Linear *whole);
 void linear_scan(Linear *d);
+void linear_review(const Linear *whole);
 void linear_decode(Linear *d);
 void linear_retake(const Linear *whole);
 void linear_reach_checkpoints(const Linear *whole);
@@ -198,6 +202,7 @@ void linear_prefetch(const Linear *d, Val first, int count, const Role *roles, i
 /* A chunk's matrix in the workspace: some rows, or all of them in a block of columns. */
 Val linear_chunk_view(const Linear *d, Temporary temporary, Val chunk, int first_row, int rows);
 Val linear_chunk_block(const Linear *d, Temporary temporary, Val chunk, Val block, int width);
+Val linear_load_column(const Linear *d, Temporary rows, Val chunk, Val row, int count); /* from one of its rows */
 void linear_store_rows(const Linear *d, Temporary temporary, Val chunk, int first_row, Val tile);
 
 /* Calls `fill` with zero, or NaN for a fault, for a sequence that is not live and for the tokens before the first and
@@ -223,12 +228,28 @@ int linear_watch_period(const Linear *d);
 
 /* An entry of Linear.verdicts, for one of the scan's blocks of rows. On the way back the results are these. */
 enum { LAST_GRADIENT, LAST_STATE, BACK_RESULTS };
+enum { STATE_SIZE, STATE_DOUBT, STATE_PARTS };
 Val linear_has_vanished(const Linear *d, Val result, Val block);
+Val linear_is_in_doubt(const Linear *d, Val result, Val block); /* it has vanished, or one of its rows has cancelled */
 
 /* ---- cancelling_outputs.c ---- */
 
+enum { OUTPUT_SQUARES, OUTPUT_TERMS, OUTPUT_LENGTHS, BALANCE_PARTS };
+
+/* The sum of some columns in a row of a temporary. */
+typedef struct {
+  Val first, count;
+  int stride, at_once;
+} Places;
+Val linear_sum_places(const Linear *d, Temporary temporary, Val row, Places places);
+
 /* Whether the outputs of one of the scan's blocks of rows are to be taken again. */
-Val linear_outputs_have_cancelled(const Linear *d, Val block, int blocks);
+Val linear_outputs_have_cancelled(const Linear *d, Val block);
+
+/* ---- review.c ---- */
+
+/* Whether any of `count` chunks of the sequence, from its chunk `first` on, is among Linear.doubts. */
+Val linear_has_doubtful_rows(const Linear *d, Val first, Val count);
 
 /* ---- scan.c ---- */
 
@@ -236,10 +257,10 @@ Val linear_outputs_have_cancelled(const Linear *d, Val block, int blocks);
 Val linear_segment_count(const Linear *d);
 Val linear_entry(const Linear *d, Val segment);
 
-/* How many of the `most` chunks from `chunk` on, going by a `step` of 1 or -1, it takes to erase a state. */
-Val linear_memory(const Linear *d, Val chunk, Val step, Val most);
+/* How many of the `most` chunks from `chunk` on, going by a `step` of 1 or -1, it takes for a `decay`, as a log2. */
+Val linear_memory(const Linear *d, Val chunk, Val step, Val most, Val decay);
 
-/* Whether the final state may take the initial one's place, and a block of that one for a sequence in doubt. */
+/* Whether the final state may take the initial one's place, and a block of that one for the kernels after the scan. */
 static inline bool linear_may_overwrite_state(const Linear *d) { return !d->is_backward && linear_has(d, ROLE_STATE); }
 Val linear_saved_state(const Linear *d, Val block);
 
@@ -285,6 +306,9 @@ Val linear_per_token(const Linear *d, Role role, Val tokens);
 Val linear_decays(const Linear *d, Patch patch);
 Val linear_strengths(const Linear *d, Patch patch);
 
+bool linear_activates_gates(const Linear *d);
+Val linear_strength_slopes(const Linear *d, Patch patch); /* null without an activation */
+
 /* For a multiple of those decays: one that counted as ERASING_DECAY gets the rest of itself. */
 Val linear_finish_decay(const Linear *d, Patch patch, Val tile);
 
@@ -293,8 +317,8 @@ Val linear_load_per_token(const Linear *d, Role role, Patch patch);
 void linear_store_per_token(const Linear *d, Role role, Patch patch, Val tile);
 
 /* Each takes a gradient back through those activations, and stores it. The first is that of the natural log, and also
- * stores the chunk's shares of dA_log and ddt_bias. */
-void linear_differentiate_decays(const Linear *d, Val chunk, Patch patch, Val gradient, int waves);
+ * stores the chunk's shares of dA_log and ddt_bias, and gives dg. */
+Val linear_differentiate_decays(const Linear *d, Val chunk, Patch patch, Val gradient, int waves);
 void linear_differentiate_strengths(const Linear *d, Patch patch, Val gradient);
 void linear_store_gate_sum(const Linear *d, Val chunk, int which, Val first_gate, Val row);
 
@@ -365,6 +389,7 @@ Val linear_carried(const Linear *d, Val tile);
 Val linear_plus(Builder *b, Val left, Val right);
 Val linear_negated(Builder *b, Val tile);
 Val linear_add_product(Builder *b, Val sum, Val left, Val right); /* element by element */
+Val linear_largest(Builder *b, Val tile); /* as a scalar, for all waves alike */
 /* A column of the rows' dot products. `addend` may be null. */
 Val linear_dots(Builder *b, Val left, Val right, Val addend);
 

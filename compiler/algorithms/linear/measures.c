@@ -12,14 +12,12 @@ double linear_margin(const Linear *d, Measure measure) {
     double bf16, fp16;
   } margins[] = {[DQ_MEASURE] = {6, 32},  [DK_MEASURE] = {6, 32}, [DBETA_MEASURE] = {6, 24},
                  [DG_MEASURE] = {20, 60}, [DQ_READ] = {8, 22},    [DK_READ] = {4.5, 16},
-                 [DQ_BORDER] = {8, 22},   [DK_BORDER] = {6, 18},  [DV_BORDER] = {3.5, 12}};
+                 [DQ_ROWS] = {8, 22},   [DK_ROWS] = {6, 18},  [DV_ROWS] = {3.5, 12}, [DBETA_ROWS] = {3.5, 12}, [DG_ROWS] = {6, 18}};
   return linear_is_scaled(d) ? margins[measure].fp16 : margins[measure].bf16;
 }
 
 /* With channel gates, the queries are rounded too. */
-double linear_read_margin(const Linear *d) {
-  if (d->is_backward)
-    return linear_margin(d, DQ_READ);
+double linear_output_margin(const Linear *d) {
   return (linear_is_scaled(d) ? 12 : 4) / (d->has_channel_gates ? M_SQRT2 : 1);
 }
 
@@ -51,7 +49,7 @@ static Val total(Builder *b, Val slot) { return t_reduce(b, "sum", t_read(b, slo
 
 Sizes linear_share_sizes(Builder *b, Sizes tiles) {
   tiles.result = share(b, tiles.result);
-  tiles.terms = share(b, tiles.terms);
+  tiles.terms = tiles.terms.ptr ? share(b, tiles.terms) : NO_TILE;
   return tiles;
 }
 
@@ -192,9 +190,9 @@ static Val first_with_dout(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
   Val squares = linear_load_squares(d, item.index, DOUT_SQUARES), size = ir_i32(b, d->schedule.keys),
       zero = ir_f32(b, 0);
-  Val to_end = MAP(b, ir_to_f32(b, ir_sub(b, size, x[0])), t_iota(b, 1, d->schedule.keys));
+  Val to_end = MAP(b, ir_to_f32(b, ir_sub(b, size, x[0])), t_iota(b, d->schedule.keys, 1));
   to_end = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, zero), x[0]), to_end, squares);
-  Val row = ir_sub(b, size, ir_to_i32(b, t_extract(b, t_reduce(b, "max", to_end, 1, NO_TILE))));
+  Val row = ir_sub(b, size, ir_to_i32(b, t_extract(b, t_reduce_down(b, "max", to_end))));
   return ir_and(b, row, ir_i32(b, d->schedule.keys - SAMPLE));
 }
 
@@ -260,20 +258,59 @@ void linear_measure_chunks(Linear d) {
     if (d.has_delta)
       measure_values(&d, item, &sample);
     measure_reads(&d, item, &sample);
-    linear_measure_borders(&d, item);
+    linear_measure_tokens(&d, item);
   }
+}
+
+typedef struct {
+  Val parts, needed;
+} GroupSquares;
+
+static GroupSquares group_squares(const Linear *d, Val chunk, int which) {
+  Builder *b = d->b;
+  GroupSquares sums;
+  sums.parts = sums.needed = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
+  MEMBERS(d, CHANGING(&sums.parts, &sums.needed)) {
+    Linear member = linear_member(d, members.index);
+    sums.parts = linear_plus(b, sums.parts, linear_load_squares(&member, chunk, DQ_SQUARES + which));
+    sums.needed = linear_plus(b, sums.needed, linear_load_squares(&member, chunk, DQ_NEEDED + which));
+  }
+  return sums;
+}
+
+/* What takes a row's squared length before the norm to the square of its magnitudes' sum after it, if its elements are
+ * normal. */
+static Val to_magnitudes(const Linear *d, Val chunk, int which) {
+  Builder *b = d->b;
+  Val factors = t_fill(b, ir_f32(b, M_2_PI * columns_of(input_of(d->op, ROLE_K))), d->schedule.keys, 1);
+  if (!has(d->op, "l2norm"))
+    return factors;
+  Linear member = linear_member(d, ir_i32(b, 0));
+  Val row = ir_i32(b, which == DK_PART ? KEY_NORMS : QUERY_NORMS);
+  Val norms = linear_load_column(&member, d->gates, chunk, row, d->schedule.keys);
+  return linear_times(b, linear_times(b, factors, norms), norms);
 }
 
 /* They count for each member of the group. With low halves, only the rounding of the states is left in them. */
 void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves) {
   Builder *b = d->b;
   Val rounding = ir_select(b, has_low_halves, ir_f32(b, 0.5), ir_f32(b, 1));
-  for (Measure i = DQ_MEASURE; i <= DK_MEASURE; i++) {
-    Val fall = t_scaled(b, linear_fall(b, slots[i]), rounding), size = total(b, slots[i].result);
+  for (int i = DQ_PART; i <= DK_PART; i++) {
+    Measure measure = DQ_MEASURE + i;
+    GroupSquares group = group_squares(d, chunk, i);
+    Val factors = to_magnitudes(d, chunk, i), parts = linear_times(b, group.parts, factors);
+    Val needed = linear_add_product(b, linear_needed_squares(d, measure, parts), group.needed, factors);
+    Val results = t_transpose(b, t_read(b, slots[i].result)), terms = MAP(b, ir_sqrt(b, x[0]), parts);
+    if (slots[i].terms.ptr)
+      terms = MAP(b, ir_max(b, x[0], x[1]), terms, t_transpose(b, t_read(b, slots[i].terms)));
+    Val size = t_reduce_down(b, "sum", results);
+    Val fall = t_scaled(b, linear_over(b, t_reduce_down(b, "sum", terms), size), rounding);
+    results = linear_times(b, results, results);
     MEMBERS(d, NULL, 0) {
       Linear member = linear_member(d, members.index);
-      linear_record_fall(&member, chunk, i, fall);
-      linear_record(&member, chunk, SIZE, i, size);
+      linear_record_fall(&member, chunk, measure, fall);
+      linear_record(&member, chunk, SIZE, measure, size);
+      linear_record_row_doubt(&member, chunk, measure, needed, results);
     }
   }
 }

@@ -32,12 +32,9 @@ Pairs head_pairs(const Linear *d, ChunkItem item, Val beta, bool needs_norms) {
   return pairs;
 }
 
-/* An error in the later token's factor is one in that token's own q or k. Those of the earlier tokens would add up over
- * similar keys, so that factor has two halves. */
-static Val add_level(Builder *b, const Level *level, Val later, bool in_halves, Halves earlier, Val sums) {
-  Type bf16 = element_of(earlier.high);
-  later = linear_times(b, later, level->up);
-  Halves left = in_halves ? linear_split(b, later, bf16) : (Halves){linear_narrow(b, later, bf16)};
+/* A loud token can meet a product that has cancelled, so both factors have two halves. */
+static Val add_level(Builder *b, const Level *level, Val later, Halves earlier, Val sums) {
+  Halves left = linear_split(b, linear_times(b, later, level->up), element_of(earlier.high));
   Val found = within_spans(b, level, linear_multiply(b, t_mma_transposed, left, earlier, NO_TILE));
   return linear_plus(b, sums, found);
 }
@@ -49,10 +46,9 @@ static void add_levels(const Linear *d, Halves gates, Val q, Val k, Pairs *pairs
   IR_IF(b, ir_not(b, is_done), changed, COUNT(changed)) {
     Level level = level_of(b, gates, step.index);
     Halves earlier = linear_shared_halves(b, linear_times(b, k, level.down), element_of(gates.high));
-    /* A loud dout can meet a score that has cancelled, so on the way back the queries have two halves too. */
-    pairs->scores = add_level(b, &level, q, linear_is_scaled(d) || d->is_backward, earlier, pairs->scores);
+    pairs->scores = add_level(b, &level, q, earlier, pairs->scores);
     if (d->has_delta)
-      pairs->overlaps = add_level(b, &level, k, linear_is_scaled(d), earlier, pairs->overlaps);
+      pairs->overlaps = add_level(b, &level, k, earlier, pairs->overlaps);
     is_done = level.is_last;
   }
 }
@@ -86,7 +82,7 @@ Pairs channel_pairs(const Linear *d, ChunkItem item, Val beta) {
                      t_iota(b, size, 1));
   slowest = t_write(b, t_transpose(b, slowest));
   pairs.total = t_reduce(b, "sum", t_read(b, slowest), 1, NO_TILE);
-  if (linear_is_scaled(d))
+  if (linear_is_scaled(d) || d->is_backward)
     pairs.head = head_decays(b, slowest, pairs.scores);
   return pairs;
 }

@@ -38,7 +38,11 @@ static Halves solve_chunk(const Linear *d, const Pairs *pairs, Val beta, Solved 
 
   Val decay = d->has_channel_gates ? NO_TILE : pair_decays(b, &pairs->head);
   changes = t_read(b, changes); /* every wave has them all */
-  s->query_energy = q_squares.ptr ? t_reduce(b, "sum", t_read(b, q_squares), 1, NO_TILE) : NO_TILE;
+  if (q_squares.ptr) {
+    q_squares = t_read(b, q_squares);
+    s->query_energy = t_reduce(b, "sum", q_squares, 1, NO_TILE);
+    s->loudest_query = t_reduce(b, "max", q_squares, 1, NO_TILE);
+  }
   Val growth = spoilt_by(b, MAP(b, log_growth(b, x[0]), changes), changes);
   Val reflects = t_any(b, MAP(b, ir_compare(b, x[0], CMP_LT, ir_f32(b, REFLECTING_CHANGE)), changes));
   s->retention = MAP(b, ir_add(b, x[0], x[1]), pairs->total, t_reduce(b, "sum", growth, 1, NO_TILE));
@@ -136,6 +140,7 @@ static void prepare_chunk(const Linear *d, ChunkItem item) {
   Pairs pairs = d->has_channel_gates ? channel_pairs(d, item, beta) : head_pairs(d, item, beta, true);
   Halves seen = solve_chunk(d, &pairs, beta, &s);
   store_lone_gate(d, item, QUERY_ENERGY, s.query_energy);
+  store_lone_gate(d, item, LOUDEST_QUERY, s.loudest_query);
   if (d->is_backward && !d->has_channel_gates)
     chunk_record_weights(d, item, &pairs, &s, (Decays){0});
   Channels first = linear_has_factors(d) ? chunk_first_channels(d, item) : (Channels){0};

@@ -40,15 +40,13 @@ static Val starting_state(const Linear *d, Val segment, Val block) {
 }
 
 /* A split sequence has that copy anyway. */
-static void save_state(const Linear *d, Val block, Val is_in_doubt) {
+static void save_state(const Linear *d, Val block, Val state) {
   Builder *b = d->b;
   if (!linear_may_overwrite_state(d))
     return;
-  Val zero = ir_i32(b, 0), is_whole = ir_compare(b, linear_segment_count(d), CMP_EQ, ir_i32(b, 1));
-  IR_IF(b, ir_and(b, is_in_doubt, is_whole), NULL, 0) {
-    Val state = linear_initial_state(d, block, ir_bool(b, true));
+  Val zero = ir_i32(b, 0);
+  IR_IF(b, ir_compare(b, linear_segment_count(d), CMP_EQ, ir_i32(b, 1)), NULL, 0)
     t_store(b, block_view(d, d->starts, linear_entry(d, zero), block), zero, state);
-  }
 }
 
 Val linear_saved_state(const Linear *d, Val block) {
@@ -59,13 +57,13 @@ Val linear_saved_state(const Linear *d, Val block) {
   return t_load(b, block_view(d, d->starts, linear_entry(d, zero), block), zero, d->schedule.rows, d->key_size);
 }
 
-Val linear_memory(const Linear *d, Val chunk, Val step, Val most) {
+Val linear_memory(const Linear *d, Val chunk, Val step, Val most, Val decay) {
   enum { AT_ONCE = 16 }; /* so that the reads overlap */
   Builder *b = d->b;
   Val count = ir_i32(b, 0), retention = ir_f32(b, 0);
   IR_SCOPE(b, loop, ir_strided_for_begin(b, count, most, ir_i32(b, AT_ONCE), CHANGING(&count, &retention))) {
     for (int i = 0; i < AT_ONCE; i++) {
-      Val is_erased = ir_compare(b, retention, CMP_LE, ir_f32(b, ERASING_DECAY));
+      Val is_erased = ir_compare(b, retention, CMP_LE, decay);
       Val next = scan_retention(d, ir_add(b, chunk, ir_mul(b, step, ir_plus(b, loop.index, i))));
       count = ir_select(b, is_erased, count, ir_plus(b, count, 1));
       retention = ir_select(b, is_erased, retention, ir_add(b, retention, next));
@@ -78,7 +76,8 @@ Val linear_memory(const Linear *d, Val chunk, Val step, Val most) {
 static Val first_remembered(const Scan *s, Val first, Val end) {
   Builder *b = s->d->b;
   Val last = scan_chunk_at(s, ir_plus(b, end, -1)), back = ir_sub(b, scan_chunk_at(s, ir_plus(b, end, -2)), last);
-  return ir_sub(b, end, linear_memory(s->d, last, back, ir_sub(b, end, first)));
+  Val erasing = ir_f32(b, ERASING_DECAY);
+  return ir_sub(b, end, linear_memory(s->d, last, back, ir_sub(b, end, first), erasing));
 }
 
 static void sweep_chunks(const Scan *s, Val first, Val end, Sweep *carried) {
@@ -86,23 +85,19 @@ static void sweep_chunks(const Scan *s, Val first, Val end, Sweep *carried) {
     scan_advance(s, sweep.index, carried);
 }
 
-/* The initial state is still whole here: the final one is stored later, and a split sequence has a copy. */
-static void store_mark(const Scan *s, Val index, const Sweep *sweep) {
+static void store_mark(const Scan *s, Val index, const Sweep *sweep, Val is_named) {
   const Linear *d = s->d;
   Builder *b = d->b;
-  Val zero = ir_i32(b, 0), view = linear_mark_view(d, index, s->block), is_sound = ir_bool(b, true);
-  if (sweep->peaks.ptr) {
-    Val has_vanished = scan_judge(s, sweep, ir_plus(b, index, 1), ir_bool(b, true));
-    IR_IF(b, has_vanished, NULL, 0)
-      t_store(b, view, zero, starting_state(d, zero, s->block));
-    is_sound = ir_not(b, has_vanished);
+  if (sweep->peaks.ptr)
+    scan_judge(s, sweep, ir_plus(b, index, 1), is_named);
+  IR_IF(b, is_named, NULL, 0) {
+    Val view = linear_mark_view(d, index, s->block);
+    t_store(b, view, ir_i32(b, 0), sweep->state);
   }
-  IR_IF(b, is_sound, NULL, 0)
-    t_store(b, view, zero, sweep->state);
 }
 
 /* The sweep stops at the chunk of each checkpoint, and leaves the state there. The last segment also has those at the
- * very end. */
+ * very end, and records that the others have no state. */
 static void sweep_past_checkpoints(const Scan *s, Val first, Val end, Val is_last, Sweep *sweep) {
   const Linear *d = s->d;
   Builder *b = d->b;
@@ -116,8 +111,8 @@ static void sweep_past_checkpoints(const Scan *s, Val first, Val end, Val is_las
     Val stop = ir_select(b, is_ours, ir_clamp(b, place, first, end), first);
     stop = ir_select(b, ir_compare(b, loop.index, CMP_EQ, count), end, stop);
     sweep_chunks(s, first, stop, sweep);
-    IR_IF(b, is_ours, NULL, 0)
-      store_mark(s, loop.index, sweep);
+    IR_IF(b, ir_select(b, is_named, is_ours, is_last), NULL, 0)
+      store_mark(s, loop.index, sweep, is_named);
     first = stop;
   }
 }
@@ -134,8 +129,13 @@ static void sweep_segment(Scan *s, Val segment, Sweep *sweep) {
   s->recalling = d->is_scan_alone ? linear_token_view(d, linear_input(d, ROLE_W), d->head) : s->keys;
   s->values = linear_value_view(d, linear_input(d, ROLE_V), s->block);
   s->dout = linear_has(d, ROLE_DOUT) ? linear_value_view(d, linear_input(d, ROLE_DOUT), s->block) : NO_TILE;
-  s->first_chunk = d->is_scan_alone ? (Val){0} : linear_first_chunk(d, d->sequence);
+  s->first_chunk = linear_first_chunk(d, d->sequence);
   Val chunks = s->chunk_count = linear_chunk_count(d, d->token_count), segments = linear_segment_count(d);
+  if (s->has_results && !d->is_backward) {
+    Val zero = ir_i32(b, 0), origin[] = {s->first_chunk, d->head, zero, zero};
+    ColumnBlock block = {s->block, d->schedule.rows, d->value_size};
+    s->energies = t_block_view(b, linear_open(d, d->energies), origin, COUNT(origin) - 1, 0, chunks, block);
+  }
   Val share = ir_div(b, ir_add(b, chunks, ir_plus(b, segments, -1)), segments), first = ir_mul(b, segment, share);
   Val end = ir_min(b, ir_add(b, first, share), chunks);
   if (!s->has_results && !d->is_scan_alone)
@@ -240,6 +240,7 @@ static Sweep start_segment(const Scan *s, Val segment) {
   const Linear *d = s->d;
   Builder *b = d->b;
   Sweep sweep = scan_start(s, starting_state(d, segment, s->block));
+  save_state(d, s->block, sweep.state);
   if (!d->is_backward)
     scan_open_balance(s, &sweep);
   if (!d->peaks.rank)
@@ -271,7 +272,7 @@ void linear_scan(Linear *d) {
   Builder *b = d->b;
   Scan s;
   Val segment =
-      begin_sweep(d, "gated_delta_scan", d->segments ? d->segments : f_int(b, 1), d->value_size / d->schedule.rows, &s);
+      begin_sweep(d, "gated_delta_scan", d->segments ? d->segments : f_int(b, 1), d->state_blocks, &s);
   Val zero = ir_i32(b, 0);
   s.first_snapshot = d->is_scan_alone ? linear_first_snapshot(d) : zero;
   if (d->is_scan_alone && d->is_packed) {
@@ -292,15 +293,14 @@ void linear_scan(Linear *d) {
   s.queries = d->is_scan_alone ? NO_TILE : linear_key_view(d, ROLE_Q);
   Sweep sweep = start_segment(&s, segment);
   sweep_segment(&s, segment, &sweep);
-  Val is_final = is_last_segment(d, segment), is_in_doubt = ir_bool(b, false);
+  Val is_final = is_last_segment(d, segment);
   if (sweep.peaks.ptr) {
     Val result = d->is_backward ? ir_select(b, d->is_reversed, ir_i32(b, LAST_GRADIENT), ir_i32(b, LAST_STATE)) : zero;
-    IR_IF(b, is_final, CHANGING(&is_in_doubt))
-      is_in_doubt = scan_judge(&s, &sweep, result, ir_and(b, live, linear_wants_last_state(d)));
+    IR_IF(b, is_final, NULL, 0)
+      scan_judge(&s, &sweep, result, ir_and(b, live, linear_wants_last_state(d)));
   }
   if (!d->is_backward)
-    is_in_doubt = ir_or(b, is_in_doubt, scan_close_balance(&s, &sweep, linear_entry(d, segment)));
-  save_state(d, s.block, is_in_doubt);
+    scan_close_balance(&s, &sweep, linear_entry(d, segment));
   is_final = d->is_backward ? ir_and(b, is_final, d->is_reversed) : is_final;
   if (d->is_backward && linear_has(d, ROLE_STATE))
     sweep.state = linear_finish_decay(d, (Patch){zero, 1, zero, d->key_size}, sweep.state);

@@ -11,6 +11,7 @@ typedef struct {
   Val recalling;    /* the view that reads the state: k, or the scan alone's w */
   Val queries, out; /* views of the caller's tensors, if it needs them */
   Val dout;
+  Val energies; /* on the way forward, a view with a row for each chunk */
   bool has_results; /* and does not only carry the state */
   Val has_values;   /* null if v always counts */
   Val first_snapshot;
@@ -28,8 +29,9 @@ typedef struct {
   Val energy;         /* on the way forward, as last measured */
   Val mean_energy;    /* the same between its last two measurements */
   Val terms, results; /* sums of the squares of the outputs' terms, and of the outputs */
+  Val magnitudes;     /* and of the outputs' magnitudes */
 } Sweep;
-#define CARRIED(s) &(s)->state, &(s)->peaks, &(s)->kept, &(s)->energy, &(s)->mean_energy, &(s)->terms, &(s)->results
+#define CARRIED(s) &(s)->state, &(s)->peaks, &(s)->kept, &(s)->energy, &(s)->mean_energy, &(s)->terms, &(s)->results, &(s)->magnitudes
 
 /* The body of a sweep, which takes it through one chunk. */
 void scan_advance(const Scan *s, Val step, Sweep *sweep);
@@ -46,15 +48,23 @@ void scan_watch(const Scan *s, Sweep *sweep, Val step, Val gate);
 void scan_store_peak(const Scan *s, Val entry, const Sweep *sweep);
 void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, Sweep *sweep);
 
-/* Records and gives whether the state is to be taken again, as one of the results in Linear.verdicts. */
-Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted);
+/* Records the state as one of the results in Linear.verdicts. */
+void scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted);
 
 /* ---- cancelling_outputs.c ---- */
 
 void scan_open_balance(const Scan *s, Sweep *sweep);
 void scan_take_energy(Builder *b, Sweep *sweep, Val energy);
 Val scan_add_squares(Builder *b, Val sums, Val tile);
-/* Records the segment's balance, and gives whether its outputs are in doubt. */
-Val scan_close_balance(const Scan *s, const Sweep *sweep, Val entry);
+void scan_add_outputs(Builder *b, Sweep *sweep, Val out);
+void scan_close_balance(const Scan *s, const Sweep *sweep, Val entry);
+
+/* ---- review.c ---- */
+
+/* The mean length of a state's stored rows, and the length that its shortest would need, if that is more than it has. */
+typedef struct {
+  Val mean, doubt;
+} StateSizes;
+StateSizes scan_state_sizes(const Scan *s, Val state);
 
 #endif

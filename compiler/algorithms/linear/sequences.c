@@ -213,6 +213,12 @@ Val linear_chunk_block(const Linear *d, Temporary temporary, Val chunk, Val bloc
                       (ColumnBlock){block, width, columns_of(tensor)});
 }
 
+Val linear_load_column(const Linear *d, Temporary rows, Val chunk, Val row, int count) {
+  Builder *b = d->b;
+  Val origin[] = {chunk, d->head, row, ir_i32(b, 0)};
+  return t_load(b, t_view(b, linear_open(d, rows), origin, COUNT(origin), 3, ir_i32(b, count)), origin[3], count, 1);
+}
+
 void linear_store_rows(const Linear *d, Temporary temporary, Val chunk, int first_row, Val tile) {
   t_store(d->b, linear_chunk_view(d, temporary, chunk, first_row, rows_of(tile)), ir_i32(d->b, 0), tile);
 }

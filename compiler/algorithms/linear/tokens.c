@@ -1,6 +1,8 @@
 /* One token of the recurrence, forward and back. */
 #include "compiler/algorithms/linear/tokens.h"
 
+#include <math.h>
+
 Val token_row(Builder *b, Val view, Val token, int columns) { return t_widen(b, t_load(b, view, token, 1, columns)); }
 
 static Val normalised(const Linear *d, Val tile, Val row) {
@@ -47,6 +49,16 @@ Val take_token(const Linear *d, Val block, Val token, Val *state) {
     residual = MAP(b, ir_sub(b, x[1], x[0]), linear_dots(b, *state, t.k, NO_TILE), residual);
   *state = linear_add_product(b, *state, linear_times(b, residual, t.beta), t.k);
   return residual;
+}
+
+void decode_token(const Linear *d, Val block, Val token, Val row, Val *state) {
+  Builder *b = d->b;
+  Val q = token_key(d, ROLE_Q, token);
+  take_token(d, block, token, state);
+  Val seen = linear_dots(b, *state, q, NO_TILE), is_lost = linear_store_token_state(d, block, *state, token);
+  seen = t_scaled(b, seen, ir_select(b, is_lost, ir_f32(b, NAN), linear_scalar(d, ROLE_SCALE)));
+  Val out = linear_value_view(d, linear_output(d, LINEAR_OUT), block);
+  t_store(b, out, row, t_transpose(b, linear_round(d, seen, out)));
 }
 
 Val undo_token(const Linear *d, Val block, Val token, Val *gradient) {

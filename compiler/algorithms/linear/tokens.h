@@ -16,6 +16,9 @@ Val token_values(const Linear *d, Role role, Val block, Val token);
 /* Takes the state past the token. Gives the residual, a column: v, less what the state recalled. */
 Val take_token(const Linear *d, Val block, Val token, Val *state);
 
+/* The same, and stores the token's results. Its output goes to `row`, if the sequence has that. */
+void decode_token(const Linear *d, Val block, Val token, Val row, Val *state);
+
 /* Takes the state's gradient from after the token to before it. Gives a column: dv over beta. */
 Val undo_token(const Linear *d, Val block, Val token, Val *gradient);
 

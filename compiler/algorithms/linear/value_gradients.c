@@ -73,6 +73,8 @@ static Scaled take_news(Gradients *g, Val v, Val correction) {
   if (g->news.low.ptr && !is_tile(g->news.low) && d->value_size > 128) /* shared memory has no room to keep it */
     g->news.low = t_read(b, g->news.low);
   record_squares(g, RESIDUAL_SQUARES, residual);
+  if (correction.ptr)
+    record_squares(g, CORRECTION_SQUARES, correction);
   Val ones = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1);
   g->news.scales = linear_over(b, parts.scales.ptr ? parts.scales : ones, g->beta);
   parts.scales = linear_transposed(b, g->news.scales);
@@ -99,8 +101,9 @@ static Scaled in_registers(Builder *b, Scaled left, Val *tile) {
 static void store_dv(const Gradients *g, Val dv) {
   const Linear *d = g->d;
   Builder *b = d->b;
-  dv = linear_times(b, t_widen(b, dv), g->weakening);
-  record_squares(g, DV_SQUARES, dv);
+  dv = t_widen(b, dv);
+  record_squares(g, FOUND_SQUARES, linear_over(b, dv, g->beta));
+  dv = linear_times(b, dv, g->weakening);
   Val gradient = linear_gradient(d, ROLE_V), rounded = linear_round(d, dv, gradient);
   t_store(b, linear_token_view(d, gradient, d->head), g->item.first, rounded);
 }

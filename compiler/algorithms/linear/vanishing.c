@@ -50,7 +50,7 @@ Sweep scan_start(const Scan *s, Val state) {
 static Val wear_factors(const Linear *d, Val sizes, Val peaks) {
   Builder *b = d->b;
   double fall = fmax(deepest_fall(d) * (d->is_backward ? FURTHER_FOR_GRADIENTS : 1), 4);
-  Val worn = ir_f32(b, pow((d->is_backward ? 6 : 3) * linear_read_margin(d), 2)), sound = ir_f32(b, 1);
+  Val worn = ir_f32(b, pow(d->is_backward ? 6 * linear_margin(d, DQ_READ) : 3 * linear_output_margin(d), 2)), sound = ir_f32(b, 1);
   return MAP(b, ir_select(b, ir_compare(b, ir_scaled(b, x[0], fall), CMP_LT, x[1]), worn, sound), sizes, peaks);
 }
 
@@ -137,7 +137,14 @@ void scan_inherit_peaks(const Scan *s, Val first_entry, Val entry, Val initial, 
 
 /* ---- The verdict ---- */
 
-Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
+static Val verdict_place(const Linear *d, Val result, Val block) {
+  Builder *b = d->b;
+  Val place = ir_add(b, ir_mul(b, result, t_param(b, b->i32, linear_sequence_items(d))), d->sequence);
+  place = ir_add(b, ir_mul(b, place, t_param(b, b->i32, d->value_heads)), d->head);
+  return ir_add(b, ir_times(b, place, d->state_blocks), block);
+}
+
+void scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
   const Linear *d = s->d;
   Builder *b = d->b;
   Val peak = largest(b, sweep->peaks), size = largest(b, row_sizes(b, sweep->state, NO_TILE));
@@ -145,16 +152,24 @@ Val scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
   if (d->is_backward)
     fall = ir_select(b, d->is_reversed, fall, ir_f32(b, FURTHER_FOR_GRADIENTS * deepest_fall(d)));
   size = t_extract(b, t_scaled(b, size, fall));
-  Val has_vanished = is_wanted;
-  if (!linear_has_few_channels(d))
-    has_vanished = ir_and(b, is_wanted, ir_compare(b, size, CMP_LT, t_extract(b, peak)));
-  Val verdict = t_fill(b, ir_keep_if(b, has_vanished, ir_f32(b, 1)), 1, 1);
-  t_scatter(b, linear_open(d, d->verdicts), LIST(Val, d->sequence, result, d->head, s->block), 1, verdict);
-  return has_vanished;
+  Val has_vanished = linear_has_few_channels(d) ? ir_bool(b, true) : ir_compare(b, size, CMP_LT, t_extract(b, peak));
+  StateSizes sizes = scan_state_sizes(s, sweep->state);
+  Val parts[] = {[STATE_SIZE] = sizes.mean, [STATE_DOUBT] = ir_select(b, has_vanished, ir_f32(b, INFINITY), sizes.doubt)};
+  Val place = verdict_place(d, result, s->block);
+  for (int i = 0; i < COUNT(parts); i++) {
+    Val part = t_fill(b, ir_keep_if(b, is_wanted, parts[i]), 1, 1);
+    t_scatter(b, linear_open(d, d->verdicts), LIST(Val, ir_i32(b, i), place), 1, part);
+  }
 }
 
-Val linear_has_vanished(const Linear *d, Val result, Val block) {
+static Val has_doubt_above(const Linear *d, Val result, Val block, double least) {
   Builder *b = d->b;
-  Val verdict = t_element(b, linear_open(d, d->verdicts), LIST(Val, d->sequence, result, d->head, block));
-  return ir_compare(b, verdict, CMP_GT, ir_f32(b, 0));
+  if (!d->has_delta)
+    return ir_bool(b, false);
+  Val place = verdict_place(d, result, block), part = ir_i32(b, STATE_DOUBT);
+  Val doubt = t_element(b, linear_open(d, d->verdicts), LIST(Val, part, place));
+  return ir_compare(b, doubt, CMP_GT, ir_f32(b, least));
 }
+
+Val linear_has_vanished(const Linear *d, Val result, Val block) { return has_doubt_above(d, result, block, FLT_MAX); }
+Val linear_is_in_doubt(const Linear *d, Val result, Val block) { return has_doubt_above(d, result, block, 0); }
