@@ -42,6 +42,11 @@ Val linear_load_squares(const Linear *d, Val chunk, TokenSquares which) {
   return linear_load_column(d, d->squares, chunk, ir_i32(d->b, which), d->schedule.keys);
 }
 
+static Val last_token(const Linear *d, Val chunk, TokenSquares which) {
+  Val place[] = {chunk, d->head, ir_i32(d->b, which), ir_i32(d->b, d->schedule.keys - 1)};
+  return t_element(d->b, linear_open(d, d->squares), place, COUNT(place));
+}
+
 static Val product(Builder *b, const Val *rows, int count) {
   Val result = rows[0];
   for (int i = 1; i < count; i++)
@@ -72,12 +77,11 @@ static Val border_energy(const Linear *d, ChunkItem item, bool is_gradient) {
   Val energy = t_extract(b, t_reduce(b, "sum", rows, 1, NO_TILE));
   IR_SCOPE(b, loop, ir_for_begin(b, ir_plus(b, measured, 1), steps.own, CHANGING(&energy))) {
     Val chunk = ir_add(b, steps.first_chunk, is_gradient ? ir_sub(b, steps.last, loop.index) : loop.index);
-    Val place[] = {chunk, d->head, ir_i32(b, KEPT_SQUARES), ir_i32(b, d->schedule.keys - 1)};
     Val added =
         is_gradient
             ? load_product(d, chunk, LIST(TokenSquares, KEPT_SQUARES, QUERY_SQUARES, DOUT_SQUARES))
             : load_product(d, chunk, LIST(TokenSquares, FADE_SQUARES, KEY_SQUARES, BETA_SQUARES, RESIDUAL_SQUARES));
-    Val kept = t_element(b, linear_open(d, d->squares), place, COUNT(place));
+    Val kept = last_token(d, chunk, KEPT_SQUARES);
     energy = ir_fma(b, energy, kept, t_extract(b, sum_of(b, added)));
   }
   return energy;
@@ -85,7 +89,8 @@ static Val border_energy(const Linear *d, ChunkItem item, bool is_gradient) {
 
 /* The state that a token meets, or the gradient of that which it leaves. */
 typedef struct {
-  Val border;  /* what is left of the chunk's */
+  Val even;    /* what is left of the chunk's, if that weighs all channels alike */
+  Val border;  /* the same, if it may lie more in those that last */
   Val whole;   /* with what the chunk's other tokens add */
   Val rounded; /* of that, the corrections or the recalls alone; null without the delta term */
 } Met;
@@ -102,11 +107,23 @@ static void decay_columns(Builder *b, Val logs, bool is_gradient, Val *columns[2
     *columns[i] = relaid(b, linear_dots(b, decays, linear_transposed(b, *columns[i]), NO_TILE));
 }
 
+/* A state that was just written fills all channels, and an old one only the slowest. This is the geometric mean. */
+static Val toward_slowest(const Linear *d, ChunkItem item, Val decays, Val logs, bool is_gradient) {
+  Builder *b = d->b;
+  if (is_gradient) {
+    Val total = last_token(d, item.index, KEPT_LOGS);
+    logs = MAP(b, ir_sub(b, total, x[0]), logs);
+  }
+  return MAP(b, ir_exp2(b, ir_scaled(b, ir_add(b, ir_log2(b, x[0]), x[1]), 0.5)), decays, logs);
+}
+
 static Met met_by_tokens(const Linear *d, ChunkItem item, const Val *t, bool is_gradient, Val whole, Val rounded) {
   Builder *b = d->b;
   Met met = {.whole = whole, .rounded = rounded.ptr ? times(b, rounded, LONE_ERROR) : NO_TILE};
   decay_columns(b, t[KEPT_LOGS], is_gradient, (Val *[]){&met.whole, &met.rounded});
-  met.border = t_scaled(b, t[is_gradient ? FADE_SQUARES : KEPT_SQUARES], border_energy(d, item, is_gradient));
+  Val energy = border_energy(d, item, is_gradient), decays = t[is_gradient ? FADE_SQUARES : KEPT_SQUARES];
+  met.even = t_scaled(b, decays, energy);
+  met.border = d->has_channel_gates ? t_scaled(b, toward_slowest(d, item, decays, t[KEPT_LOGS], is_gradient), energy) : met.even;
   met.whole = linear_plus(b, met.whole, met.border);
   return met;
 }
@@ -150,8 +167,9 @@ static Terms dq_terms(const Linear *d, const Tokens *all) {
   Builder *b = d->b;
   Val scale = linear_scalar(d, ROLE_SCALE), factor = ir_scaled(b, ir_mul(b, scale, scale), all->per_value);
   Val dout = t_scaled(b, all->t[DOUT_SQUARES], factor);
-  Terms terms = {.border = linear_times(b, dout, times(b, all->state.border, linear_rounding_for_dq(d)))};
-  terms.all = terms.border;
+  Val reading = times(b, dout, linear_rounding_for_dq(d));
+  Terms terms = {.border = linear_times(b, reading, all->state.even)};
+  terms.all = linear_times(b, reading, all->state.border);
   if (d->has_delta) {
     Val own = times(b, linear_times(b, all->corrections, all->t[KEY_SQUARES]), LONE_ERROR);
     terms.all = linear_add_product(b, terms.all, dout, linear_plus(b, own, all->state.rounded));
@@ -170,9 +188,9 @@ static Val writing_terms(const Linear *d, const Tokens *all) {
 /* dk is U dS - dv S. */
 static Terms dk_terms(const Linear *d, const Tokens *all, Val writing) {
   Builder *b = d->b;
-  Terms terms = {.border = linear_times(b, all->news, all->gradient.border), .all = writing};
+  Terms terms = {.border = linear_times(b, all->news, all->gradient.even), .all = writing};
   if (d->has_delta) {
-    terms.border = linear_add_product(b, terms.border, all->dv, all->state.border);
+    terms.border = linear_add_product(b, terms.border, all->dv, all->state.even);
     Val own = PRODUCT(b, all->corrections, all->t[DOUT_SQUARES], all->t[QUERY_SQUARES]);
     own = linear_add_product(b, own, all->dv, all->state.whole);
     terms.all = linear_plus(b, terms.all, times(b, own, LONE_ERROR));
@@ -256,11 +274,12 @@ void linear_measure_tokens(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
   Tokens all = load_tokens(d, item);
   Val writing = writing_terms(d, &all);
-  Val found_terms = times(b, linear_times(b, all.t[KEY_SQUARES], all.gradient.border), all.per_key);
-  Val dv_terms = linear_times(b, found_terms, all.t[BETA_SQUARES]);
+  Val keys = times(b, all.t[KEY_SQUARES], all.per_key), found_terms = linear_times(b, keys, all.gradient.border);
+  Terms dv_terms = {.border = PRODUCT(b, keys, all.gradient.even, all.t[BETA_SQUARES])};
+  dv_terms.all = linear_times(b, found_terms, all.t[BETA_SQUARES]);
   judge(d, item.index, DQ_ROWS, dq_terms(d, &all), all.t[DQ_SQUARES]);
   judge(d, item.index, DK_ROWS, dk_terms(d, &all, writing), all.t[DK_SQUARES]);
-  judge(d, item.index, DV_ROWS, (Terms){dv_terms, dv_terms}, all.dv);
+  judge(d, item.index, DV_ROWS, dv_terms, all.dv);
   judge_dg(d, item, &all, writing);
   if (linear_has(d, ROLE_BETA))
     judge_dbeta(d, item, &all, found_terms);

@@ -262,6 +262,11 @@ void linear_measure_chunks(Linear d) {
   }
 }
 
+static Val load_row(const Linear *d, Temporary rows, Val chunk, int row) {
+  Val view = linear_chunk_view(d, rows, chunk, row, 1);
+  return t_load(d->b, view, ir_i32(d->b, 0), 1, d->schedule.keys);
+}
+
 typedef struct {
   Val parts, needed;
 } GroupSquares;
@@ -269,11 +274,11 @@ typedef struct {
 static GroupSquares group_squares(const Linear *d, Val chunk, int which) {
   Builder *b = d->b;
   GroupSquares sums;
-  sums.parts = sums.needed = t_fill(b, ir_f32(b, 0), d->schedule.keys, 1);
+  sums.parts = sums.needed = t_fill(b, ir_f32(b, 0), 1, d->schedule.keys);
   MEMBERS(d, CHANGING(&sums.parts, &sums.needed)) {
     Linear member = linear_member(d, members.index);
-    sums.parts = linear_plus(b, sums.parts, linear_load_squares(&member, chunk, DQ_SQUARES + which));
-    sums.needed = linear_plus(b, sums.needed, linear_load_squares(&member, chunk, DQ_NEEDED + which));
+    sums.parts = linear_plus(b, sums.parts, load_row(&member, d->squares, chunk, DQ_SQUARES + which));
+    sums.needed = linear_plus(b, sums.needed, load_row(&member, d->squares, chunk, DQ_NEEDED + which));
   }
   return sums;
 }
@@ -282,12 +287,11 @@ static GroupSquares group_squares(const Linear *d, Val chunk, int which) {
  * normal. */
 static Val to_magnitudes(const Linear *d, Val chunk, int which) {
   Builder *b = d->b;
-  Val factors = t_fill(b, ir_f32(b, M_2_PI * columns_of(input_of(d->op, ROLE_K))), d->schedule.keys, 1);
+  Val factors = t_fill(b, ir_f32(b, M_2_PI * columns_of(input_of(d->op, ROLE_K))), 1, d->schedule.keys);
   if (!has(d->op, "l2norm"))
     return factors;
   Linear member = linear_member(d, ir_i32(b, 0));
-  Val row = ir_i32(b, which == DK_PART ? KEY_NORMS : QUERY_NORMS);
-  Val norms = linear_load_column(&member, d->gates, chunk, row, d->schedule.keys);
+  Val norms = load_row(&member, d->gates, chunk, which == DK_PART ? KEY_NORMS : QUERY_NORMS);
   return linear_times(b, linear_times(b, factors, norms), norms);
 }
 
@@ -300,12 +304,13 @@ void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val h
     GroupSquares group = group_squares(d, chunk, i);
     Val factors = to_magnitudes(d, chunk, i), parts = linear_times(b, group.parts, factors);
     Val needed = linear_add_product(b, linear_needed_squares(d, measure, parts), group.needed, factors);
-    Val results = t_transpose(b, t_read(b, slots[i].result)), terms = MAP(b, ir_sqrt(b, x[0]), parts);
+    Val results = t_read(b, slots[i].result), terms = MAP(b, ir_sqrt(b, x[0]), parts);
     if (slots[i].terms.ptr)
-      terms = MAP(b, ir_max(b, x[0], x[1]), terms, t_transpose(b, t_read(b, slots[i].terms)));
-    Val size = t_reduce_down(b, "sum", results);
-    Val fall = t_scaled(b, linear_over(b, t_reduce_down(b, "sum", terms), size), rounding);
-    results = linear_times(b, results, results);
+      terms = MAP(b, ir_max(b, x[0], x[1]), terms, t_read(b, slots[i].terms));
+    Val size = t_reduce(b, "sum", results, 1, NO_TILE);
+    Val fall = t_scaled(b, linear_over(b, t_reduce(b, "sum", terms, 1, NO_TILE), size), rounding);
+    results = t_transpose(b, linear_times(b, results, results));
+    needed = t_transpose(b, needed);
     MEMBERS(d, NULL, 0) {
       Linear member = linear_member(d, members.index);
       linear_record_fall(&member, chunk, measure, fall);

@@ -33,7 +33,8 @@ StateSizes scan_state_sizes(const Scan *s, Val state) {
   Val squares = t_transpose(b, t_sum_rows(b, linear_times(b, state, state), d->kernel.waves));
   Val lengths = MAP(b, ir_sqrt(b, x[0]), squares), end = ir_i32(b, channels);
   StateSizes sizes = {.mean = ir_scaled(b, t_extract(b, t_reduce_column(b, "sum", lengths)), 1.0 / channels)};
-  Val needed = ir_scaled(b, sizes.mean, (d->is_backward ? 0.5 : 1) / row_margin(d));
+  Val terms = ir_sqrt(b, ir_scaled(b, t_extract(b, t_reduce_column(b, "sum", squares)), 1.0 / channels));
+  Val needed = ir_scaled(b, terms, (d->is_backward ? 0.5 : 1) / row_margin(d));
   Val is_short = MAP(b, ir_compare(b, x[0], CMP_LT, needed), lengths);
   is_short = MAP(b, ir_and(b, x[0], ir_compare(b, x[1], CMP_LT, end)), is_short, t_iota(b, d->key_size, 1));
   sizes.doubt = linear_largest(b, MAP(b, ir_keep_if(b, x[0], needed), is_short));
@@ -91,9 +92,19 @@ static Val loudest_queries(const Linear *d, Val chunks) {
   return t_gather(b, linear_open(d, d->gates), place, COUNT(place), 1);
 }
 
-static Val load_squares(Builder *b, Val view, Val row, int rows, int columns) {
-  Val tile = t_widen(b, t_load(b, view, row, rows, columns));
-  return linear_dots(b, tile, tile, NO_TILE);
+static Val load_rows(const Linear *d, Val view, Val first, int columns) {
+  return t_widen(d->b, t_load(d->b, view, first, d->schedule.keys, columns));
+}
+
+/* Channel gates may leave both a query and the state in the same few channels, or only the query. The fourth powers give
+ * about the geometric mean of those cases. */
+static Val weigh_channels(const Linear *d, Val queries) {
+  Builder *b = d->b;
+  Val squares = linear_times(b, queries, queries), sums = t_reduce(b, "sum", squares, 1, NO_TILE);
+  if (!d->has_channel_gates)
+    return sums;
+  double normal = columns_of(input_of(d->op, ROLE_K)) / 3.0;
+  return MAP(b, ir_max(b, x[0], ir_sqrt(b, ir_scaled(b, x[1], normal))), sums, linear_dots(b, squares, squares, NO_TILE));
 }
 
 /* As the scan multiplies them with the state. */
@@ -103,11 +114,9 @@ static Val decayed_queries(const Linear *d, ChunkItem item) {
   Val view = d->is_scan_alone        ? linear_token_view(d, linear_input(d, ROLE_W), d->head)
              : linear_has_factors(d) ? linear_chunk_view(d, d->factors, item.index, DECAYED_QUERIES * size, size)
                                      : linear_key_view(d, ROLE_Q);
-  Val squares = load_squares(b, view, linear_has_factors(d) ? ir_i32(b, 0) : item.first, size, d->key_size);
-  if (d->is_scan_alone || (linear_has_factors(d) && !linear_is_scaled(d)))
-    return squares;
-  Val gates = load_gate_column(d, item, OUTPUT_GATE);
-  return linear_times(b, linear_times(b, squares, gates), gates);
+  Val queries = load_rows(d, view, linear_has_factors(d) ? ir_i32(b, 0) : item.first, d->key_size);
+  bool has_gates = !d->is_scan_alone && (linear_is_scaled(d) || !linear_has_factors(d));
+  return weigh_channels(d, linear_times(b, queries, has_gates ? load_gate_column(d, item, OUTPUT_GATE) : NO_TILE));
 }
 
 /* Above zero if any row is in doubt. */
@@ -119,7 +128,8 @@ static Val review_chunk(Linear d, Val chunk, Val mean) {
     Val needed = t_extract(b, needed_sizes(&d, chunk, 1));
     needed = t_scaled(b, decayed_queries(&d, item), needed);
     Val out = linear_token_view(&d, linear_output(&d, LINEAR_OUT), d.head);
-    Val found = load_squares(b, out, item.first, d.schedule.keys, d.value_size);
+    Val found = load_rows(&d, out, item.first, d.value_size);
+    found = linear_dots(b, found, found, NO_TILE);
     needed = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, ir_max(b, x[1], mean)), x[0]), needed, found);
     doubt = linear_largest(b, needed);
   }
