@@ -234,6 +234,11 @@ static Val own_energy(const Linear *d, ChunkItem item, const Sample *sample, Val
 static void measure_reads(const Linear *d, ChunkItem item, const Sample *sample) {
   Builder *b = d->b;
   Val halvings = ir_abs(b, t_element(b, linear_open(d, d->retention), LIST(Val, d->head, item.index)));
+  if (d->has_channel_gates) { /* the slowest may be few */
+    Val kept = sample_squares(d, item, KEPT_SQUARES, ir_i32(b, 0));
+    Val least = t_extract(b, t_reduce_down(b, "max", MAP(b, ir_negate(b, ir_log2(b, x[0])), kept)));
+    halvings = ir_max(b, halvings, ir_scaled(b, least, 0.5 * d->schedule.keys / SAMPLE));
+  }
   Val lasts = ir_compare(b, halvings, CMP_LT, ir_f32(b, d->schedule.keys));
   Val energy = load_energy(d, item, false), denergy = load_energy(d, item, true);
   Val beta = linear_strengths(d, (Patch){.first = item.first, .count = SAMPLE});
