@@ -29,10 +29,6 @@ static Val place_at(const Linear *d, Val step) {
 
 Val scan_chunk_at(const Scan *s, Val step) { return ir_add(s->d->b, s->first_chunk, place_at(s->d, step)); }
 
-Val scan_retention(const Linear *d, Val chunk) {
-  return t_element(d->b, linear_open(d, d->retention), LIST(Val, d->head, chunk));
-}
-
 /* Where shared memory is short, a factor that is stored the way products read it goes straight to the registers. */
 static Val bring(const Linear *d, Val view, Val row) {
   return (d->schedule.shared_inputs ? t_fetch : t_load)(d->b, view, row, d->schedule.keys, d->key_size);
@@ -55,7 +51,7 @@ static Val fetch_factor(const Linear *d, Val chunk, Val factor) {
 }
 
 static Val has_low_half(const Linear *d, Val chunk) {
-  return d->schedule.lazy ? linear_needs_low_half(d, scan_retention(d, chunk)) : ir_bool(d->b, true);
+  return d->schedule.lazy ? linear_needs_low_half(d, linear_retention(d, chunk)) : ir_bool(d->b, true);
 }
 
 static Val low_factor(const Linear *d, Val chunk) {
@@ -233,7 +229,7 @@ static void advance_state(const Scan *s, Val step, Sweep *sweep) {
   Val seen = c.queries.ptr ? t_mma_transposed(b, rounded, c.queries, NO_TILE) : NO_TILE;
   t_stage(b, "decay");
   if (s->has_results)
-    t_store(b, s->energies, step, t_transpose(b, linear_dots(b, state, state, NO_TILE)));
+    scan_record_energy(s, step, c.slowest_gate, sweep);
   state = linear_times(b, state, gate_row(b, c.state_gate));
 
   t_stage(b, "residual");

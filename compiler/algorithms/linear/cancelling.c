@@ -21,6 +21,11 @@ static Val share_of(Builder *b, Val count) {
   return ir_div(b, ir_f32(b, 1), all);
 }
 
+static Val entry_count(const Linear *d) { return t_param(d->b, d->b->i32, d->measures.sizes[2]); }
+
+/* A size that is not finite excuses nothing. */
+static Val finite_or_zero(Builder *b, Val size) { return ir_keep_if(b, ir_is_finite(b, size), size); }
+
 static Val doubt_of(Builder *b, Val fall, Val size) {
   Val doubt = ir_mul(b, fall, size);
   return ir_keep_if(b, ir_compare(b, doubt, CMP_GT, ir_f32(b, 0)), doubt); /* and so never NaN */
@@ -30,7 +35,7 @@ static Val doubt_of(Builder *b, Val fall, Val size) {
 typedef struct {
   Val usual;     /* the mean, unless a few chunks stand out */
   Val of_rows;   /* the largest among the chunks that fall past the allowance, unless each token is measured */
-  Val of_tokens; /* the largest that a single token has */
+  Val of_tokens; /* the largest that a single token has, unless the sequence's share of the launch's mean excuses it */
 } Doubts;
 
 static Doubts sequence_doubts(const Linear *d) {
@@ -38,14 +43,15 @@ static Doubts sequence_doubts(const Linear *d) {
   Builder *b = d->b;
   Val count = linear_chunk_count(d, d->token_count), first_chunk = linear_first_chunk(d, d->sequence);
   Val part = share_of(b, ir_times(b, count, int_attribute(d->op, "group"))), allowance = ir_f32(b, ROW_ALLOWANCE);
-  Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), peaks = means, of_rows = means, of_tokens = means;
-  MEMBERS(d, CHANGING(&means, &peaks, &of_rows, &of_tokens)) {
+  Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), peaks = means, of_rows = means, of_tokens = means, all = means;
+  MEMBERS(d, CHANGING(&means, &peaks, &of_rows, &of_tokens, &all)) {
     Linear member = linear_member(d, members.index);
     Val first = linear_measure_entry(&member, first_chunk), end = ir_add(b, first, count);
     IR_SCOPE(b, loop,
-             ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&means, &peaks, &of_rows, &of_tokens))) {
+             ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&means, &peaks, &of_rows, &of_tokens, &all))) {
       Val falls = load_measures(d, FALL, loop.index, AT_ONCE, end);
-      Val doubts = MAP(b, doubt_of(b, x[0], x[1]), falls, load_measures(d, SIZE, loop.index, AT_ONCE, end));
+      Val sizes = load_measures(d, SIZE, loop.index, AT_ONCE, end), doubts = MAP(b, doubt_of(b, x[0], x[1]), falls, sizes);
+      all = linear_plus(b, all, sizes);
       means = MAP(b, ir_fma(b, x[1], part, x[0]), means, doubts);
       doubts = t_scaled(b, doubts, ir_f32(b, 1.0 / ROW_ALLOWANCE));
       peaks = MAP(b, ir_max(b, x[0], x[1]), peaks, doubts);
@@ -57,7 +63,9 @@ static Doubts sequence_doubts(const Linear *d) {
   Doubts doubts = {.usual = t_reduce(b, "max", peaks, 1, t_reduce(b, "sum", means, 1, NO_TILE))};
   Val is_coarse = MAP(b, ir_compare(b, x[0], CMP_LT, ir_i32(b, DQ_ROWS)), t_iota(b, MEASURES, 1));
   doubts.of_rows = MAP(b, ir_keep_if(b, x[0], x[1]), is_coarse, t_reduce(b, "max", of_rows, 1, NO_TILE));
-  doubts.of_tokens = t_reduce(b, "max", of_tokens, 1, NO_TILE);
+  all = t_scaled(b, t_reduce(b, "sum", all, 1, NO_TILE), share_of(b, entry_count(d)));
+  of_tokens = t_reduce(b, "max", of_tokens, 1, NO_TILE);
+  doubts.of_tokens = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, finite_or_zero(b, x[1])), x[0]), of_tokens, all);
   return doubts;
 }
 
@@ -66,31 +74,35 @@ static Val square_over(Builder *b, Val x, Val unit) {
   return ir_mul(b, x, x);
 }
 
-/* A size that is not finite excuses nothing. */
+static Val launch_means(const Linear *d) {
+  enum { MANY = 4 * AT_ONCE };
+  Builder *b = d->b;
+  Val zero = ir_i32(b, 0), end = entry_count(d), part = share_of(b, end), means = t_fill(b, ir_f32(b, 0), MEASURES, 1);
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, zero, end, ir_i32(b, MANY), CHANGING(&means)))
+  means = t_reduce(b, "sum", t_scaled(b, load_measures(d, SIZE, loop.index, MANY, end), part), 1, means);
+  return MAP(b, finite_or_zero(b, x[0]), means);
+}
+
 static Val doubt_beyond(Builder *b, Val doubt, Val excess, Val row_doubt, Val mean) {
   Val is_excused = ir_compare(b, excess, CMP_LE, ir_f32(b, 0));
   is_excused = ir_and(b, is_excused, ir_compare(b, row_doubt, CMP_LE, mean));
-  is_excused = ir_or(b, is_excused, ir_compare(b, doubt, CMP_LE, mean));
-  is_excused = ir_and(b, is_excused, ir_is_finite(b, mean));
+  is_excused = ir_and(b, is_excused, ir_compare(b, mean, CMP_GT, ir_f32(b, 0)));
   return ir_keep_if(b, ir_not(b, is_excused), doubt);
 }
 
-/* A doubt is excused below the launch's mean size. As errors are judged, it also is if no row's is above that, and the
+/* A doubt above the launch's mean size is still excused, as errors are judged, if no row's is above that, and the
  * launch's doubts have a smaller sum of squares than its sizes. Its own size keeps those squares in range. */
-static Val unexcused(const Linear *d, Doubts own, Val *mean) {
+static Val unexcused(const Linear *d, Doubts own, Val means) {
   Builder *b = d->b;
-  Val zero = ir_i32(b, 0), end = t_param(b, b->i32, d->measures.sizes[2]), part = share_of(b, end);
-  Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), excess = means;
-  IR_SCOPE(b, loop, ir_strided_for_begin(b, zero, end, ir_i32(b, AT_ONCE), CHANGING(&means, &excess))) {
+  Val zero = ir_i32(b, 0), end = entry_count(d), excess = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE);
+  IR_SCOPE(b, loop, ir_strided_for_begin(b, zero, end, ir_i32(b, AT_ONCE), CHANGING(&excess))) {
     Val sizes = load_measures(d, SIZE, loop.index, AT_ONCE, end);
     Val doubts = MAP(b, doubt_of(b, x[0], x[1]), load_measures(d, FALL, loop.index, AT_ONCE, end), sizes);
-    means = MAP(b, ir_fma(b, x[1], part, x[0]), means, sizes);
     excess = MAP(b, ir_add(b, x[0], square_over(b, x[1], x[2])), excess, doubts, own.usual);
     excess = MAP(b, ir_sub(b, x[0], square_over(b, x[1], x[2])), excess, sizes, own.usual);
   }
   excess = t_reduce(b, "sum", excess, 1, NO_TILE);
-  *mean = t_reduce(b, "sum", means, 1, NO_TILE);
-  return MAP(b, doubt_beyond(b, x[0], x[1], x[2], x[3]), own.usual, excess, own.of_rows, *mean);
+  return MAP(b, doubt_beyond(b, x[0], x[1], x[2], x[3]), own.usual, excess, own.of_rows, means);
 }
 
 static Val has_positive(Builder *b, Val column) { return ir_compare(b, linear_largest(b, column), CMP_GT, ir_f32(b, 0)); }
@@ -109,56 +121,40 @@ static Val has_worn_state(const Linear *d) {
   return any;
 }
 
-/* From the first to the last chunk with a token whose doubt is above the launch's `mean` size. */
-static Span doubtful_tokens(const Linear *d, Val mean) {
+Val linear_next_cancelled(const Linear *d, Val means, Val from) {
   Builder *b = d->b;
   Val count = linear_chunk_count(d, d->token_count), first_chunk = linear_first_chunk(d, d->sequence);
-  Val from_end = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), from_start = from_end, all = ir_to_f32(b, count);
-  MEMBERS(d, CHANGING(&from_end, &from_start)) {
+  Val to_end = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE);
+  MEMBERS(d, CHANGING(&to_end)) {
     Linear member = linear_member(d, members.index);
     Val first = linear_measure_entry(&member, first_chunk), end = ir_add(b, first, count);
-    IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&from_end, &from_start))) {
-      Val counts =
-          MAP(b, ir_compare(b, x[0], CMP_GT, x[1]), load_measures(d, ROW_DOUBT, loop.index, AT_ONCE, end), mean);
-      Val places = MAP(b, ir_to_f32(b, x[0]), indices_from(b, ir_sub(b, loop.index, first), 1, AT_ONCE));
-      Val one = ir_f32(b, 1);
-      from_end = MAP(b, ir_max(b, x[0], ir_keep_if(b, x[1], ir_sub(b, all, x[2]))), from_end, counts, places);
-      from_start = MAP(b, ir_max(b, x[0], ir_keep_if(b, x[1], ir_add(b, one, x[2]))), from_start, counts, places);
+    IR_SCOPE(b, loop, ir_strided_for_begin(b, ir_add(b, first, from), end, ir_i32(b, AT_ONCE), CHANGING(&to_end))) {
+      Val doubts = load_measures(d, ROW_DOUBT, loop.index, AT_ONCE, end);
+      Val left = MAP(b, ir_to_f32(b, ir_sub(b, end, x[0])), indices_from(b, loop.index, 1, AT_ONCE));
+      left = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, x[1]), x[2]), doubts, means, left);
+      to_end = MAP(b, ir_max(b, x[0], x[1]), to_end, left);
     }
   }
-  Span span = {.first = ir_sub(b, count, ir_to_i32(b, linear_largest(b, from_end)))};
-  span.end = ir_to_i32(b, linear_largest(b, from_start));
-  return span;
-}
-
-Val linear_has_cancelled_token(const Linear *d, const Cancelled *found, Val chunk) {
-  Builder *b = d->b;
-  Val doubts = t_fill(b, ir_f32(b, 0), MEASURES, 1);
-  chunk = ir_add(b, chunk, linear_first_chunk(d, d->sequence));
-  MEMBERS(d, CHANGING(&doubts)) {
-    Linear member = linear_member(d, members.index);
-    Val place[] = {ir_i32(b, ROW_DOUBT), t_iota(b, MEASURES, 1), linear_measure_entry(&member, chunk)};
-    doubts = MAP(b, ir_max(b, x[0], x[1]), doubts, t_gather(b, linear_open(d, d->measures), place, COUNT(place), 1));
-  }
-  return has_positive(b, MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, x[1]), x[0]), doubts, found->means));
+  return ir_sub(b, count, ir_to_i32(b, linear_largest(b, to_end)));
 }
 
 Cancelled linear_find_cancelled(const Linear *d) {
   Builder *b = d->b;
-  Val zero = ir_i32(b, 0), count = linear_chunk_count(d, d->token_count);
-  Cancelled found = {.chunks = {zero, zero}, .means = t_fill(b, ir_f32(b, 0), MEASURES, 1)};
+  Val zero = ir_i32(b, 0);
+  Cancelled found = {.first = linear_chunk_count(d, d->token_count)};
+  found.means = t_fill(b, ir_f32(b, 0), MEASURES, 1);
   if (linear_has_few_channels(d))
-    return (Cancelled){{zero, count}, ir_bool(b, true), found.means};
+    return (Cancelled){zero, ir_bool(b, true), found.means};
   found.is_whole = d->has_delta ? has_worn_state(d) : ir_bool(b, false);
   Doubts doubts = sequence_doubts(d);
   IR_IF(b, has_positive(b, linear_plus(b, doubts.usual, doubts.of_tokens)),
-        CHANGING(&found.is_whole, &found.chunks.first, &found.chunks.end, &found.means)) {
-    Val means, has_cancelled = has_positive(b, unexcused(d, doubts, &means));
-    found.is_whole = ir_or(b, found.is_whole, has_cancelled);
-    found.means = MAP(b, ir_keep_if(b, ir_is_finite(b, x[0]), x[0]), means);
-    found.chunks = doubtful_tokens(d, found.means);
+        CHANGING(&found.is_whole, &found.first, &found.means)) {
+    found.means = launch_means(d);
+    doubts.usual = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, x[1]), x[0]), doubts.usual, found.means);
+    IR_IF(b, has_positive(b, doubts.usual), CHANGING(&found.is_whole))
+      found.is_whole = ir_or(b, found.is_whole, has_positive(b, unexcused(d, doubts, found.means)));
+    found.first = linear_next_cancelled(d, found.means, zero);
   }
-  found.chunks.first = ir_select(b, found.is_whole, zero, found.chunks.first);
-  found.chunks.end = ir_select(b, found.is_whole, count, found.chunks.end);
+  found.first = ir_select(b, found.is_whole, zero, found.first);
   return found;
 }

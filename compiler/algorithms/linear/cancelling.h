@@ -33,6 +33,7 @@ typedef enum {
   DV_ROWS,
   DBETA_ROWS,
   DG_ROWS,
+  DG_BORDER, /* the doubts that the chunk before has about this one */
   MEASURES = 16 /* what a tile has room for */
 } Measure;
 enum { FALL, SIZE, ROW_DOUBT, MEASURE_PARTS };
@@ -87,6 +88,7 @@ typedef enum {
 } TokenSquares;
 void linear_record_squares(const Linear *d, Val chunk, TokenSquares which, Val column);
 Val linear_load_squares(const Linear *d, Val chunk, TokenSquares which); /* as a column */
+Val linear_last_square(const Linear *d, Val chunk, TokenSquares which);
 void linear_measure_tokens(const Linear *d, ChunkItem item);
 
 /* From columns of squares: what each token's result needs beside its terms, and the chunk's doubt. */
@@ -95,14 +97,16 @@ void linear_record_row_doubt(const Linear *d, Val chunk, Measure measure, Val ne
 
 /* ---- cancelling.c ---- */
 
-/* What is to be taken again of a sequence, for a key head: all of it, or some of these chunks, or none. */
+/* What is to be taken again of a sequence, for a key head. */
 typedef struct {
-  Span chunks;
+  Val first; /* chunk; their count if there is none */
   Val is_whole;
-  Val means; /* a column of the launch's mean sizes */
+  Val means; /* a column of the launch's mean sizes, if there is a first chunk for a single token's sake */
 } Cancelled;
 Cancelled linear_find_cancelled(const Linear *d);
-Val linear_has_cancelled_token(const Linear *d, const Cancelled *found, Val chunk);
+
+/* The first chunk from `from` on with a token whose doubt is above those means, or else the count. */
+Val linear_next_cancelled(const Linear *d, Val means, Val from);
 
 /* ---- windows.c ---- */
 
@@ -111,11 +115,6 @@ typedef struct {
   Span chunks, tokens;
 } Window;
 
-/* Stores each of the sequence's windows, and passes it on. */
-typedef void WindowTaker(const Linear *d, Window window);
-void linear_find_windows(const Linear *d, WindowTaker *take);
-
-/* For a later kernel. */
 Val linear_window_count(const Linear *d);
 Window linear_load_window(const Linear *d, Val index);
 

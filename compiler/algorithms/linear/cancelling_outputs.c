@@ -19,6 +19,7 @@ void scan_open_balance(const Scan *s, Sweep *sweep) {
   int lanes = mma_row_lanes(b, target_of(b, d->module), &d->kernel);
   sweep->results = sweep->magnitudes = t_fill(b, ir_f32(b, 0), d->schedule.rows, lanes);
   sweep->terms = t_fill(b, ir_f32(b, 0), d->schedule.rows, d->is_scan_alone ? lanes : 1);
+  sweep->old_energy = d->has_delta ? t_fill(b, ir_f32(b, INFINITY), d->schedule.rows, 1) : NO_TILE;
   if (!d->is_scan_alone)
     sweep->energy = sweep->mean_energy = linear_dots(b, sweep->state, sweep->state, NO_TILE);
 }

@@ -55,19 +55,14 @@ static Val mirrored(Builder *b, Span span, Val token) {
 static Val has_start(Builder *b, Span tokens) { return ir_compare(b, tokens.first, CMP_EQ, ir_i32(b, 0)); }
 static Val has_end(const Linear *d, Span tokens) { return ir_compare(d->b, tokens.end, CMP_EQ, d->token_count); }
 
-/* At a chunk's first token, prefetches the next chunk of the inputs and of the parts that earlier passes stored. */
+/* Also at the parts that earlier passes stored. */
 static void look_ahead(const Linear *d, Val token, int direction, int news, int key_gradients) {
   Builder *b = d->b;
   int size = d->schedule.keys;
-  Val zero = ir_i32(b, 0), place = token, phase = ir_take_digit(b, &place, ir_i32(b, size));
-  IR_IF(b, ir_compare(b, phase, CMP_EQ, ir_i32(b, direction > 0 ? 0 : size - 1)), NULL, 0) {
-    place = ir_max(b, ir_plus(b, place, direction), zero);
-    place = ir_min(b, place, ir_plus(b, linear_chunk_count(d, d->token_count), -1));
-    Val chunk = ir_add(b, place, linear_first_chunk(d, d->sequence));
-    linear_prefetch(d, ir_times(b, place, size), size,
-                    LIST(Role, ROLE_Q, ROLE_K, ROLE_V, ROLE_G, ROLE_BETA, ROLE_DOUT));
-    if (news)
-      t_prefetch(b, linear_chunk_view(d, d->news, chunk, 0, news * size), zero, news * size);
+  IR_IF(b, token_enters_chunk(d, token, direction), NULL, 0) {
+    Val zero = ir_i32(b, 0), chunk = token_prefetch_chunk(d, token, direction);
+    chunk = ir_add(b, chunk, linear_first_chunk(d, d->sequence));
+    t_prefetch(b, linear_chunk_view(d, d->news, chunk, 0, news * size), zero, news * size);
     if (key_gradients)
       t_prefetch(b, linear_chunk_view(d, d->key_gradients, chunk, 0, key_gradients * size), zero, key_gradients * size);
   }
@@ -79,7 +74,7 @@ static void find_residuals(const Linear *d, Span tokens, Val block) {
   Builder *b = d->b;
   Val state = linear_initial_state(d, block, has_start(b, tokens));
   IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&state))) {
-    look_ahead(d, loop.index, 1, 0, 0);
+    token_look_ahead(d, loop.index, 1);
     Val residual = take_token(d, block, loop.index, &state);
     store_column(d, d->news, RESIDUAL_PART, token_block(loop.index, block), residual);
   }
@@ -90,7 +85,7 @@ static void find_dv(Linear d, Span tokens, Val block) {
   Val always = d.is_reversed = ir_bool(b, true), gradient = linear_initial_state(&d, block, has_end(&d, tokens));
   IR_SCOPE(b, loop, span_begin(b, tokens, CHANGING(&gradient))) {
     Val token = mirrored(b, tokens, loop.index);
-    look_ahead(&d, token, -1, 0, 0);
+    token_look_ahead(&d, token, -1);
     Val found = undo_token(&d, block, token, &gradient);
     store_column(&d, d.news, DV_PART, token_block(token, block), found);
   }
@@ -216,10 +211,11 @@ static void finish_gates(const Linear *d, Val chunk, Val first) {
 
 /* ---- The kernels ---- */
 
-/* A key head's tasks in a sequence are spread over as many workgroups as fill the chip. */
+/* A key head's tasks in a sequence are spread over many workgroups, since few heads have any. */
 static Formula sharers(const Linear *d, int tasks) {
+  enum { WINDOWS_AT_ONCE = 4 };
   int all = tasks * int_attribute(d->op, "group");
-  return FORMULA(d->b, "min(_, max(device.units / max(_ * _, 1), 1))", all, d->heads, d->sequences);
+  return FORMULA(d->b, "min(_ * _, max(_ * device.units / max(_ * _, 1), 1))", WINDOWS_AT_ONCE, all, WINDOWS_AT_ONCE, d->heads, d->sequences);
 }
 
 static Linear begin_sharing(const Linear *whole, const char *name, int tasks) {
@@ -231,31 +227,21 @@ static Linear begin_sharing(const Linear *whole, const char *name, int tasks) {
   return d;
 }
 
-static void take_tasks(const Linear *d, Window window, int tasks, void (*take)(const Linear *, Span tokens, Val task)) {
-  Builder *b = d->b;
-  Val end = ir_i32(b, tasks * int_attribute(d->op, "group")), step = t_param(b, b->i32, sharers(d, tasks));
-    IR_SCOPE(b, loop, ir_strided_for_begin(b, t_work(b, 1), end, step, NULL, 0)) {
+typedef void Pass(const Linear *d, Span tokens, Val task);
+
+/* Each member of the group has so many tasks in each window. */
+static void take_tasks(const Linear *whole, const char *name, int tasks, Pass *pass) {
+  Linear d = begin_sharing(whole, name, tasks);
+  Builder *b = d.b;
+  int group = int_attribute(d.op, "group");
+  Val first = t_work(b, 1), end = ir_times(b, linear_window_count(&d), tasks * group);
+  IR_IF(b, ir_compare(b, first, CMP_LT, end), NULL, 0)
+    IR_SCOPE(b, loop, ir_strided_for_begin(b, first, end, t_param(b, b->i32, sharers(&d, tasks)), NULL, 0)) {
       Val index = loop.index, task = ir_take_digit(b, &index, ir_i32(b, tasks));
-      Linear member = linear_member(d, index);
+      Linear member = linear_member(&d, ir_take_digit(b, &index, ir_i32(b, group)));
       member.schedule.rows = BLOCK;
-      take(&member, window.tokens, task);
+      pass(&member, linear_load_window(&d, index).tokens, task);
     }
-}
-
-static int row_tasks(const Linear *d) { return 2 * d->value_size / BLOCK; }
-static void take_rows(const Linear *d, Window window) { take_tasks(d, window, row_tasks(d), pass_over_rows); }
-
-/* Each of its workgroups comes to the verdict itself, which saves a kernel. */
-static void judge_and_take_rows(const Linear *whole) {
-  Linear d = begin_sharing(whole, "gated_delta_exact_rows", row_tasks(whole));
-  linear_find_windows(&d, take_rows);
-}
-
-static void take_channels(const Linear *whole) {
-  int tasks = whole->key_size / BLOCK;
-  Linear d = begin_sharing(whole, "gated_delta_exact_channels", tasks);
-  IR_SCOPE(d.b, loop, counting_begin(d.b, linear_window_count(&d), NULL, 0))
-  take_tasks(&d, linear_load_window(&d, loop.index), tasks, pass_over_channels);
 }
 
 static void finish_chunk(const Linear *d, Val place) {
@@ -270,22 +256,23 @@ static void finish_chunk(const Linear *d, Val place) {
   linear_finish_keys(d, item);
 }
 
+/* Most windows have one chunk, so each starts at another workgroup. */
 static void finish(const Linear *whole) {
-  enum { MOST_SHARERS = 16 };
-  Linear d = begin_sharing(whole, "gated_delta_exact_sums", MOST_SHARERS);
+  enum { TASKS = 4 };
+  Linear d = begin_sharing(whole, "gated_delta_exact_sums", TASKS);
   Builder *b = d.b;
-  Val count = linear_window_count(&d), step = t_param(b, b->i32, sharers(&d, MOST_SHARERS));
+  Val count = linear_window_count(&d), step = t_param(b, b->i32, sharers(&d, TASKS));
   IR_IF(b, ir_compare(b, count, CMP_GT, ir_i32(b, 0)), NULL, 0)
     IR_SCOPE(b, windows, counting_begin(b, count, NULL, 0)) {
       Span chunks = linear_load_window(&d, windows.index).chunks;
-      Val first = ir_add(b, chunks.first, t_work(b, 1));
-      IR_SCOPE(b, loop, ir_strided_for_begin(b, first, chunks.end, step, NULL, 0))
+      Val turn = ir_rem(b, ir_add(b, t_work(b, 1), windows.index), step);
+      IR_SCOPE(b, loop, ir_strided_for_begin(b, ir_add(b, chunks.first, turn), chunks.end, step, NULL, 0))
       finish_chunk(&d, loop.index);
     }
 }
 
 void linear_retake_gradients(const Linear *whole) {
-  judge_and_take_rows(whole);
-  take_channels(whole);
+  take_tasks(whole, "gated_delta_exact_rows", 2 * whole->value_size / BLOCK, pass_over_rows);
+  take_tasks(whole, "gated_delta_exact_channels", whole->key_size / BLOCK, pass_over_channels);
   finish(whole);
 }

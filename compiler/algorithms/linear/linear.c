@@ -205,6 +205,7 @@ void build_linear(Builder *b, Op module, Op op) {
     linear_measure_chunks(d);
     if (d.key_gradients.rank)
       linear_sum_key_gradients(&d);
+    linear_find_windows(&d);
     retake_gradients(d, lasting);
     linear_finish_gradients(&d);
   }

@@ -120,6 +120,9 @@ typedef struct {
 /* A decay of 2^-64 erases a state as well as any. */
 enum { ERASING_DECAY = -64 };
 
+/* A row that is taken again is far larger than the launch's mean one, so the recurrence may forget sooner. */
+enum { FORGETTING_DECAY = -32 };
+
 /* Z's rounding errors pile up in a state that lasts. They cannot among chunks that each halve it, so such a chunk can
  * do without Z's low half. */
 Val linear_needs_low_half(const Linear *d, Val retention);
@@ -138,6 +141,7 @@ void linear_reach_checkpoints(const Linear *whole);
 void linear_chunk_gradients(Linear *d);
 void linear_refine_gradients(const Linear *whole);
 void linear_sum_key_gradients(const Linear *whole);
+void linear_find_windows(const Linear *whole);
 void linear_retake_gradients(const Linear *whole);
 void linear_finish_gradients(const Linear *whole);
 
@@ -256,6 +260,8 @@ Val linear_has_doubtful_rows(const Linear *d, Val first, Val count);
 /* How many segments each sequence has, and the entry of one of them for this workgroup's track. */
 Val linear_segment_count(const Linear *d);
 Val linear_entry(const Linear *d, Val segment);
+
+Val linear_retention(const Linear *d, Val chunk);
 
 /* How many of the `most` chunks from `chunk` on, going by a `step` of 1 or -1, it takes for a `decay`, as a log2. */
 Val linear_memory(const Linear *d, Val chunk, Val step, Val most, Val decay);

@@ -12,8 +12,6 @@
 
 #include <math.h>
 
-enum { TOKEN_ALLOWANCE = 5 }; /* in margins, as a row has of the limit */
-
 /* Within a chunk, an error is a single number too, and so can be well above its mean. */
 enum { LONE_ERROR = 4 };
 
@@ -42,7 +40,7 @@ Val linear_load_squares(const Linear *d, Val chunk, TokenSquares which) {
   return linear_load_column(d, d->squares, chunk, ir_i32(d->b, which), d->schedule.keys);
 }
 
-static Val last_token(const Linear *d, Val chunk, TokenSquares which) {
+Val linear_last_square(const Linear *d, Val chunk, TokenSquares which) {
   Val place[] = {chunk, d->head, ir_i32(d->b, which), ir_i32(d->b, d->schedule.keys - 1)};
   return t_element(d->b, linear_open(d, d->squares), place, COUNT(place));
 }
@@ -81,7 +79,7 @@ static Val border_energy(const Linear *d, ChunkItem item, bool is_gradient) {
         is_gradient
             ? load_product(d, chunk, LIST(TokenSquares, KEPT_SQUARES, QUERY_SQUARES, DOUT_SQUARES))
             : load_product(d, chunk, LIST(TokenSquares, FADE_SQUARES, KEY_SQUARES, BETA_SQUARES, RESIDUAL_SQUARES));
-    Val kept = last_token(d, chunk, KEPT_SQUARES);
+    Val kept = linear_last_square(d, chunk, KEPT_SQUARES);
     energy = ir_fma(b, energy, kept, t_extract(b, sum_of(b, added)));
   }
   return energy;
@@ -111,7 +109,7 @@ static void decay_columns(Builder *b, Val logs, bool is_gradient, Val *columns[2
 static Val toward_slowest(const Linear *d, ChunkItem item, Val decays, Val logs, bool is_gradient) {
   Builder *b = d->b;
   if (is_gradient) {
-    Val total = last_token(d, item.index, KEPT_LOGS);
+    Val total = linear_last_square(d, item.index, KEPT_LOGS);
     logs = MAP(b, ir_sub(b, total, x[0]), logs);
   }
   return MAP(b, ir_exp2(b, ir_scaled(b, ir_add(b, ir_log2(b, x[0]), x[1]), 0.5)), decays, logs);
@@ -202,8 +200,10 @@ static Terms dk_terms(const Linear *d, const Tokens *all, Val writing) {
 
 /* ---- Doubts ---- */
 
+/* A row has five times the limit, and a margin keeps a third of that in hand. */
 Val linear_needed_squares(const Linear *d, Measure measure, Val terms) {
-  return times(d->b, terms, pow(TOKEN_ALLOWANCE * linear_margin(d, measure), -2));
+  static const double ALLOWANCES[MEASURES] = {[DQ_MEASURE] = 7, [DK_MEASURE] = 7, [DQ_ROWS] = 8, [DK_ROWS] = 9, [DV_ROWS] = 8, [DBETA_ROWS] = 6, [DG_ROWS] = 10};
+  return times(d->b, terms, pow(ALLOWANCES[measure] * linear_margin(d, measure), -2));
 }
 
 void linear_record_row_doubt(const Linear *d, Val chunk, Measure measure, Val needed, Val results) {
@@ -257,17 +257,41 @@ static Val load_following(const Linear *d, ChunkItem item, TokenSquares which) {
   return MAP(b, ir_keep_if(b, ir_compare(b, ir_add(b, item.first, x[1]), CMP_LT, d->token_count), x[0]), found, next);
 }
 
-/* Behind a token that holds most of the state, dg is that token's k U dS. Any other dg has many terms, and counts as at
- * least those, so its own size would say nothing. */
+/* What reaches dg across a border has both states' roundings, and may lie in a few channels. */
+static Val crossing_terms(const Linear *d, const Tokens *all) {
+  return times(d->b, linear_times(d->b, all->news, all->gradient.border), d->has_channel_gates ? 15 : 3);
+}
+
+/* One gate for a head sums over the channels, where the errors of similar keys add up. A token's C shows how far. */
+static Val recalling_terms(const Linear *d, ChunkItem item, const Tokens *all) {
+  Builder *b = d->b;
+  Val dv = load_following(d, item, FOUND_SQUARES);
+  dv = linear_times(b, dv, load_following(d, item, BETA_SQUARES));
+  return times(b, linear_times(b, dv, load_following(d, item, CORRECTION_SQUARES)), LONE_ERROR * all->per_value);
+}
+
+/* Behind a token that holds most of the state, dg is that token's k U dS. Any other dg of a head has many terms, and
+ * counts as at least those, so its own size would say nothing. */
 static void judge_dg(const Linear *d, ChunkItem item, const Tokens *all, Val writing) {
   Builder *b = d->b;
   Val results = load_following(d, item, DG_SQUARES), own = linear_times(b, all->news, all->t[KEY_SQUARES]);
-  Val terms = times(b, linear_times(b, writing, all->t[KEY_SQUARES]), all->per_key * all->per_value);
-  terms = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, x[2]), x[0]), terms, own, all->state.whole);
+  Val counts = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1), keys = times(b, all->t[KEY_SQUARES], all->per_key * all->per_value);
   if (linear_activates_gates(d))
-    terms = linear_times(b, terms, linear_over(b, results, load_following(d, item, DLOG_SQUARES)));
+    counts = linear_over(b, results, load_following(d, item, DLOG_SQUARES));
+  if (!d->has_channel_gates)
+    counts = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, x[2]), x[0]), counts, own, all->state.whole);
+  counts = linear_needed_squares(d, DG_ROWS, counts);
+  Val crossing = linear_times(b, crossing_terms(d, all), keys), terms = linear_add_product(b, crossing, writing, keys);
+  if (d->has_delta && !d->has_channel_gates)
+    terms = linear_plus(b, terms, recalling_terms(d, item, all));
   record_size(d, item.index, DG_ROWS, results);
-  linear_record_row_doubt(d, item.index, DG_ROWS, linear_needed_squares(d, DG_ROWS, terms), results);
+  record_size(d, item.index, DG_BORDER, results);
+  linear_record_row_doubt(d, item.index, DG_ROWS, linear_times(b, terms, counts), results);
+  IR_IF(b, ir_compare(b, ir_plus(b, item.first, d->schedule.keys), CMP_LT, d->token_count), NULL, 0) {
+    Val last = ir_i32(b, d->schedule.keys - 1), tokens = t_iota(b, d->schedule.keys, 1);
+    crossing = MAP(b, ir_select(b, ir_compare(b, x[2], CMP_EQ, last), x[1], x[0]), crossing, terms, tokens);
+    linear_record_row_doubt(d, ir_plus(b, item.index, 1), DG_BORDER, linear_times(b, crossing, counts), results);
+  }
 }
 
 void linear_measure_tokens(const Linear *d, ChunkItem item) {

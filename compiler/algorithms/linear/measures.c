@@ -233,7 +233,7 @@ static Val own_energy(const Linear *d, ChunkItem item, const Sample *sample, Val
  * chunk only where the state lasts, and not where each token halves it. */
 static void measure_reads(const Linear *d, ChunkItem item, const Sample *sample) {
   Builder *b = d->b;
-  Val halvings = ir_abs(b, t_element(b, linear_open(d, d->retention), LIST(Val, d->head, item.index)));
+  Val halvings = ir_abs(b, linear_retention(d, item.index));
   if (d->has_channel_gates) { /* the slowest may be few */
     Val kept = sample_squares(d, item, KEPT_SQUARES, ir_i32(b, 0));
     Val least = t_extract(b, t_reduce_down(b, "max", MAP(b, ir_negate(b, ir_log2(b, x[0])), kept)));

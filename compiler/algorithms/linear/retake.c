@@ -64,7 +64,7 @@ static Val kept_if(Builder *b, Val condition, Val state) { return MAP(b, ir_keep
 static Val retake_chunks(const Linear *d, Val block, Val all_from, Val *state) {
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), done = zero, count = linear_chunk_count(d, d->token_count);
-  Val decay = ir_select(b, ir_compare(b, all_from, CMP_LT, count), ir_f32(b, LAST_DECAY), ir_f32(b, ERASING_DECAY));
+  Val decay = ir_select(b, ir_compare(b, all_from, CMP_LT, count), ir_f32(b, LAST_DECAY), ir_f32(b, FORGETTING_DECAY));
   IR_SCOPE(b, chunk, ir_for_begin(b, zero, count, CHANGING(&done, state))) {
     Val is_wanted = linear_has_doubtful_rows(d, chunk.index, ir_i32(b, 1));
     Val is_late = ir_compare(b, chunk.index, CMP_GE, all_from);
@@ -75,6 +75,7 @@ static Val retake_chunks(const Linear *d, Val block, Val all_from, Val *state) {
       Val end = ir_min(b, ir_plus(b, own, d->schedule.keys), d->token_count);
       *state = kept_if(b, continues, *state);
       IR_SCOPE(b, token, ir_for_begin(b, first, end, CHANGING(state))) {
+        token_look_ahead(d, token.index, 1);
         Val row = ir_select(b, ir_compare(b, token.index, CMP_LT, first_stored), d->token_count, token.index);
         decode_token(d, block, token.index, row, state);
       }
@@ -109,8 +110,11 @@ static void retake_initial_gradient(Linear d, Val block, Val wide_block) {
     end = ir_times(b, end, d.schedule.keys);
     Val gradient = linear_initial_state(&d, block, ir_compare(b, end, CMP_GE, d.token_count));
     end = ir_min(b, end, d.token_count);
-    IR_SCOPE(b, loop, ir_for_begin(b, zero, end, CHANGING(&gradient)))
-    undo_token(&d, block, ir_sub(b, ir_plus(b, end, -1), loop.index), &gradient);
+    IR_SCOPE(b, loop, ir_for_begin(b, zero, end, CHANGING(&gradient))) {
+      Val token = ir_sub(b, ir_plus(b, end, -1), loop.index);
+      token_look_ahead(&d, token, -1);
+      undo_token(&d, block, token, &gradient);
+    }
     linear_store_final_state(&d, block, gradient, always, always);
   }
 }

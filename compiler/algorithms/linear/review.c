@@ -13,9 +13,11 @@
 
 enum { CHUNKS_AT_ONCE = 16 };
 
-/* How many times larger than a row its terms may be. It is far less than five margins, since the delta term gathers a
- * loud token's errors while it wears that token away. */
-static double row_margin(const Linear *d) { return 2.5 * linear_output_margin(d); }
+/* How many times larger than a row its terms may be. A row has five times the limit, but the delta term gathers a loud
+ * token's errors while it wears that token away, unless the gates are faster. */
+static double row_margin(const Linear *d) { return 5 * linear_output_margin(d); }
+enum { WORN_ERROR = 2 };
+#define LASTING_GATE 0.125
 
 /* ---- States ---- */
 
@@ -24,21 +26,31 @@ static bool reviews_states(const Linear *d) {
   return d->has_delta && !d->is_stored_by_rows && (!d->is_backward || linear_has(d, ROLE_STATE));
 }
 
-StateSizes scan_state_sizes(const Scan *s, Val state) {
+static Val total(Builder *b, Val column) { return t_extract(b, t_reduce_column(b, "sum", column)); }
+
+/* If a state is one token's, each magnitude is its row's length times its column's, over the length of the whole. For
+ * many tokens it is 0.8 times that on average. */
+static Val is_lone(Builder *b, Val state, Val channel_lengths, Val length) {
+  Val magnitudes = total(b, linear_magnitudes(b, state, NO_TILE));
+  Val row_lengths = total(b, MAP(b, ir_sqrt(b, x[0]), linear_dots(b, state, state, NO_TILE)));
+  Val share = ir_div(b, magnitudes, channel_lengths);
+  share = ir_mul(b, share, ir_div(b, length, row_lengths));
+  return ir_compare(b, share, CMP_GT, ir_f32(b, 0.97));
+}
+
+StateSizes scan_state_sizes(const Scan *s, const Sweep *sweep) {
   const Linear *d = s->d;
   Builder *b = d->b;
   if (!reviews_states(d))
     return (StateSizes){ir_f32(b, 0), ir_f32(b, 0)};
   int channels = columns_of(input_of(d->op, ROLE_K));
-  Val squares = t_transpose(b, t_sum_rows(b, linear_times(b, state, state), d->kernel.waves));
-  Val lengths = MAP(b, ir_sqrt(b, x[0]), squares), end = ir_i32(b, channels);
-  StateSizes sizes = {.mean = ir_scaled(b, t_extract(b, t_reduce_column(b, "sum", lengths)), 1.0 / channels)};
-  Val terms = ir_sqrt(b, ir_scaled(b, t_extract(b, t_reduce_column(b, "sum", squares)), 1.0 / channels));
-  Val needed = ir_scaled(b, terms, (d->is_backward ? 0.5 : 1) / row_margin(d));
-  Val is_short = MAP(b, ir_compare(b, x[0], CMP_LT, needed), lengths);
-  is_short = MAP(b, ir_and(b, x[0], ir_compare(b, x[1], CMP_LT, end)), is_short, t_iota(b, d->key_size, 1));
-  sizes.doubt = linear_largest(b, MAP(b, ir_keep_if(b, x[0], needed), is_short));
-  return sizes;
+  Val state = sweep->state, squares = t_transpose(b, t_sum_rows(b, linear_times(b, state, state), d->kernel.waves));
+  Val lengths = MAP(b, ir_sqrt(b, x[0]), squares), all = total(b, lengths), energy = total(b, squares);
+  Val terms = sweep->old_energy.ptr ? ir_min(b, energy, total(b, sweep->old_energy)) : energy;
+  terms = ir_sqrt(b, ir_scaled(b, terms, 1.0 / channels));
+  Val needed = ir_scaled(b, terms, WORN_ERROR / row_margin(d) / (d->is_backward ? 2 : 1));
+  needed = ir_keep_if(b, is_lone(b, state, all, ir_sqrt(b, energy)), needed);
+  return (StateSizes){.mean = ir_scaled(b, all, 1.0 / channels), .doubt = needed};
 }
 
 /* A mean that is not finite excuses nothing. */
@@ -73,23 +85,36 @@ static Val mean_output(const Linear *d) {
   return ir_scaled(b, ir_mul(b, mean, mean), (double)d->schedule.rows / d->value_size);
 }
 
+void scan_record_energy(const Scan *s, Val step, Val gate, Sweep *sweep) {
+  Builder *b = s->d->b;
+  Val energy = linear_dots(b, sweep->state, sweep->state, NO_TILE);
+  t_store(b, s->energies, step, t_transpose(b, energy));
+  if (sweep->old_energy.ptr)
+    sweep->old_energy = linear_times(b, linear_times(b, energy, gate), gate);
+}
+
+/* A column of one of Linear.gates. The scan alone has none, and takes the largest that it could be. */
+static Val lone_gates(const Linear *d, Val chunks, int gate, double largest) {
+  Builder *b = d->b;
+  if (d->is_scan_alone)
+    return t_fill(b, ir_f32(b, largest), 1, 1);
+  Val place[] = {chunks, d->head, ir_i32(b, gate), NO_TILE};
+  place[3] = ir_i32(b, 0);
+  return t_gather(b, linear_open(d, d->gates), place, COUNT(place), 1);
+}
+
 /* A column, from `chunk` on: the size that a row needs if its query has a length of 1, and weighs all channels alike. */
 static Val needed_sizes(const Linear *d, Val chunk, int count) {
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), all = t_param(b, b->i32, d->chunks);
   Val view = t_view(b, linear_open(d, d->energies), LIST(Val, zero, d->head, zero, zero), 0, all);
   Val energies = t_reduce(b, "sum", t_load(b, view, chunk, count, d->value_size), 1, NO_TILE);
+  if (d->has_delta) {
+    Val gates = lone_gates(d, indices_from(b, chunk, count, 1), STATE_GATE, 1), least = ir_f32(b, LASTING_GATE);
+    Val worn = t_scaled(b, energies, ir_f32(b, WORN_ERROR * WORN_ERROR));
+    energies = MAP(b, ir_select(b, ir_compare(b, x[2], CMP_GT, least), x[1], x[0]), energies, worn, gates);
+  }
   return t_scaled(b, energies, ir_f32(b, pow(row_margin(d), -2) / columns_of(input_of(d->op, ROLE_K))));
-}
-
-/* The scan alone reads with w, which is about beta k, and so no longer than 2 where the state is stable. */
-static Val loudest_queries(const Linear *d, Val chunks) {
-  Builder *b = d->b;
-  if (d->is_scan_alone)
-    return t_fill(b, ir_f32(b, 4), 1, 1);
-  Val place[] = {chunks, d->head, ir_i32(b, LOUDEST_QUERY), NO_TILE};
-  place[3] = ir_i32(b, 0);
-  return t_gather(b, linear_open(d, d->gates), place, COUNT(place), 1);
 }
 
 static Val load_rows(const Linear *d, Val view, Val first, int columns) {
@@ -139,7 +164,7 @@ static Val review_chunk(Linear d, Val chunk, Val mean) {
 static void review_chunks(const Linear *d, Val first, Val mean) {
   Builder *b = d->b;
   Val chunks = indices_from(b, first, CHUNKS_AT_ONCE, 1), doubts = needed_sizes(d, first, CHUNKS_AT_ONCE);
-  doubts = linear_times(b, doubts, loudest_queries(d, chunks));
+  doubts = linear_times(b, doubts, lone_gates(d, chunks, LOUDEST_QUERY, 4)); /* w is about beta k */
   doubts = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, mean), x[0]), doubts);
   Val zero = ir_f32(b, 0);
   IR_IF(b, ir_compare(b, linear_largest(b, doubts), CMP_GT, zero), CHANGING(&doubts))

@@ -57,6 +57,10 @@ Val linear_saved_state(const Linear *d, Val block) {
   return t_load(b, block_view(d, d->starts, linear_entry(d, zero), block), zero, d->schedule.rows, d->key_size);
 }
 
+Val linear_retention(const Linear *d, Val chunk) {
+  return t_element(d->b, linear_open(d, d->retention), LIST(Val, d->head, chunk));
+}
+
 Val linear_memory(const Linear *d, Val chunk, Val step, Val most, Val decay) {
   enum { AT_ONCE = 16 }; /* so that the reads overlap */
   Builder *b = d->b;
@@ -64,7 +68,7 @@ Val linear_memory(const Linear *d, Val chunk, Val step, Val most, Val decay) {
   IR_SCOPE(b, loop, ir_strided_for_begin(b, count, most, ir_i32(b, AT_ONCE), CHANGING(&count, &retention))) {
     for (int i = 0; i < AT_ONCE; i++) {
       Val is_erased = ir_compare(b, retention, CMP_LE, decay);
-      Val next = scan_retention(d, ir_add(b, chunk, ir_mul(b, step, ir_plus(b, loop.index, i))));
+      Val next = linear_retention(d, ir_add(b, chunk, ir_mul(b, step, ir_plus(b, loop.index, i))));
       count = ir_select(b, is_erased, count, ir_plus(b, count, 1));
       retention = ir_select(b, is_erased, retention, ir_add(b, retention, next));
     }

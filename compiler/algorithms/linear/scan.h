@@ -19,7 +19,6 @@ typedef struct {
 
 /* The chunk that a sweep takes at its `step`, in the workspace. */
 Val scan_chunk_at(const Scan *s, Val step);
-Val scan_retention(const Linear *d, Val chunk);
 
 /* What a sweep carries. All but the state are null where they are not needed. */
 typedef struct {
@@ -28,10 +27,11 @@ typedef struct {
   Val kept;           /* while summarising: the decay so far */
   Val energy;         /* on the way forward, as last measured */
   Val mean_energy;    /* the same between its last two measurements */
+  Val old_energy;     /* the most that the last chunk can have left of the state before it */
   Val terms, results; /* sums of the squares of the outputs' terms, and of the outputs */
   Val magnitudes;     /* and of the outputs' magnitudes */
 } Sweep;
-#define CARRIED(s) &(s)->state, &(s)->peaks, &(s)->kept, &(s)->energy, &(s)->mean_energy, &(s)->terms, &(s)->results, &(s)->magnitudes
+#define CARRIED(s) &(s)->state, &(s)->peaks, &(s)->kept, &(s)->energy, &(s)->mean_energy, &(s)->old_energy, &(s)->terms, &(s)->results, &(s)->magnitudes
 
 /* The body of a sweep, which takes it through one chunk. */
 void scan_advance(const Scan *s, Val step, Sweep *sweep);
@@ -61,10 +61,13 @@ void scan_close_balance(const Scan *s, const Sweep *sweep, Val entry);
 
 /* ---- review.c ---- */
 
-/* The mean length of a state's stored rows, and the length that its shortest would need, if that is more than it has. */
+/* For the state before a step, whose slowest channel decays by `gate`. */
+void scan_record_energy(const Scan *s, Val step, Val gate, Sweep *sweep);
+
+/* The mean length of a state's stored rows, and the length that each needs if some may have cancelled. */
 typedef struct {
   Val mean, doubt;
 } StateSizes;
-StateSizes scan_state_sizes(const Scan *s, Val state);
+StateSizes scan_state_sizes(const Scan *s, const Sweep *sweep);
 
 #endif

@@ -27,6 +27,26 @@ Val token_values(const Linear *d, Role role, Val block, Val token) {
   return t_transpose(d->b, token_row(d->b, view, token, d->schedule.rows));
 }
 
+Val token_enters_chunk(const Linear *d, Val token, int direction) {
+  Builder *b = d->b;
+  Val phase = ir_take_digit(b, &token, ir_i32(b, d->schedule.keys));
+  return ir_compare(b, phase, CMP_EQ, ir_i32(b, direction > 0 ? 0 : d->schedule.keys - 1));
+}
+
+Val token_prefetch_chunk(const Linear *d, Val token, int direction) {
+  Builder *b = d->b;
+  int size = d->schedule.keys;
+  Val chunk = ir_plus(b, ir_div(b, token, ir_i32(b, size)), direction), zero = ir_i32(b, 0);
+  chunk = ir_clamp(b, chunk, zero, ir_plus(b, linear_chunk_count(d, d->token_count), -1));
+  linear_prefetch(d, ir_times(b, chunk, size), size, LIST(Role, ROLE_Q, ROLE_K, ROLE_V, ROLE_G, ROLE_BETA, ROLE_DOUT));
+  return chunk;
+}
+
+void token_look_ahead(const Linear *d, Val token, int direction) {
+  IR_IF(d->b, token_enters_chunk(d, token, direction), NULL, 0)
+    token_prefetch_chunk(d, token, direction);
+}
+
 typedef struct {
   Val k, beta, decay;
 } Token;

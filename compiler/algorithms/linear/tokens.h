@@ -13,6 +13,12 @@ Val token_channels(const Linear *d, Role role, Patch patch);
 /* A block of its v or dout, as a column. */
 Val token_values(const Linear *d, Role role, Val block, Val token);
 
+/* A pass in a `direction` of 1 or -1 prefetches the inputs of the next chunk as it enters each. The second gives that
+ * chunk, and the third does both. */
+Val token_enters_chunk(const Linear *d, Val token, int direction);
+Val token_prefetch_chunk(const Linear *d, Val token, int direction);
+void token_look_ahead(const Linear *d, Val token, int direction);
+
 /* Takes the state past the token. Gives the residual, a column: v, less what the state recalled. */
 Val take_token(const Linear *d, Val block, Val token, Val *state);
 

@@ -153,7 +153,7 @@ void scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
     fall = ir_select(b, d->is_reversed, fall, ir_f32(b, FURTHER_FOR_GRADIENTS * deepest_fall(d)));
   size = t_extract(b, t_scaled(b, size, fall));
   Val has_vanished = linear_has_few_channels(d) ? ir_bool(b, true) : ir_compare(b, size, CMP_LT, t_extract(b, peak));
-  StateSizes sizes = scan_state_sizes(s, sweep->state);
+  StateSizes sizes = scan_state_sizes(s, sweep);
   Val parts[] = {[STATE_SIZE] = sizes.mean, [STATE_DOUBT] = ir_select(b, has_vanished, ir_f32(b, INFINITY), sizes.doubt)};
   Val place = verdict_place(d, result, s->block);
   for (int i = 0; i < COUNT(parts); i++) {
