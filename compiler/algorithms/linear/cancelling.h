@@ -22,8 +22,8 @@ typedef struct {
 Steps linear_steps(const Linear *d, ChunkItem item, bool is_gradient);
 
 typedef enum {
-  DQ_MEASURE, /* through the norm */
-  DK_MEASURE,
+  DQ_MEASURE, /* through the sum over a group and the norm */
+  DK_MEASURE, /* it shares the first's margins */
   DBETA_MEASURE,
   DG_MEASURE,
   DQ_READ, /* of a sample, by the energy of each row of the states */
@@ -60,11 +60,19 @@ Val linear_fall(Builder *b, Sizes slots);
 Val linear_past_margin(Builder *b, Val margins); /* zero within the first, and finite */
 void linear_record_fall(const Linear *d, Val chunk, Measure measure, Val fall);
 
-/* Records dq and dk, from a key head, and in a kernel of its own all that is left. */
-void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves);
+/* Records all but the final dq and dk, in a kernel of its own. */
 void linear_measure_chunks(Linear d);
 
-/* ---- lone_tokens.c ---- */
+/* ---- key_measures.c ---- */
+
+/* For a key head: the size of its group's rounded parts of dq and dk, and the size that their sum needs. */
+typedef struct {
+  Val parts, needed;
+} GroupSquares;
+GroupSquares linear_group_squares(const Linear *d, Val chunk);
+void linear_measure_keys(const Linear *d, Val chunk, GroupSquares group, const Sizes slots[2], Val has_low_halves);
+
+/* ---- token_squares.c ---- */
 
 /* The rows of Linear.squares. A token is kept from its chunk's start, and fades to its end. */
 typedef enum {
@@ -89,11 +97,22 @@ typedef enum {
 void linear_record_squares(const Linear *d, Val chunk, TokenSquares which, Val column);
 Val linear_load_squares(const Linear *d, Val chunk, TokenSquares which); /* as a column */
 Val linear_last_square(const Linear *d, Val chunk, TokenSquares which);
+
+/* The energy of the state that each token meets, or of the gradient of that which it leaves. */
+typedef struct {
+  Val even;    /* what is left of that at the chunk's border, if it fills all channels alike */
+  Val border;  /* the most that this counts for, if it lies in those that last */
+  Val whole;   /* the first, with the most that another of the chunk's tokens adds */
+  Val rounded; /* the most that another's `rounded` term adds, unless that is null */
+} Met;
+Met linear_met_by_tokens(const Linear *d, ChunkItem item, bool is_gradient, Val rounded);
+
+/* ---- lone_tokens.c ---- */
+
 void linear_measure_tokens(const Linear *d, ChunkItem item);
 
-/* From columns of squares: what each token's result needs beside its terms, and the chunk's doubt. */
+/* What each token's result needs beside its terms, as squares. */
 Val linear_needed_squares(const Linear *d, Measure measure, Val terms);
-void linear_record_row_doubt(const Linear *d, Val chunk, Measure measure, Val needed, Val results);
 
 /* ---- cancelling.c ---- */
 

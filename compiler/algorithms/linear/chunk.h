@@ -142,7 +142,7 @@ Val column_scales(const Linear *d, Val square);
 /* Stores Linear.factors and the gates that go with them. `next` starts as chunk_first_channels. */
 void store_factors(const Linear *d, ChunkItem item, Val beta, const Pairs *pairs, const Solved *solved, Channels next);
 
-/* ---- lone_tokens.c ---- */
+/* ---- token_squares.c ---- */
 
 /* The first six of Linear.squares. Channel gates give the `sums` of their squared decays. */
 void chunk_record_weights(const Linear *d, ChunkItem item, const Pairs *pairs, const Solved *s, Decays sums);

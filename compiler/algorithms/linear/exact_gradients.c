@@ -7,7 +7,8 @@
 #include "compiler/algorithms/linear/tokens.h"
 #include "compiler/ir/functions.h"
 
-enum { WAVES = 8, BLOCK = 64 };           /* of a state's rows or channels */
+enum { BLOCK = 32, PASS_WAVES = 4 }; /* of a state's rows or channels; small ones make a window's passes short */
+enum { WAVES = 8 };                  /* for a chunk's results */
 enum { RESIDUAL_PART = CORRECTION_PART }; /* of Linear.news, where dv also still lacks its factor of beta */
 enum { DG_PART = DK_PART + 1 };           /* of Linear.key_gradients */
 
@@ -112,16 +113,17 @@ typedef struct {
 static Token load_token(const Linear *d, Patch patch) {
   Builder *b = d->b;
   Patch values = {.first = patch.first, .count = 1, .block = ir_i32(b, 0), .columns = d->value_size};
-  Val beta = linear_strengths(d, patch);
-  Token t = {.q = token_channels(d, ROLE_Q, patch)};
-  t.k = token_channels(d, ROLE_K, patch);
-  t.decay = t_transpose(b, MAP(b, ir_exp2(b, x[0]), linear_decays(d, patch)));
-  t.news = linear_times(b, load_part(d, d->news, RESIDUAL_PART, values), beta);
-  if (d->has_delta)
-    t.drecalled = linear_negated(b, linear_times(b, load_part(d, d->news, DV_PART, values), beta));
+  Token t = {.news = load_part(d, d->news, RESIDUAL_PART, values)};
+  t.drecalled = d->has_delta ? load_part(d, d->news, DV_PART, values) : NO_TILE;
   t.dout = linear_has(d, ROLE_DOUT)
                ? token_row(b, linear_token_view(d, linear_input(d, ROLE_DOUT), d->head), patch.first, d->value_size)
                : t_fill(b, ir_f32(b, 0), 1, d->value_size);
+  Val beta = linear_strengths(d, patch);
+  t.decay = t_transpose(b, MAP(b, ir_exp2(b, x[0]), linear_decays(d, patch)));
+  t.q = token_channels(d, ROLE_Q, patch);
+  t.k = token_channels(d, ROLE_K, patch);
+  t.news = linear_times(b, t.news, beta);
+  t.drecalled = d->has_delta ? linear_negated(b, linear_times(b, t.drecalled, beta)) : NO_TILE;
   t.dout = t_scaled(b, t.dout, linear_scalar(d, ROLE_SCALE));
   return t;
 }
@@ -157,16 +159,17 @@ static Val load_column(const Linear *d, int part, Patch patch) {
 static void unwrite_channels(const Linear *d, Patch patch, Span tokens, Val *gradient, Val *dg) {
   Builder *b = d->b;
   look_ahead(d, patch.first, -1, DV_PART + 1, DG_PART + 1);
+  Val read_dg = load_column(d, DG_PART, patch), read_dk = d->has_delta ? load_column(d, DK_PART, patch) : NO_TILE;
   Token t = load_token(d, patch);
   Val found = linear_dots(b, *gradient, t.news, NO_TILE);
   Val crossing = linear_add_product(b, *dg, linear_negated(b, found), t.k);
   crossing = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, ir_f32(b, 0x1p-24)), x[0]), crossing, t.decay);
   Val is_given = is_last(b, patch, tokens);
   crossing = MAP(b, ir_select(b, is_given, x[1], x[0]), crossing, *dg);
-  *dg = linear_plus(b, crossing, load_column(d, DG_PART, patch));
+  *dg = linear_plus(b, crossing, read_dg);
   *gradient = linear_add_product(b, *gradient, t.q, t.dout);
   Val dk = linear_add_product(b, found, t.q, linear_dots(b, t.news, t.dout, NO_TILE));
-  dk = d->has_delta ? linear_plus(b, dk, load_column(d, DK_PART, patch)) : dk;
+  dk = read_dk.ptr ? linear_plus(b, dk, read_dk) : dk;
   store_column(d, d->key_gradients, DK_PART, patch, dk);
   store_column(d, d->key_gradients, DG_PART, patch, *dg);
   if (d->has_delta)
@@ -201,7 +204,7 @@ static void finish_values(const Linear *d, Val first) {
 
 static void finish_gates(const Linear *d, Val chunk, Val first) {
   Builder *b = d->b;
-  int width = d->has_channel_gates ? BLOCK : d->key_size;
+  int width = d->has_channel_gates ? WIDEST_BLOCK : d->key_size;
   IR_SCOPE(b, block, counting_begin(b, ir_i32(b, d->key_size / width), NULL, 0)) {
     Patch patch = {.first = first, .count = d->schedule.keys, .block = block.index, .columns = width};
     Val dg = load_part(d, d->key_gradients, DG_PART, patch);
@@ -218,11 +221,11 @@ static Formula sharers(const Linear *d, int tasks) {
   return FORMULA(d->b, "min(_ * _, max(_ * device.units / max(_ * _, 1), 1))", WINDOWS_AT_ONCE, all, WINDOWS_AT_ONCE, d->heads, d->sequences);
 }
 
-static Linear begin_sharing(const Linear *whole, const char *name, int tasks) {
+static Linear begin_sharing(const Linear *whole, const char *name, int tasks, int waves) {
   Linear d = linear_by_key_heads(whole);
   d.is_retaking = true;
   d.is_reversed = NO_TILE;
-  linear_begin(&d, name, &(Schedule){.waves = WAVES}, sharers(&d, tasks), d.sequences);
+  linear_begin(&d, name, &(Schedule){.waves = waves}, sharers(&d, tasks), d.sequences);
   linear_find_tokens(&d, t_work(d.b, 2));
   return d;
 }
@@ -231,7 +234,7 @@ typedef void Pass(const Linear *d, Span tokens, Val task);
 
 /* Each member of the group has so many tasks in each window. */
 static void take_tasks(const Linear *whole, const char *name, int tasks, Pass *pass) {
-  Linear d = begin_sharing(whole, name, tasks);
+  Linear d = begin_sharing(whole, name, tasks, PASS_WAVES);
   Builder *b = d.b;
   int group = int_attribute(d.op, "group");
   Val first = t_work(b, 1), end = ir_times(b, linear_window_count(&d), tasks * group);
@@ -259,7 +262,7 @@ static void finish_chunk(const Linear *d, Val place) {
 /* Most windows have one chunk, so each starts at another workgroup. */
 static void finish(const Linear *whole) {
   enum { TASKS = 4 };
-  Linear d = begin_sharing(whole, "gated_delta_exact_sums", TASKS);
+  Linear d = begin_sharing(whole, "gated_delta_exact_sums", TASKS, WAVES);
   Builder *b = d.b;
   Val count = linear_window_count(&d), step = t_param(b, b->i32, sharers(&d, TASKS));
   IR_IF(b, ir_compare(b, count, CMP_GT, ir_i32(b, 0)), NULL, 0)

@@ -62,11 +62,12 @@ static Sizes finish_rows(const Linear *d, Val chunk, Val first, Role role, Val h
 
 void linear_finish_keys(const Linear *d, ChunkItem item) {
   Val has_low = has_low_halves(d, item.index);
+  GroupSquares group = d->is_retaking ? (GroupSquares){0} : linear_group_squares(d, item.index);
   Sizes sizes[2] = {0};
   for (int i = 0; i < COUNT(sizes); i++)
     sizes[i] = finish_rows(d, item.index, item.first, i ? ROLE_K : ROLE_Q, has_low);
   if (!d->is_retaking)
-    linear_measure_keys(d, item.index, sizes, has_low);
+    linear_measure_keys(d, item.index, group, sizes, has_low);
 }
 
 void linear_sum_key_gradients(const Linear *whole) {

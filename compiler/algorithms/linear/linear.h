@@ -226,6 +226,11 @@ Val linear_transposed(Builder *b, Val tile);
 /* Whether a state can vanish within one chunk, so that every result is taken again. */
 bool linear_has_few_channels(const Linear *d);
 
+/* A loud token that the delta term wears away soon has about twice the error of one rounding. The function gives that
+ * factor's square for a chunk, or 1 if its gates are faster. */
+enum { WORN_ERROR = 2 };
+Val linear_gathered_errors(const Linear *d, Val retention);
+
 /* A sweep measures its state after every so many steps, from the first on, and on the way back after the last too. A
  * row's energy is the sum of its squares, or more if it is worn. It sets the errors of the products that read it. */
 int linear_watch_period(const Linear *d);

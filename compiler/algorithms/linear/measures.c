@@ -10,7 +10,7 @@
 double linear_margin(const Linear *d, Measure measure) {
   static const struct {
     double bf16, fp16;
-  } margins[] = {[DQ_MEASURE] = {6, 32},  [DK_MEASURE] = {6, 32}, [DBETA_MEASURE] = {6, 24},
+  } margins[] = {[DQ_MEASURE] = {6, 32},  [DBETA_MEASURE] = {6, 24},
                  [DG_MEASURE] = {20, 60}, [DQ_READ] = {8, 22},    [DK_READ] = {4.5, 16},
                  [DQ_ROWS] = {8, 22},   [DK_ROWS] = {6, 18},  [DV_ROWS] = {3.5, 12}, [DBETA_ROWS] = {3.5, 12}, [DG_ROWS] = {6, 18}};
   return linear_is_scaled(d) ? margins[measure].fp16 : margins[measure].bf16;
@@ -253,7 +253,7 @@ static void measure_reads(const Linear *d, ChunkItem item, const Sample *sample)
   record_read(d, item.index, DQ_READ, dq_squares(d, item, energy), lasts);
 }
 
-/* ---- The kernels ---- */
+/* ---- The kernel ---- */
 
 /* The kernel of the gradients has no register to spare for this. */
 void linear_measure_chunks(Linear d) {
@@ -264,63 +264,5 @@ void linear_measure_chunks(Linear d) {
       measure_values(&d, item, &sample);
     measure_reads(&d, item, &sample);
     linear_measure_tokens(&d, item);
-  }
-}
-
-static Val load_row(const Linear *d, Temporary rows, Val chunk, int row) {
-  Val view = linear_chunk_view(d, rows, chunk, row, 1);
-  return t_load(d->b, view, ir_i32(d->b, 0), 1, d->schedule.keys);
-}
-
-typedef struct {
-  Val parts, needed;
-} GroupSquares;
-
-static GroupSquares group_squares(const Linear *d, Val chunk, int which) {
-  Builder *b = d->b;
-  GroupSquares sums;
-  sums.parts = sums.needed = t_fill(b, ir_f32(b, 0), 1, d->schedule.keys);
-  MEMBERS(d, CHANGING(&sums.parts, &sums.needed)) {
-    Linear member = linear_member(d, members.index);
-    sums.parts = linear_plus(b, sums.parts, load_row(&member, d->squares, chunk, DQ_SQUARES + which));
-    sums.needed = linear_plus(b, sums.needed, load_row(&member, d->squares, chunk, DQ_NEEDED + which));
-  }
-  return sums;
-}
-
-/* What takes a row's squared length before the norm to the square of its magnitudes' sum after it, if its elements are
- * normal. */
-static Val to_magnitudes(const Linear *d, Val chunk, int which) {
-  Builder *b = d->b;
-  Val factors = t_fill(b, ir_f32(b, M_2_PI * columns_of(input_of(d->op, ROLE_K))), 1, d->schedule.keys);
-  if (!has(d->op, "l2norm"))
-    return factors;
-  Linear member = linear_member(d, ir_i32(b, 0));
-  Val norms = load_row(&member, d->gates, chunk, which == DK_PART ? KEY_NORMS : QUERY_NORMS);
-  return linear_times(b, linear_times(b, factors, norms), norms);
-}
-
-/* They count for each member of the group. With low halves, only the rounding of the states is left in them. */
-void linear_measure_keys(const Linear *d, Val chunk, const Sizes slots[2], Val has_low_halves) {
-  Builder *b = d->b;
-  Val rounding = ir_select(b, has_low_halves, ir_f32(b, 0.5), ir_f32(b, 1));
-  for (int i = DQ_PART; i <= DK_PART; i++) {
-    Measure measure = DQ_MEASURE + i;
-    GroupSquares group = group_squares(d, chunk, i);
-    Val factors = to_magnitudes(d, chunk, i), parts = linear_times(b, group.parts, factors);
-    Val needed = linear_add_product(b, linear_needed_squares(d, measure, parts), group.needed, factors);
-    Val results = t_read(b, slots[i].result), terms = MAP(b, ir_sqrt(b, x[0]), parts);
-    if (slots[i].terms.ptr)
-      terms = MAP(b, ir_max(b, x[0], x[1]), terms, t_read(b, slots[i].terms));
-    Val size = t_reduce(b, "sum", results, 1, NO_TILE);
-    Val fall = t_scaled(b, linear_over(b, t_reduce(b, "sum", terms, 1, NO_TILE), size), rounding);
-    results = t_transpose(b, linear_times(b, results, results));
-    needed = t_transpose(b, needed);
-    MEMBERS(d, NULL, 0) {
-      Linear member = linear_member(d, members.index);
-      linear_record_fall(&member, chunk, measure, fall);
-      linear_record(&member, chunk, SIZE, measure, size);
-      linear_record_row_doubt(&member, chunk, measure, needed, results);
-    }
   }
 }

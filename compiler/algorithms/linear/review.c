@@ -13,11 +13,10 @@
 
 enum { CHUNKS_AT_ONCE = 16 };
 
-/* How many times larger than a row its terms may be. A row has five times the limit, but the delta term gathers a loud
- * token's errors while it wears that token away, unless the gates are faster. */
+enum { FEW_CHANNELS_ERROR = 2 }; /* a square: an error that lies in a few slow channels can be well above its mean */
+
+/* How many times larger than a row its terms may be, after one rounding. */
 static double row_margin(const Linear *d) { return 5 * linear_output_margin(d); }
-enum { WORN_ERROR = 2 };
-#define LASTING_GATE 0.125
 
 /* ---- States ---- */
 
@@ -109,11 +108,12 @@ static Val needed_sizes(const Linear *d, Val chunk, int count) {
   Val zero = ir_i32(b, 0), all = t_param(b, b->i32, d->chunks);
   Val view = t_view(b, linear_open(d, d->energies), LIST(Val, zero, d->head, zero, zero), 0, all);
   Val energies = t_reduce(b, "sum", t_load(b, view, chunk, count, d->value_size), 1, NO_TILE);
+  Val errors = t_fill(b, ir_f32(b, d->has_channel_gates ? FEW_CHANNELS_ERROR : 1), 1, 1);
   if (d->has_delta) {
-    Val gates = lone_gates(d, indices_from(b, chunk, count, 1), STATE_GATE, 1), least = ir_f32(b, LASTING_GATE);
-    Val worn = t_scaled(b, energies, ir_f32(b, WORN_ERROR * WORN_ERROR));
-    energies = MAP(b, ir_select(b, ir_compare(b, x[2], CMP_GT, least), x[1], x[0]), energies, worn, gates);
+    Val gates = lone_gates(d, indices_from(b, chunk, count, 1), STATE_GATE, 1);
+    errors = MAP(b, ir_max(b, linear_gathered_errors(d, ir_log2(b, x[0])), x[1]), gates, errors);
   }
+  energies = linear_times(b, energies, errors);
   return t_scaled(b, energies, ir_f32(b, pow(row_margin(d), -2) / columns_of(input_of(d->op, ROLE_K))));
 }
 

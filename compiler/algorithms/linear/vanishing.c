@@ -26,6 +26,13 @@ enum { FURTHER_FOR_GRADIENTS = 8 };
 /* A peak also halves every 16 K tokens. A state that falls more slowly has betas too small to gather much error. */
 static double chunk_leak(const Linear *d) { return exp2(-d->schedule.keys / (16.0 * true_key_size(d))); }
 
+Val linear_gathered_errors(const Linear *d, Val retention) {
+  enum { FADING = -3 };
+  Builder *b = d->b;
+  Val fades = ir_compare(b, retention, CMP_LE, ir_f32(b, FADING)), fresh = ir_f32(b, 1);
+  return ir_select(b, fades, fresh, ir_f32(b, WORN_ERROR * WORN_ERROR));
+}
+
 /* ---- Along a sweep ---- */
 
 static Val row_sizes(Builder *b, Val state, Val start) {
