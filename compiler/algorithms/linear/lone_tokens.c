@@ -12,8 +12,7 @@
 
 #include <math.h>
 
-/* Within a chunk, an error is a single number too, and so can be well above its mean. */
-enum { LONE_ERROR = 4 };
+enum { TOKEN_ALLOWANCE = 5 }; /* in margins, as a row has of the limit */
 
 static Val product(Builder *b, Val first, Val second, Val third) {
   return linear_times(b, linear_times(b, first, second), third);
@@ -37,7 +36,7 @@ static Val correction_errors(const Linear *d, ChunkItem item) {
   Builder *b = d->b;
   Val retention = d->has_channel_gates ? ir_log2(b, linear_last_square(d, item.index, KEPT_SQUARES))
                                        : linear_retention(d, item.index);
-  return ir_scaled(b, linear_gathered_errors(d, retention), LONE_ERROR);
+  return linear_gathered_errors(d, retention);
 }
 
 static Tokens load_tokens(const Linear *d, ChunkItem item) {
@@ -86,7 +85,7 @@ static Val writing_terms(const Linear *d, const Tokens *all) {
   Val terms = linear_times(b, all->news, all->gradient.border);
   if (!d->has_delta)
     return terms;
-  terms = linear_add_product(b, terms, all->news, times(b, all->gradient.rounded, LONE_ERROR));
+  terms = linear_add_product(b, terms, all->news, all->gradient.rounded);
   return linear_add_product(b, terms, all->corrections, all->gradient.whole);
 }
 
@@ -97,7 +96,7 @@ static Terms dk_terms(const Linear *d, const Tokens *all, Val writing) {
   if (d->has_delta) {
     terms.border = linear_add_product(b, terms.border, all->dv, all->state.even);
     Val own = product(b, all->corrections, all->t[DOUT_SQUARES], all->t[QUERY_SQUARES]);
-    Val state = linear_plus(b, times(b, all->state.whole, LONE_ERROR), all->state.border);
+    Val state = MAP(b, ir_max(b, x[0], x[1]), all->state.whole, all->state.border);
     terms.all = linear_plus(b, terms.all, linear_add_product(b, own, all->dv, state));
   }
   terms.border = times(b, terms.border, all->per_value);
@@ -107,10 +106,8 @@ static Terms dk_terms(const Linear *d, const Tokens *all, Val writing) {
 
 /* ---- Doubts ---- */
 
-/* A row has five times the limit, and a margin keeps a third of that in hand. */
 Val linear_needed_squares(const Linear *d, Measure measure, Val terms) {
-  static const double ALLOWANCES[MEASURES] = {[DQ_MEASURE] = 7, [DQ_ROWS] = 8, [DK_ROWS] = 9, [DV_ROWS] = 8, [DBETA_ROWS] = 6, [DG_ROWS] = 10};
-  return times(d->b, terms, pow(ALLOWANCES[measure] * linear_margin(d, measure), -2));
+  return times(d->b, terms, pow(TOKEN_ALLOWANCE * linear_margin(d, measure), -2));
 }
 
 static void record_doubt(const Linear *d, Val chunk, Measure measure, Val needed, Val results) {
@@ -164,17 +161,12 @@ static Val load_following(const Linear *d, ChunkItem item, TokenSquares which) {
   return MAP(b, ir_keep_if(b, ir_compare(b, ir_add(b, item.first, x[1]), CMP_LT, d->token_count), x[0]), found, next);
 }
 
-/* What reaches dg across a border has both states' roundings. This is beyond the terms of dk. */
-static Val crossing_terms(const Linear *d, const Tokens *all) {
-  return times(d->b, linear_times(d->b, all->news, all->gradient.border), LONE_ERROR - 1);
-}
-
 /* One gate for a head sums over the channels, where the errors of similar keys add up. A token's C shows how far. */
 static Val recalling_terms(const Linear *d, ChunkItem item, const Tokens *all) {
   Builder *b = d->b;
   Val dv = load_following(d, item, FOUND_SQUARES);
   dv = linear_times(b, dv, load_following(d, item, BETA_SQUARES));
-  return times(b, linear_times(b, dv, load_following(d, item, CORRECTION_SQUARES)), LONE_ERROR * all->per_value);
+  return times(b, linear_times(b, dv, load_following(d, item, CORRECTION_SQUARES)), all->per_value);
 }
 
 /* Behind a token that holds most of the state, dg is that token's k U dS. Any other dg of a head has many terms, and
@@ -191,7 +183,8 @@ static void judge_dg(const Linear *d, ChunkItem item, const Tokens *all, Val wri
     counts = MAP(b, ir_keep_if(b, ir_compare(b, x[1], CMP_GT, x[2]), x[0]), counts, own, others);
   }
   counts = linear_needed_squares(d, DG_ROWS, counts);
-  Val crossing = linear_times(b, crossing_terms(d, all), keys), terms = linear_add_product(b, crossing, writing, keys);
+  Val crossing = product(b, all->news, all->gradient.border, keys); /* it has both states' roundings, so counts twice */
+  Val terms = linear_add_product(b, crossing, writing, keys);
   if (d->has_delta && !d->has_channel_gates)
     terms = linear_plus(b, terms, recalling_terms(d, item, all));
   record_size(d, item.index, DG_ROWS, results);

@@ -13,8 +13,6 @@
 
 enum { CHUNKS_AT_ONCE = 16 };
 
-enum { FEW_CHANNELS_ERROR = 2 }; /* a square: an error that lies in a few slow channels can be well above its mean */
-
 /* How many times larger than a row its terms may be, after one rounding. */
 static double row_margin(const Linear *d) { return 5 * linear_output_margin(d); }
 
@@ -102,13 +100,17 @@ static Val lone_gates(const Linear *d, Val chunks, int gate, double largest) {
   return t_gather(b, linear_open(d, d->gates), place, COUNT(place), 1);
 }
 
+/* A square. An error that is a single number can be well above its mean, as in a few slow channels, or in a Z without its
+ * low half. The margin for channel gates already has half of that. */
+static double lone_error(const Linear *d) { return d->has_channel_gates ? 2 : d->schedule.lazy ? 4 : 1; }
+
 /* A column, from `chunk` on: the size that a row needs if its query has a length of 1, and weighs all channels alike. */
 static Val needed_sizes(const Linear *d, Val chunk, int count) {
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), all = t_param(b, b->i32, d->chunks);
   Val view = t_view(b, linear_open(d, d->energies), LIST(Val, zero, d->head, zero, zero), 0, all);
   Val energies = t_reduce(b, "sum", t_load(b, view, chunk, count, d->value_size), 1, NO_TILE);
-  Val errors = t_fill(b, ir_f32(b, d->has_channel_gates ? FEW_CHANNELS_ERROR : 1), 1, 1);
+  Val errors = t_fill(b, ir_f32(b, lone_error(d)), 1, 1);
   if (d->has_delta) {
     Val gates = lone_gates(d, indices_from(b, chunk, count, 1), STATE_GATE, 1);
     errors = MAP(b, ir_max(b, linear_gathered_errors(d, ir_log2(b, x[0])), x[1]), gates, errors);

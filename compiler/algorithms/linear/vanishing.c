@@ -51,14 +51,22 @@ Sweep scan_start(const Scan *s, Val state) {
   return sweep;
 }
 
+/* The squares of a row's errors grow with the log of its fall, which counts on the way back even before it is worn. */
+static Val early_wear(Builder *b, Val size, Val peak) {
+  Val one = ir_f32(b, 1), halvings = ir_log2(b, ir_div(b, peak, size));
+  Val factor = ir_scaled(b, ir_sub(b, halvings, one), 2);
+  return ir_select(b, ir_compare(b, factor, CMP_GT, one), factor, one);
+}
+
 /* A worn row may be off by three times the limit, as if its readers had cancelled that much further than they may. The
  * gradients are only sampled, so there it counts twice. One row varies more than a whole block, so a short fall does
  * not count. */
 static Val wear_factors(const Linear *d, Val sizes, Val peaks) {
   Builder *b = d->b;
   double fall = fmax(deepest_fall(d) * (d->is_backward ? FURTHER_FOR_GRADIENTS : 1), 4);
-  Val worn = ir_f32(b, pow(d->is_backward ? 6 * linear_margin(d, DQ_READ) : 3 * linear_output_margin(d), 2)), sound = ir_f32(b, 1);
-  return MAP(b, ir_select(b, ir_compare(b, ir_scaled(b, x[0], fall), CMP_LT, x[1]), worn, sound), sizes, peaks);
+  Val worn = ir_f32(b, pow(d->is_backward ? 6 * linear_margin(d, DQ_READ) : 3 * linear_output_margin(d), 2));
+  Val sound = d->is_backward ? MAP(b, early_wear(b, x[0], x[1]), sizes, peaks) : t_fill(b, ir_f32(b, 1), 1, 1);
+  return MAP(b, ir_select(b, ir_compare(b, ir_scaled(b, x[0], fall), CMP_LT, x[1]), worn, x[2]), sizes, peaks, sound);
 }
 
 /* Gives the rows' energies, if `has_readers`. */
