@@ -1,5 +1,7 @@
 """Inputs for linear attention."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 
@@ -121,3 +123,16 @@ def outputs(inputs, update):
 def with_dout_through_a_norm(inputs, update):
     """An RMS norm of the outputs leaves dout no part along them."""
     return inputs | {"dout": without(with_dout(inputs)["dout"], outputs(inputs, update))}
+
+
+def scan_inputs(inputs, offsets):
+    """The stages before the scan, in fp64, for one head."""
+    k, v, g, beta = (rounded(x[0] if isinstance(x, tuple) else x, "bf16")[0, :, 0] for x in list(inputs.values())[1:])
+    w, u, summed = np.zeros_like(k), np.zeros_like(v), np.zeros_like(g)
+    for begin, end in pairwise(offsets):
+        for rows in (slice(first, min(first + 64, end)) for first in range(begin, end, 64)):
+            summed[rows] = np.cumsum(g[rows])
+            overlaps = beta[rows, None] * (k[rows] @ k[rows].T) * np.exp(summed[rows, None] - summed[rows])
+            solve = np.linalg.inv(np.eye(len(overlaps)) + np.tril(overlaps, -1)) * beta[rows]
+            w[rows], u[rows] = solve @ (np.exp(summed[rows, None]) * k[rows]), solve @ v[rows]
+    return {"k": inputs["k"], "w": w[None, :, None], "u": u[None, :, None], "g": (summed[None, :, None], "f32")}

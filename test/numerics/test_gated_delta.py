@@ -1,7 +1,5 @@
 """The gated delta rule and its scan, against the token-by-token recurrence."""
 
-from itertools import pairwise
-
 import numpy as np
 import pytest
 from linear_data import (
@@ -14,6 +12,7 @@ from linear_data import (
     gate_patterns,
     indices,
     part,
+    scan_inputs,
     similar_keys,
     states,
     tokens,
@@ -21,7 +20,7 @@ from linear_data import (
     with_decay,
 )
 
-from harness import attnc, check, check_each, check_tensors, load, rounded, save
+from harness import attnc, check, check_each, check_tensors, load, save
 
 SCAN = {"op": "gated-delta-scan"}
 
@@ -270,19 +269,6 @@ def test_scan_sizes_and_layouts(device):
     shared = {**SCAN, "head_dim": 128, "v_heads": 2, "heads": 1, "state_v_first": True, "g_base2": True}
     check_each(device, [{"seq_q": length} for length in (129, 0, 64)], **shared, operand="initial_state", layout="bhsd")
     check(device, **SCAN, head_dim=256, v_head_dim=64, seq_q=70, batch=2, dtype="fp16", layout="padded")
-
-
-def scan_inputs(inputs, offsets):
-    """The stages before the scan, in fp64, for one head."""
-    k, v, g, beta = (rounded(x[0] if isinstance(x, tuple) else x, "bf16")[0, :, 0] for x in list(inputs.values())[1:])
-    w, u, summed = np.zeros_like(k), np.zeros_like(v), np.zeros_like(g)
-    for begin, end in pairwise(offsets):
-        for rows in (slice(first, min(first + 64, end)) for first in range(begin, end, 64)):
-            summed[rows] = np.cumsum(g[rows])
-            overlaps = beta[rows, None] * (k[rows] @ k[rows].T) * np.exp(summed[rows, None] - summed[rows])
-            solve = np.linalg.inv(np.eye(len(overlaps)) + np.tril(overlaps, -1)) * beta[rows]
-            w[rows], u[rows] = solve @ (np.exp(summed[rows, None]) * k[rows]), solve @ v[rows]
-    return {"k": inputs["k"], "w": w[None, :, None], "u": u[None, :, None], "g": (summed[None, :, None], "f32")}
 
 
 def test_a_split_packed_scan_ends_in_the_rules_state(device, tmp_path):

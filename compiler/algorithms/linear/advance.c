@@ -272,8 +272,9 @@ static Val by_direction(const Linear *d, int forward, int reversed) {
 }
 
 static Val load_units(const Linear *d, Val chunk, int forward, int reversed) {
-  return linear_is_scaled(d) ? linear_load_column(d, d->gates, chunk, by_direction(d, forward, reversed), d->schedule.keys)
-                             : NO_TILE;
+  return linear_is_scaled(d)
+             ? linear_load_column(d, d->gates, chunk, by_direction(d, forward, reversed), d->schedule.keys)
+             : NO_TILE;
 }
 
 static void read_units(const Scan *s, Val chunk, Chunk *c) {

@@ -43,14 +43,17 @@ static Doubts sequence_doubts(const Linear *d) {
   Builder *b = d->b;
   Val count = linear_chunk_count(d, d->token_count), first_chunk = linear_first_chunk(d, d->sequence);
   Val part = share_of(b, ir_times(b, count, int_attribute(d->op, "group"))), allowance = ir_f32(b, ROW_ALLOWANCE);
-  Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), peaks = means, of_rows = means, of_tokens = means, all = means;
+  Val means = t_fill(b, ir_f32(b, 0), MEASURES, AT_ONCE), peaks = means, of_rows = means, of_tokens = means,
+      all = means;
   MEMBERS(d, CHANGING(&means, &peaks, &of_rows, &of_tokens, &all)) {
     Linear member = linear_member(d, members.index);
     Val first = linear_measure_entry(&member, first_chunk), end = ir_add(b, first, count);
-    IR_SCOPE(b, loop,
-             ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&means, &peaks, &of_rows, &of_tokens, &all))) {
+    IR_SCOPE(
+        b, loop,
+        ir_strided_for_begin(b, first, end, ir_i32(b, AT_ONCE), CHANGING(&means, &peaks, &of_rows, &of_tokens, &all))) {
       Val falls = load_measures(d, FALL, loop.index, AT_ONCE, end);
-      Val sizes = load_measures(d, SIZE, loop.index, AT_ONCE, end), doubts = MAP(b, doubt_of(b, x[0], x[1]), falls, sizes);
+      Val sizes = load_measures(d, SIZE, loop.index, AT_ONCE, end),
+          doubts = MAP(b, doubt_of(b, x[0], x[1]), falls, sizes);
       all = linear_plus(b, all, sizes);
       means = MAP(b, ir_fma(b, x[1], part, x[0]), means, doubts);
       doubts = t_scaled(b, doubts, ir_f32(b, 1.0 / ROW_ALLOWANCE));
@@ -105,7 +108,9 @@ static Val unexcused(const Linear *d, Doubts own, Val means) {
   return MAP(b, doubt_beyond(b, x[0], x[1], x[2], x[3]), own.usual, excess, own.of_rows, means);
 }
 
-static Val has_positive(Builder *b, Val column) { return ir_compare(b, linear_largest(b, column), CMP_GT, ir_f32(b, 0)); }
+static Val has_positive(Builder *b, Val column) {
+  return ir_compare(b, linear_largest(b, column), CMP_GT, ir_f32(b, 0));
+}
 
 /* The gradients of the last tokens then read all the errors that the state has gathered. */
 static Val has_worn_state(const Linear *d) {

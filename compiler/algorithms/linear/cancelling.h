@@ -33,7 +33,7 @@ typedef enum {
   DV_ROWS,
   DBETA_ROWS,
   DG_ROWS,
-  DG_BORDER, /* the doubts that the chunk before has about this one */
+  DG_BORDER,    /* the doubts that the chunk before has about this one */
   MEASURES = 16 /* what a tile has room for */
 } Measure;
 enum { FALL, SIZE, ROW_DOUBT, MEASURE_PARTS };

@@ -7,8 +7,8 @@
 #include "compiler/algorithms/linear/tokens.h"
 #include "compiler/ir/functions.h"
 
-enum { BLOCK = 32, PASS_WAVES = 4 }; /* of a state's rows or channels; small ones make a window's passes short */
-enum { WAVES = 8 };                  /* for a chunk's results */
+enum { BLOCK = 32, PASS_WAVES = 4 };      /* of a state's rows or channels; small ones make a window's passes short */
+enum { WAVES = 8 };                       /* for a chunk's results */
 enum { RESIDUAL_PART = CORRECTION_PART }; /* of Linear.news, where dv also still lacks its factor of beta */
 enum { DG_PART = DK_PART + 1 };           /* of Linear.key_gradients */
 
@@ -218,7 +218,8 @@ static void finish_gates(const Linear *d, Val chunk, Val first) {
 static Formula sharers(const Linear *d, int tasks) {
   enum { WINDOWS_AT_ONCE = 4 };
   int all = tasks * int_attribute(d->op, "group");
-  return FORMULA(d->b, "min(_ * _, max(_ * device.units / max(_ * _, 1), 1))", WINDOWS_AT_ONCE, all, WINDOWS_AT_ONCE, d->heads, d->sequences);
+  return FORMULA(d->b, "min(_ * _, max(_ * device.units / max(_ * _, 1), 1))", WINDOWS_AT_ONCE, all, WINDOWS_AT_ONCE,
+                 d->heads, d->sequences);
 }
 
 static Linear begin_sharing(const Linear *whole, const char *name, int tasks, int waves) {

@@ -14,10 +14,11 @@
 
 /* Columns that are summed over the blocks of channels. */
 typedef struct {
-  Sizes dg;                   /* only while refining */
+  Sizes dg;                                             /* only while refining */
   Val dq_squares, dk_squares, dg_squares, dlog_squares; /* and only otherwise */
 } Sums;
-#define SUMS(s) &(s)->dg.result, &(s)->dg.terms, &(s)->dq_squares, &(s)->dk_squares, &(s)->dg_squares, &(s)->dlog_squares
+#define SUMS(s)                                                                                                        \
+  &(s)->dg.result, &(s)->dg.terms, &(s)->dq_squares, &(s)->dk_squares, &(s)->dg_squares, &(s)->dlog_squares
 
 /* One block of channels. */
 typedef struct {

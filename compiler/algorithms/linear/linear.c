@@ -77,8 +77,7 @@ static void reserve_segments(Linear *d) {
   for (int half = 0; half < 2; half++)
     d->maps[half] = t_temporary(b, d->module, ir_type(b, "bf16"), LIST(Formula, entries, columns, columns));
   if (d->has_delta)
-    d->peaks = t_temporary(b, d->module, b->f32,
-                           LIST(Formula, f_int(b, d->state_blocks), entries, f_int(b, 2)));
+    d->peaks = t_temporary(b, d->module, b->f32, LIST(Formula, f_int(b, d->state_blocks), entries, f_int(b, 2)));
 }
 
 /* What the last sweep has for each segment, or for each whole sequence. */

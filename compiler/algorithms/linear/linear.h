@@ -36,8 +36,8 @@ typedef struct {
   bool has_delta, has_channel_gates;
   bool is_stored_by_rows;                   /* the caller's states lie as they are held */
   Formula sequences, length, tokens, heads; /* formulas: `length` is the token axis, and `heads` are v's */
-  Formula value_heads; /* the same, also in a kernel over the heads of k */
-  int state_blocks; /* of rows, in the scan */
+  Formula value_heads;                      /* the same, also in a kernel over the heads of k */
+  int state_blocks;                         /* of rows, in the scan */
   Formula chunks;                           /* with room for any packing */
 
   /* For each chunk and head, what the first kernel leaves for the scan. */
@@ -84,8 +84,8 @@ typedef struct {
   Val is_reversed; /* null, or whether a sweep carries the state's gradient from the last chunk to the first */
 } Linear;
 
-/* QUERY_ENERGY and LOUDEST_QUERY are the sum and the largest of the scaled queries' squared lengths. The last two are for fp16 alone: what a 1 in
- * each row of Y stands for, and what Z was multiplied by. */
+/* QUERY_ENERGY and LOUDEST_QUERY are the sum and the largest of the scaled queries' squared lengths. The last two are
+ * for fp16 alone: what a 1 in each row of Y stands for, and what Z was multiplied by. */
 enum { RECALL_GATE, OUTPUT_GATE, STATE_GATE, QUERY_ENERGY, LOUDEST_QUERY, OUTPUT_UNIT, UPDATE_SCALE, GATES };
 /* On the way back. The last five are for fp16 alone: what a 1 stands for in each row of k, q, Z, N and Y transposed. */
 enum {
@@ -400,7 +400,7 @@ Val linear_carried(const Linear *d, Val tile);
 Val linear_plus(Builder *b, Val left, Val right);
 Val linear_negated(Builder *b, Val tile);
 Val linear_add_product(Builder *b, Val sum, Val left, Val right); /* element by element */
-Val linear_largest(Builder *b, Val tile); /* as a scalar, for all waves alike */
+Val linear_largest(Builder *b, Val tile);                         /* as a scalar, for all waves alike */
 /* A column of the rows' dot products. `addend` may be null. */
 Val linear_dots(Builder *b, Val left, Val right, Val addend);
 

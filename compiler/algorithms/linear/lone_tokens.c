@@ -175,7 +175,8 @@ static void judge_dg(const Linear *d, ChunkItem item, const Tokens *all, Val wri
   enum { MOST_OF_STATE = 4 };
   Builder *b = d->b;
   Val results = load_following(d, item, DG_SQUARES), own = linear_times(b, all->news, all->t[KEY_SQUARES]);
-  Val counts = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1), keys = times(b, all->t[KEY_SQUARES], all->per_key * all->per_value);
+  Val counts = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1),
+      keys = times(b, all->t[KEY_SQUARES], all->per_key * all->per_value);
   if (linear_activates_gates(d))
     counts = linear_over(b, results, load_following(d, item, DLOG_SQUARES));
   if (!d->has_channel_gates) {

@@ -10,9 +10,9 @@
 double linear_margin(const Linear *d, Measure measure) {
   static const struct {
     double bf16, fp16;
-  } margins[] = {[DQ_MEASURE] = {6, 32},  [DBETA_MEASURE] = {6, 24},
-                 [DG_MEASURE] = {20, 60}, [DQ_READ] = {8, 22},    [DK_READ] = {4.5, 16},
-                 [DQ_ROWS] = {8, 22},   [DK_ROWS] = {6, 18},  [DV_ROWS] = {3.5, 12}, [DBETA_ROWS] = {3, 10}, [DG_ROWS] = {6, 18}};
+  } margins[] = {[DQ_MEASURE] = {6, 32}, [DBETA_MEASURE] = {6, 24}, [DG_MEASURE] = {20, 60}, [DQ_READ] = {8, 22},
+                 [DK_READ] = {4.5, 16},  [DQ_ROWS] = {8, 22},       [DK_ROWS] = {6, 18},     [DV_ROWS] = {3.5, 12},
+                 [DBETA_ROWS] = {3, 10}, [DG_ROWS] = {6, 18}};
   return linear_is_scaled(d) ? margins[measure].fp16 : margins[measure].bf16;
 }
 

@@ -100,11 +100,12 @@ static Val lone_gates(const Linear *d, Val chunks, int gate, double largest) {
   return t_gather(b, linear_open(d, d->gates), place, COUNT(place), 1);
 }
 
-/* A square. An error that is a single number can be well above its mean, as in a few slow channels, or in a Z without its
- * low half. The margin for channel gates already has half of that. */
+/* A square. An error that is a single number can be well above its mean, as in a few slow channels, or in a Z without
+ * its low half. The margin for channel gates already has half of that. */
 static double lone_error(const Linear *d) { return d->has_channel_gates ? 2 : d->schedule.lazy ? 4 : 1; }
 
-/* A column, from `chunk` on: the size that a row needs if its query has a length of 1, and weighs all channels alike. */
+/* A column, from `chunk` on: the size that a row needs if its query has a length of 1, and weighs all channels alike.
+ */
 static Val needed_sizes(const Linear *d, Val chunk, int count) {
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), all = t_param(b, b->i32, d->chunks);
@@ -123,15 +124,16 @@ static Val load_rows(const Linear *d, Val view, Val first, int columns) {
   return t_widen(d->b, t_load(d->b, view, first, d->schedule.keys, columns));
 }
 
-/* Channel gates may leave both a query and the state in the same few channels, or only the query. The fourth powers give
- * about the geometric mean of those cases. */
+/* Channel gates may leave both a query and the state in the same few channels, or only the query. The fourth powers
+ * give about the geometric mean of those cases. */
 static Val weigh_channels(const Linear *d, Val queries) {
   Builder *b = d->b;
   Val squares = linear_times(b, queries, queries), sums = t_reduce(b, "sum", squares, 1, NO_TILE);
   if (!d->has_channel_gates)
     return sums;
   double normal = columns_of(input_of(d->op, ROLE_K)) / 3.0;
-  return MAP(b, ir_max(b, x[0], ir_sqrt(b, ir_scaled(b, x[1], normal))), sums, linear_dots(b, squares, squares, NO_TILE));
+  return MAP(b, ir_max(b, x[0], ir_sqrt(b, ir_scaled(b, x[1], normal))), sums,
+             linear_dots(b, squares, squares, NO_TILE));
 }
 
 /* As the scan multiplies them with the state. */

@@ -275,8 +275,7 @@ static void clear_snapshots(const Scan *s, Val live) {
 void linear_scan(Linear *d) {
   Builder *b = d->b;
   Scan s;
-  Val segment =
-      begin_sweep(d, "gated_delta_scan", d->segments ? d->segments : f_int(b, 1), d->state_blocks, &s);
+  Val segment = begin_sweep(d, "gated_delta_scan", d->segments ? d->segments : f_int(b, 1), d->state_blocks, &s);
   Val zero = ir_i32(b, 0);
   s.first_snapshot = d->is_scan_alone ? linear_first_snapshot(d) : zero;
   if (d->is_scan_alone && d->is_packed) {

@@ -11,7 +11,7 @@ typedef struct {
   Val recalling;    /* the view that reads the state: k, or the scan alone's w */
   Val queries, out; /* views of the caller's tensors, if it needs them */
   Val dout;
-  Val energies; /* on the way forward, a view with a row for each chunk */
+  Val energies;     /* on the way forward, a view with a row for each chunk */
   bool has_results; /* and does not only carry the state */
   Val has_values;   /* null if v always counts */
   Val first_snapshot;
@@ -31,7 +31,9 @@ typedef struct {
   Val terms, results; /* sums of the squares of the outputs' terms, and of the outputs */
   Val magnitudes;     /* and of the outputs' magnitudes */
 } Sweep;
-#define CARRIED(s) &(s)->state, &(s)->peaks, &(s)->kept, &(s)->energy, &(s)->mean_energy, &(s)->old_energy, &(s)->terms, &(s)->results, &(s)->magnitudes
+#define CARRIED(s)                                                                                                     \
+  &(s)->state, &(s)->peaks, &(s)->kept, &(s)->energy, &(s)->mean_energy, &(s)->old_energy, &(s)->terms, &(s)->results, \
+      &(s)->magnitudes
 
 /* The body of a sweep, which takes it through one chunk. */
 void scan_advance(const Scan *s, Val step, Sweep *sweep);

@@ -169,7 +169,8 @@ void scan_judge(const Scan *s, const Sweep *sweep, Val result, Val is_wanted) {
   size = t_extract(b, t_scaled(b, size, fall));
   Val has_vanished = linear_has_few_channels(d) ? ir_bool(b, true) : ir_compare(b, size, CMP_LT, t_extract(b, peak));
   StateSizes sizes = scan_state_sizes(s, sweep);
-  Val parts[] = {[STATE_SIZE] = sizes.mean, [STATE_DOUBT] = ir_select(b, has_vanished, ir_f32(b, INFINITY), sizes.doubt)};
+  Val parts[] = {[STATE_SIZE] = sizes.mean,
+                 [STATE_DOUBT] = ir_select(b, has_vanished, ir_f32(b, INFINITY), sizes.doubt)};
   Val place = verdict_place(d, result, s->block);
   for (int i = 0; i < COUNT(parts); i++) {
     Val part = t_fill(b, ir_keep_if(b, is_wanted, parts[i]), 1, 1);

@@ -14,7 +14,8 @@ static Val tokens_to_forget(const Linear *d, Val chunk, int step) {
   Val total = ir_scaled(b, linear_last_square(d, chunk, KEPT_LOGS), 0.5);
   Val growth = ir_sub(b, linear_retention(d, chunk), total), least = ir_sub(b, ir_f32(b, FORGETTING_DECAY), growth);
   logs = step > 0 ? logs : MAP(b, ir_sub(b, total, x[0]), logs);
-  Val one = ir_f32(b, 1), remembered = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LE, least), ir_f32(b, 0), one), logs);
+  Val one = ir_f32(b, 1),
+      remembered = MAP(b, ir_select(b, ir_compare(b, x[0], CMP_LE, least), ir_f32(b, 0), one), logs);
   Val count = ir_to_i32(b, t_extract(b, t_reduce_column(b, "sum", remembered)));
   return ir_min(b, ir_plus(b, count, 1), ir_i32(b, size));
 }
@@ -88,7 +89,8 @@ void linear_find_windows(const Linear *whole) {
   Cancelled found = linear_find_cancelled(d);
   Val zero = ir_i32(b, 0), count = zero, chunks = linear_chunk_count(d, d->token_count), next = found.first;
   Window last = {{zero, zero}, {zero, zero}};
-  IR_SCOPE(b, loop, ir_for_begin(b, next, ir_select(b, d->is_faulty, zero, chunks), CHANGING(&count, &next, FIELDS(last))))
+  IR_SCOPE(b, loop,
+           ir_for_begin(b, next, ir_select(b, d->is_faulty, zero, chunks), CHANGING(&count, &next, FIELDS(last))))
   IR_IF(b, ir_compare(b, loop.index, CMP_EQ, next), CHANGING(&count, &next, FIELDS(last))) {
     Val end = ir_select(b, found.is_whole, chunks, ir_plus(b, next, 1));
     add_window(d, window_around(d, (Span){next, end}), &last, &count);
