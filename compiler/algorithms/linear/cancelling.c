@@ -66,7 +66,8 @@ static Doubts sequence_doubts(const Linear *d) {
   Doubts doubts = {.usual = t_reduce(b, "max", peaks, 1, t_reduce(b, "sum", means, 1, NO_TILE))};
   Val is_coarse = MAP(b, ir_compare(b, x[0], CMP_LT, ir_i32(b, DQ_ROWS)), t_iota(b, MEASURES, 1));
   doubts.of_rows = MAP(b, ir_keep_if(b, x[0], x[1]), is_coarse, t_reduce(b, "max", of_rows, 1, NO_TILE));
-  all = t_scaled(b, t_reduce(b, "sum", all, 1, NO_TILE), share_of(b, entry_count(d)));
+  all = t_reduce(b, "sum", all, 1, NO_TILE);
+  all = t_scaled(b, all, share_of(b, entry_count(d)));
   of_tokens = t_reduce(b, "max", of_tokens, 1, NO_TILE);
   doubts.of_tokens = MAP(b, ir_keep_if(b, ir_compare(b, x[0], CMP_GT, finite_or_zero(b, x[1])), x[0]), of_tokens, all);
   return doubts;

@@ -175,8 +175,8 @@ static void judge_dg(const Linear *d, ChunkItem item, const Tokens *all, Val wri
   enum { MOST_OF_STATE = 4 };
   Builder *b = d->b;
   Val results = load_following(d, item, DG_SQUARES), own = linear_times(b, all->news, all->t[KEY_SQUARES]);
-  Val counts = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1),
-      keys = times(b, all->t[KEY_SQUARES], all->per_key * all->per_value);
+  Val counts = t_fill(b, ir_f32(b, 1), d->schedule.keys, 1);
+  Val keys = times(b, all->t[KEY_SQUARES], all->per_key * all->per_value);
   if (linear_activates_gates(d))
     counts = linear_over(b, results, load_following(d, item, DLOG_SQUARES));
   if (!d->has_channel_gates) {
@@ -194,7 +194,8 @@ static void judge_dg(const Linear *d, ChunkItem item, const Tokens *all, Val wri
   IR_IF(b, ir_compare(b, ir_plus(b, item.first, d->schedule.keys), CMP_LT, d->token_count), NULL, 0) {
     Val last = ir_i32(b, d->schedule.keys - 1), tokens = t_iota(b, d->schedule.keys, 1);
     crossing = MAP(b, ir_select(b, ir_compare(b, x[2], CMP_EQ, last), x[1], x[0]), crossing, terms, tokens);
-    record_doubt(d, ir_plus(b, item.index, 1), DG_BORDER, linear_times(b, crossing, counts), results);
+    crossing = linear_times(b, crossing, counts);
+    record_doubt(d, ir_plus(b, item.index, 1), DG_BORDER, crossing, results);
   }
 }
 

@@ -104,8 +104,7 @@ static Val lone_gates(const Linear *d, Val chunks, int gate, double largest) {
  * its low half. The margin for channel gates already has half of that. */
 static double lone_error(const Linear *d) { return d->has_channel_gates ? 2 : d->schedule.lazy ? 4 : 1; }
 
-/* A column, from `chunk` on: the size that a row needs if its query has a length of 1, and weighs all channels alike.
- */
+/* A column, from `chunk` on: the size that a row needs if its query has a length of 1. */
 static Val needed_sizes(const Linear *d, Val chunk, int count) {
   Builder *b = d->b;
   Val zero = ir_i32(b, 0), all = t_param(b, b->i32, d->chunks);

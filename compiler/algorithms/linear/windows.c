@@ -96,5 +96,6 @@ void linear_find_windows(const Linear *whole) {
     add_window(d, window_around(d, (Span){next, end}), &last, &count);
     next = linear_next_cancelled(d, found.means, end);
   }
-  t_scatter(b, linear_open(d, d->window_counts), LIST(Val, d->sequence, d->head), 1, t_fill(b, count, 1, 1));
+  Val counts = linear_open(d, d->window_counts);
+  t_scatter(b, counts, LIST(Val, d->sequence, d->head), 1, t_fill(b, count, 1, 1));
 }
