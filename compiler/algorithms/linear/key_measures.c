@@ -41,7 +41,9 @@ GroupSquares linear_group_squares(const Linear *d, Val chunk) {
     sums.needed = linear_plus(b, sums.needed, gather_pair(&member, d->squares, chunk, DQ_NEEDED, DK_NEEDED));
   }
   sums.parts = linear_times(b, sums.parts, factors);
-  sums.needed = linear_add_product(b, linear_needed_squares(d, DQ_MEASURE, sums.parts), sums.needed, factors);
+  /* Each member's error may be a single number, and so well above its mean. */
+  Val errors = t_scaled(b, sums.parts, ir_f32(b, int_attribute(d->op, "group") > 1 ? 4 : 1));
+  sums.needed = linear_add_product(b, linear_needed_squares(d, DQ_MEASURE, errors), sums.needed, factors);
   return sums;
 }
 

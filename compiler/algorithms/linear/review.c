@@ -101,8 +101,8 @@ static Val lone_gates(const Linear *d, Val chunks, int gate, double largest) {
 }
 
 /* A square. An error that is a single number can be well above its mean, as in a few slow channels, or in a Z without
- * its low half. The margin for channel gates already has half of that. */
-static double lone_error(const Linear *d) { return d->has_channel_gates ? 2 : d->schedule.lazy ? 4 : 1; }
+ * its low half. */
+static double lone_error(const Linear *d) { return d->schedule.lazy ? 4 : d->has_channel_gates ? 2 : 1; }
 
 /* A column, from `chunk` on: the size that a row needs if its query has a length of 1. */
 static Val needed_sizes(const Linear *d, Val chunk, int count) {
