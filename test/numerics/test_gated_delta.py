@@ -85,9 +85,9 @@ def test_packed_sequences_and_spare_rows(device, tmp_path, hints):
     assert not check_tensors(device, tmp_path, inputs, **RULE, **hints)["out"].any()
 
 
-def test_a_batch_without_sequences_is_not_split(device, tmp_path):
+def test_a_batch_without_sequences_is_not_split(any_chip, tmp_path):
     inputs = tokens(128, v_heads=6, key_size=64, value_size=64) | {"cu_seqlens": indices(0)}
-    assert not check_tensors(device, tmp_path, inputs, **RULE, **SPLIT)["out"].any()
+    assert not check_tensors(any_chip, tmp_path, inputs, **RULE, **SPLIT)["out"].any()
 
 
 def test_split_sequences_of_unequal_lengths_in_a_pool(device, tmp_path):
@@ -115,46 +115,46 @@ def test_similar_keys(device, tmp_path, dtype, options):
 
 
 @pytest.mark.parametrize("noise", [0, 0.01, 0.1])
-def test_similar_keys_that_barely_decay_enough_for_one_half(device, tmp_path, noise):
+def test_similar_keys_that_barely_decay_enough_for_one_half(any_chip, tmp_path, noise):
     """0.022 a token halves the state in 32, and 0.011 in 64. The first 100 tokens' chunks keep both halves."""
-    g = np.where(np.arange(320) < 100, 0, -0.011 if device.startswith("cuda") else -0.022)
+    g = np.where(np.arange(320) < 100, 0, -0.011 if any_chip.startswith("cuda") else -0.022)
     inputs = with_decay(similar_keys(320, [noise], 64), g[:, None])
-    check_tensors(device, tmp_path, inputs, **RULE, schedule="lazy=1", qk_l2norm=True)
+    check_tensors(any_chip, tmp_path, inputs, **RULE, schedule="lazy=1", qk_l2norm=True)
 
 
 @pytest.mark.parametrize(("g", "is_saved"), [(0, False), (-0.1, True)])
-def test_only_a_fading_state_does_without_the_low_half(device, tmp_path, g, is_saved):
+def test_only_a_fading_state_does_without_the_low_half(any_chip, tmp_path, g, is_saved):
     inputs = with_decay(tokens(130, key_size=64, value_size=64), g)
-    whole, lazy = (check_tensors(device, tmp_path, inputs, **RULE, schedule=f"lazy={lazy}") for lazy in (0, 1))
+    whole, lazy = (check_tensors(any_chip, tmp_path, inputs, **RULE, schedule=f"lazy={lazy}") for lazy in (0, 1))
     assert np.array_equal(whole["final_state"], lazy["final_state"]) != is_saved
 
 
 @pytest.mark.parametrize(("g", "is_skipped"), [(0, False), (-30, True)])
-def test_a_summary_never_reads_erased_chunks(device, tmp_path, g, is_skipped):
+def test_a_summary_never_reads_erased_chunks(any_chip, tmp_path, g, is_skipped):
     """A NaN outlasts any decay, so it reaches the last segment unless its chunk is skipped."""
     inputs = with_decay(tokens(800, key_size=64, value_size=64), g)
     inputs["v"][:, 0] = np.nan
     files = {"input": save(tmp_path / "inputs.safetensors", inputs), "output": tmp_path / "outputs.safetensors"}
-    attnc("run", **RULE, **files, schedule="segment=192", device=device)
+    attnc("run", **RULE, **files, schedule="segment=192", device=any_chip)
     assert np.isfinite(load(files["output"])["final_state"]).all() == is_skipped
 
 
-def test_a_segment_is_summarised_only_as_far_back_as_it_is_remembered(device, tmp_path):
+def test_a_segment_is_summarised_only_as_far_back_as_it_is_remembered(any_chip, tmp_path):
     """The heads forget at once, within a few chunks, and never but for one token."""
     rare = np.where(np.arange(800) == 300, -np.inf, 0)
     g = np.stack([np.full(800, -30.0), np.full(800, -0.4), rare], axis=-1)
     for head in range(3):
         inputs = with_decay(tokens(800, key_size=64, value_size=64), g[:, [head]])
         inputs["beta"][0][:] /= 20
-        check_tensors(device, tmp_path, inputs | {"initial_state": (states(1, 1, 64, 64), "f32")}, **RULE, **SPLIT)
+        check_tensors(any_chip, tmp_path, inputs | {"initial_state": (states(1, 1, 64, 64), "f32")}, **RULE, **SPLIT)
 
 
-def test_long_keys_that_outgrow_the_decay_are_remembered(device, tmp_path):
+def test_long_keys_that_outgrow_the_decay_are_remembered(any_chip, tmp_path):
     """Each token multiplies the state's part along the one key by -2, and the gate halves it again."""
     inputs = with_decay(tokens(800, key_size=64, value_size=64), -np.log(2))
     inputs["k"][:] = np.eye(64)[0]
     inputs["beta"][0][:] = 3
-    check_tensors(device, tmp_path, inputs, **RULE, **SPLIT)
+    check_tensors(any_chip, tmp_path, inputs, **RULE, **SPLIT)
 
 
 def test_keys_and_values_of_any_size(device, tmp_path):
@@ -271,14 +271,14 @@ def test_scan_sizes_and_layouts(device):
     check(device, **SCAN, head_dim=256, v_head_dim=64, seq_q=70, batch=2, dtype="fp16", layout="padded")
 
 
-def test_a_split_packed_scan_ends_in_the_rules_state(device, tmp_path):
+def test_a_split_packed_scan_ends_in_the_rules_state(any_chip, tmp_path):
     offsets = [0, 70, 70, 800]
     inputs, packing = tokens(802, key_size=64, value_size=64), {"cu_seqlens": indices(*offsets)}
-    scan = check_tensors(device, tmp_path, scan_inputs(inputs, offsets) | packing, **SCAN, **SPLIT)
+    scan = check_tensors(any_chip, tmp_path, scan_inputs(inputs, offsets) | packing, **SCAN, **SPLIT)
     assert [bool(snapshot.any()) for snapshot in scan["snapshots"][0]] == [False, True, False, *[True] * 11, False]
 
     rule = save(tmp_path / "rule.safetensors", inputs | packing)
-    attnc("run", **RULE, input=rule, device=device, output=tmp_path / "rule-out.safetensors")
+    attnc("run", **RULE, input=rule, device=any_chip, output=tmp_path / "rule-out.safetensors")
     assert error(scan["final_state"], load(tmp_path / "rule-out.safetensors")["final_state"]) < LIMIT
 
 

@@ -45,9 +45,9 @@ def test_members_in_prefill_and_decode(device, options):
     check(device, **RULE, **options, **DECODE, seq_q=3, batch=2)
 
 
-def test_the_scan_alone_takes_any_head_size(device):
-    check(device, op="gated-delta-scan", head_dim=96, v_head_dim=72, seq_q=70, operand="initial_state")
-    check(device, op="gated-delta-scan", head_dim=17, v_head_dim=64, seq_q=70, layout="padded")
+def test_the_scan_alone_takes_any_head_size(any_chip):
+    check(any_chip, op="gated-delta-scan", head_dim=96, v_head_dim=72, seq_q=70, operand="initial_state")
+    check(any_chip, op="gated-delta-scan", head_dim=17, v_head_dim=64, seq_q=70, layout="padded")
 
 
 @pytest.mark.parametrize("dtype", ["bf16", "fp16"])
@@ -73,12 +73,12 @@ def test_fp16_holds_large_states_with_channel_gates(device, tmp_path):
     check_tensors(device, tmp_path, inputs, "fp16", **RULE, operand="out:f32")
 
 
-def test_a_split_sequence_remembers_through_its_slowest_channels(device, tmp_path):
+def test_a_split_sequence_remembers_through_its_slowest_channels(any_chip, tmp_path):
     """Each channel is erased now and then, but the keys carry the state from one to another."""
     g = np.where((np.arange(800)[:, None] // 8 + np.arange(64)) % 16, 0, -50.0)[None, :, None]
     for update in ("delta", "add"):
         check_tensors(
-            device, tmp_path, by_channel(tokens(800, key_size=64, value_size=64), g), **RULE, **SPLIT, update=update
+            any_chip, tmp_path, by_channel(tokens(800, key_size=64, value_size=64), g), **RULE, **SPLIT, update=update
         )
 
 
@@ -97,23 +97,23 @@ def test_a_nan_reaches_no_earlier_token(device, tmp_path, update):
 # ---- Checkpoints ----
 
 
-def test_a_checkpoint_is_the_state_of_a_shorter_prefill(device, tmp_path):
+def test_a_checkpoint_is_the_state_of_a_shorter_prefill(any_chip, tmp_path):
     inputs = tokens(128, key_size=64, value_size=64) | {"initial_state": (states(1, 1, 64, 64), "f32")}
     offsets = {"checkpoint_offsets": indices([0, 37, -1, 64, 64, 128])}
-    found = check_tensors(device, tmp_path, inputs | offsets, **RULE)
+    found = check_tensors(any_chip, tmp_path, inputs | offsets, **RULE)
     start = inputs.pop("initial_state")
-    shorter = check_tensors(device, tmp_path, part(inputs, slice(37)) | {"initial_state": start}, **RULE)
+    shorter = check_tensors(any_chip, tmp_path, part(inputs, slice(37)) | {"initial_state": start}, **RULE)
     assert error(found["checkpoints"][:, 1], shorter["final_state"]) < 5e-3
     assert np.array_equal(found["checkpoints"][:, 0], start[0]) and not found["checkpoints"][:, 2].any()
     assert np.array_equal(found["checkpoints"][:, 5], found["final_state"])
 
 
-def test_checkpoints_of_split_sequences_go_to_a_pool(device, tmp_path):
+def test_checkpoints_of_split_sequences_go_to_a_pool(any_chip, tmp_path):
     inputs = by_channel(tokens(800, key_size=64, value_size=64), -0.002) | {"cu_seqlens": indices(0, 704, 740, 800)}
     inputs |= {"state_pool": (states(9, 1, 64, 64), "f32"), "state_slots": indices(2, 0, -1)}
     inputs["checkpoint_offsets"] = indices([100, 544, 704], [5, 36, -1], [1, 2, 3], dtype="i64")
     inputs["checkpoint_slots"] = indices([3, 4, 5], [-1, 6, 7], [8, 8, 8])
-    pool = check_tensors(device, tmp_path, inputs, **RULE, **SPLIT)["state_pool"]
+    pool = check_tensors(any_chip, tmp_path, inputs, **RULE, **SPLIT)["state_pool"]
     assert np.array_equal(pool[7:], inputs["state_pool"][0][7:])
 
 
@@ -152,6 +152,6 @@ def test_a_state_that_only_decays_is_not_taken_again(any_chip, tmp_path):
         assert found["check"]["final_state"]["error"] > 1e-4
 
 
-def test_checkpoints_of_a_short_prefill(device):
+def test_checkpoints_of_a_short_prefill(any_chip):
     sizes = [{"seq_q": 3, **DECODE}, {"seq_q": 0}]
-    check_each(device, sizes, **RULE, head_dim=40, v_head_dim=96, batch=2, operand="checkpoint_offsets")
+    check_each(any_chip, sizes, **RULE, head_dim=40, v_head_dim=96, batch=2, operand="checkpoint_offsets")
